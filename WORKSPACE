@@ -1,0 +1,5 @@
+workspace(name = "enginesmith")
+
+load("//tools:repositories.bzl", "enginesmith_repositories")
+
+enginesmith_repositories()

@@ -1,0 +1,13 @@
+"""Runs the tests of one module, so that no test file can pass by forgetting its `main`."""
+
+import importlib
+import sys
+import unittest
+
+from absl.testing import absltest
+
+if __name__ == "__main__":
+    module = importlib.import_module(sys.argv.pop(1))
+    if not unittest.defaultTestLoader.loadTestsFromModule(module).countTestCases():
+        sys.exit(f"{module.__name__} has no tests")
+    absltest.main(module=module)
