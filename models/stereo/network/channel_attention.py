@@ -1,0 +1,84 @@
+"""EdgeNeXt's global block: attention between channels, whose cost is linear in the pixels."""
+
+import torch
+from torch import Tensor, nn
+
+from enginesmith.models.stereo.network.layers import UnitLength
+
+# EdgeNeXt adds this to the side of the map before dividing by it.
+_SIDE_EPSILON = 1e-6
+
+
+class FourierPositions(nn.Module):
+    """Sines and cosines of the row and the column, projected to the block's width."""
+
+    def __init__(
+        self, projection: nn.Module, per_axis: int, temperature: float, span: float
+    ) -> None:
+        super().__init__()
+        self.projection = projection
+        self.per_axis = per_axis
+        self.temperature = temperature
+        self.span = span
+
+    def forward(self, like: Tensor) -> Tensor:
+        """Returns (1, C, H, W) for a map (B, C, H, W)."""
+        height, width = like.shape[2:]
+        rows = self._waves(height, like.device)[:, :, None].expand(-1, height, width)
+        columns = self._waves(width, like.device)[:, None, :].expand(-1, height, width)
+        return self.projection(torch.cat([rows, columns])[None].to(like.dtype))
+
+    def _waves(self, side: int, device: torch.device) -> Tensor:
+        """Returns (per_axis, side): a sine, then a cosine, for each wavelength."""
+        place = torch.arange(1.0, side + 1, device=device) * (self.span / (side + _SIDE_EPSILON))
+        exponent = torch.arange(0.0, self.per_axis, 2, device=device) / self.per_axis
+        angle = place / (self.temperature**exponent)[:, None]
+        return torch.stack([angle.sin(), angle.cos()], dim=1).flatten(0, 1)
+
+
+class CrossCovariance(nn.Module):
+    """Mixes the channels of each head by the cosine between their maps."""
+
+    def __init__(self, qkv: nn.Module, temperature: nn.Parameter, out: nn.Module, heads: int):
+        super().__init__()
+        self.qkv = qkv
+        self.temperature = temperature
+        self.out = out
+        self.heads = heads
+        self.unit = UnitLength()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, C, H, W)."""
+        batch, _, height, width = x.shape
+        maps = self.qkv(x).reshape(batch, 3 * self.heads, -1, height * width)
+        query_key, value = maps.split([2 * self.heads, self.heads], dim=1)
+        query, key = self.unit(query_key, 3).split([self.heads, self.heads], dim=1)
+        weights = (query @ key.transpose(2, 3) * self.temperature).softmax(dim=3)
+        return self.out((weights @ value).reshape(batch, -1, height, width))
+
+
+class SplitAttention(nn.Module):
+    """Cascaded depthwise convolutions on slices of the channels, attention, then an MLP."""
+
+    def __init__(
+        self,
+        cascade: nn.ModuleList,
+        positions: nn.Module | None,
+        attention: nn.Module,
+        mlp: nn.Module,
+    ) -> None:
+        super().__init__()
+        self.cascade = cascade
+        self.positions = positions
+        self.attention = attention
+        self.mlp = mlp
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, C, H, W)."""
+        slices = list(x.chunk(len(self.cascade) + 1, dim=1))
+        for index, conv in enumerate(self.cascade):
+            slices[index] = conv(slices[index] + slices[index - 1] if index else slices[0])
+        mixed = torch.cat(slices, dim=1)
+        if self.positions is not None:
+            mixed = mixed + self.positions(mixed)
+        return x + self.mlp(mixed + self.attention(mixed))

@@ -1,0 +1,57 @@
+"""Small layers that every part of the network is assembled from."""
+
+import torch
+from torch import Tensor, nn
+
+# The floor under a vector's length that the published weights were trained with.
+SHORTEST_LENGTH = 1e-12
+
+
+class ChannelNorm(nn.Module):
+    """Layer normalisation over the channels of a (B, C, H, W) map."""
+
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class ChannelScale(nn.Module):
+    """Multiplies each channel of a (B, C, H, W) map by a learned factor."""
+
+    def __init__(self, factors: nn.Parameter) -> None:
+        super().__init__()
+        self.factors = factors
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.factors.view(-1, 1, 1)
+
+
+class Residual(nn.Module):
+    """`body(x) + shortcut(x)`; with no shortcut, `body(x) + x`."""
+
+    def __init__(self, body: nn.Module, shortcut: nn.Module | None = None) -> None:
+        super().__init__()
+        self.body = body
+        self.shortcut = shortcut
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(x) + (x if self.shortcut is None else self.shortcut(x))
+
+
+class UnitLength(nn.Module):
+    """Scales vectors to length 1. A module, so that a precision plan can name it."""
+
+    def forward(self, x: Tensor, dim: int) -> Tensor:
+        return x / torch.linalg.vector_norm(x, dim=dim, keepdim=True).clamp_min(SHORTEST_LENGTH)
+
+
+def joined(first: Tensor, second: Tensor, how: str) -> Tensor:
+    """Two branches as one, by `sum` or by `concat` along the channels."""
+    if how == "sum":
+        return first + second
+    if how == "concat":
+        return torch.cat([first, second], dim=1)
+    raise ValueError(f"branches are joined by 'sum' or 'concat', not by {how!r}")

@@ -1,0 +1,114 @@
+"""Reads the filtered volume and the all-pairs correlation around the current disparity."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from enginesmith.models.stereo.network.layers import UnitLength
+
+
+@dataclass(frozen=True)
+class Tables:
+    """What no iteration changes.
+
+    Each pixel owns a run of rows in each table: a zero, then every pyramid level followed by
+    a zero. A tap outside its level is clamped onto one of those zeros.
+    The other fields have one entry per level of `volume`, then one per level of `correlation`.
+    """
+
+    volume: Tensor  # (rows, C)
+    correlation: Tensor  # (rows, 1)
+    first_row: Tensor  # (pixels, 2 * levels, 1)
+    length: Tensor  # (2 * levels, 1)
+    origin: Tensor  # (pixels, 2 * levels, 1): the position read at disparity 0
+    slope: Tensor  # (2 * levels, 1): how that position moves with the disparity
+
+
+class LookupTables(nn.Module):
+    """Builds both pyramids, once."""
+
+    def __init__(self, levels: int) -> None:
+        super().__init__()
+        self.levels = levels
+        self.unit = UnitLength()
+
+    def forward(self, volume: Tensor, pair: Tensor) -> Tables:
+        """Takes a volume (B, C, D, H, W) and features (2B, C', H, W), left views first."""
+        batch, channels, depth, height, width = volume.shape
+        device = volume.device
+        left, right = self.unit(pair, 1).transpose(1, 2).chunk(2)
+        all_pairs = left.transpose(2, 3) @ right
+        costs = volume.permute(0, 3, 4, 2, 1).reshape(-1, depth, channels)
+
+        level = torch.arange(self.levels, device=device)[:, None]
+        pixel = torch.arange(batch * height * width, device=device)[:, None, None]
+        lengths = [side // 2**level for side in (depth, width)]
+        first_rows = [pixel * ((n + 1).sum() + 1) + (n + 1).cumsum(0) - n for n in lengths]
+        shrink = 1.0 / 2**level
+        column = pixel % width * shrink
+        return Tables(
+            volume=self._pyramid(costs),
+            correlation=self._pyramid(all_pairs.reshape(-1, width, 1)),
+            first_row=torch.cat(first_rows, dim=1).int(),
+            length=torch.cat(lengths).int(),
+            origin=torch.cat([torch.zeros_like(column), column], dim=1),
+            slope=torch.cat([shrink, -shrink]),
+        )
+
+    def _pyramid(self, level: Tensor) -> Tensor:
+        """(pixels, length, C) to (rows, C)."""
+        zero = level.new_zeros(len(level), 1, level.shape[2])
+        runs = [zero, level, zero]
+        for _ in range(1, self.levels):
+            even = level.shape[1] // 2 * 2
+            level = (level[:, 0:even:2] + level[:, 1:even:2]) * 0.5
+            runs += [level, zero]
+        return torch.cat(runs, dim=1).flatten(0, 1)
+
+
+class TapPositions(nn.Module):
+    """Turns a disparity into table rows and a fraction; this needs every bit of float32."""
+
+    def forward(self, disparity: Tensor, tables: Tables, radius: int) -> tuple[Tensor, Tensor]:
+        """Returns rows (pixels, 2 * levels, 2 * radius + 2) and fractions (pixels, 2 * levels, 1)."""
+        position = disparity.reshape(-1, 1, 1) * tables.slope + tables.origin
+        whole = position.floor()
+        offsets = torch.arange(-radius, radius + 2, dtype=torch.int32, device=disparity.device)
+        taps = torch.minimum((whole.int() + offsets).clamp_min(-1), tables.length)
+        return taps + tables.first_row, position - whole
+
+
+class Lookup(nn.Module):
+    """Linear interpolation at `2 * radius + 1` taps, one step apart, on every level.
+
+    Neighbouring taps share their fraction, so one gather of `2 * radius + 2` whole rows serves
+    them all, and no GridSample is needed.
+    """
+
+    def __init__(self, radius: int) -> None:
+        super().__init__()
+        self.radius = radius
+        self.positions = TapPositions()
+
+    def forward(self, disparity: Tensor, tables: Tables) -> Tensor:
+        """(B, 1, H, W) to (B, levels * (C + 1) * taps, H, W), the correlation as channel C."""
+        batch, _, height, width = disparity.shape
+        rows, fractions = self.positions(disparity, tables, self.radius)
+        levels, channels = rows.shape[1] // 2, tables.volume.shape[1]
+        volume_rows, correlation_rows = rows.split([levels, levels], dim=1)
+        samples = torch.cat(
+            [_gather(tables.volume, volume_rows), _gather(tables.correlation, correlation_rows)],
+            dim=3,
+        )
+        is_correlation = torch.arange(channels + 1, device=rows.device) // channels
+        source = torch.arange(levels, device=rows.device)[:, None] + is_correlation * levels
+        weight = fractions.index_select(1, source.flatten()).reshape(-1, levels, 1, channels + 1)
+        below, above = samples[:, :, :-1], samples[:, :, 1:]
+        taps = below + (above - below) * weight.to(samples.dtype)
+        taps = taps.reshape(batch, height * width, levels, -1, channels + 1)
+        return taps.permute(0, 2, 4, 3, 1).reshape(batch, -1, height, width)
+
+
+def _gather(table: Tensor, rows: Tensor) -> Tensor:
+    return table.index_select(0, rows.flatten()).reshape(*rows.shape, -1)
