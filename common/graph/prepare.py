@@ -1,0 +1,59 @@
+"""Brings any valid graph into the one form that running and planning rely on."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from enginesmith.common.errors import InputError
+
+_FREE_INITIALIZERS = 4  # The first IR version in which a weight need not be an input.
+
+
+def prepare(model: ir.Model) -> ir.Model:
+    """Changes `model` so that it has no functions or Constant nodes, and is sorted and typed.
+
+    Every node gets a name of its own, the same on each call, so that a plan can refer to it.
+    """
+    model.ir_version = max(model.ir_version, _FREE_INITIALIZERS)
+    steps = ir.passes.Sequential(
+        common.InlinePass(),
+        common.RemoveInitializersFromInputsPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.TopologicalSortPass(),
+        common.NameFixPass(),
+        common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False),
+    )
+    try:
+        steps(model)
+    except ir.passes.PassError as error:
+        raise InputError(f"The ONNX graph is malformed: {error.__cause__ or error}") from error
+    _name_nodes(model)
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if (tensor := value.const_value) is None:
+                continue
+            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.dims)
+            if isinstance(tensor, ir.TensorProtoTensor) and tensor.dtype != ir.DataType.STRING:
+                # Such a tensor copies its bytes each time it is read.
+                value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)
+    return model
+
+
+def _name_nodes(model: ir.Model) -> None:
+    """ONNX lets two subgraphs use one name; a plan needs to tell their nodes apart."""
+    nodes = list(model.graph.all_nodes())
+    taken = {node.name for node in nodes}
+    seen = set()
+    for node in nodes:
+        if not node.name or node.name in seen:
+            node.name = fresh_name(node.name or node.op_type, taken)
+        seen.add(node.name)
+
+
+def fresh_name(wanted: str, taken: set[str | None]) -> str:
+    """`wanted`, with a number if need be. It is added to `taken`."""
+    name, number = wanted, 0
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    taken.add(name)
+    return name

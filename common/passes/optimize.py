@@ -1,0 +1,24 @@
+"""The passes that every exported graph goes through."""
+
+import onnx_ir as ir
+import onnxscript.optimizer
+from onnx_ir.passes import common
+
+from enginesmith.common.passes.fold_conv_scale import fold_conv_scale
+from enginesmith.common.passes.module_labels import inherit_labels
+from enginesmith.common.passes.remove_float64 import remove_float64
+
+# Elements of a folded constant: index tables and position codes fit, broadcast masks do not.
+_LARGEST_FOLD = 2**20
+
+
+def optimize(model: ir.Model) -> None:
+    """Simplifies `model` in place. Every node keeps, or is given, its module's path."""
+    onnxscript.optimizer.optimize_ir(
+        model, input_size_limit=_LARGEST_FOLD, output_size_limit=_LARGEST_FOLD
+    )
+    # After folding, so that constants are still computed with all their digits.
+    remove_float64(model)
+    fold_conv_scale(model)
+    common.RemoveUnusedNodesPass()(model)
+    inherit_labels(model)

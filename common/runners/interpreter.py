@@ -1,0 +1,105 @@
+"""Walks a graph node by node: the FP16 emulation, and the planner's instrument.
+
+An FP16 node computes in FP32 and rounds its result to half, as a GPU kernel with FP32
+accumulation does. A tensor is freed after its last use, so memory follows the graph's width and
+not its depth.
+"""
+
+import collections
+from collections.abc import Callable, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from enginesmith.common.arrays import Arrays
+from enginesmith.common.errors import EnginesmithError, InputError
+from enginesmith.common.graph.files import subgraphs
+from enginesmith.common.graph.modules import label
+from enginesmith.common.runners import control_flow
+from enginesmith.common.runners.kernels import Kernel, kernel
+
+# Stands around each node: gets its arguments and its kernel, and returns its results.
+Hook = Callable[[ir.Node, list[Any], Kernel], list[Any]]
+Scope = MutableMapping[ir.Value, Any]
+
+
+class Interpreter:
+    """A runner for a model that `prepare` has been applied to."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self._kernels: dict[ir.Node, Kernel] = {}
+        self._spent = {graph: _spent_after(graph) for graph in model.graphs()}
+
+    def __call__(self, inputs: Arrays, hook: Hook | None = None) -> dict[str, np.ndarray]:
+        graph = self.model.graph
+        arguments = [inputs[str(value.name)] for value in graph.inputs]
+        results = self._run(graph, arguments, collections.ChainMap(), hook)
+        outputs = {}
+        for value, result in zip(graph.outputs, results, strict=True):
+            if isinstance(result, list):
+                outputs |= {f"{value.name}[{i}]": item for i, item in enumerate(result)}
+            elif result is not None:
+                outputs[str(value.name)] = result
+        return outputs
+
+    def _run(
+        self,
+        graph: ir.Graph,
+        arguments: Sequence[Any],
+        outer: collections.ChainMap[ir.Value, Any],
+        hook: Hook | None,
+    ) -> list[Any]:
+        scope = outer.new_child(dict(zip(graph.inputs, arguments, strict=False)))
+        for node in graph:
+            results = self._step(node, [_read(value, scope) for value in node.inputs], scope, hook)
+            scope.update(zip(node.outputs, results, strict=True))
+            del results
+            for value in self._spent[graph].get(node, ()):
+                scope.maps[0].pop(value, None)
+        return [_read(value, scope) for value in graph.outputs]
+
+    def _step(
+        self,
+        node: ir.Node,
+        arguments: list[Any],
+        scope: collections.ChainMap[ir.Value, Any],
+        hook: Hook | None,
+    ) -> list[Any]:
+        try:
+            compute = self._kernels.get(node)
+            if compute is None and subgraphs(node):
+                compute = control_flow.kernel(node, lambda g, a: self._run(g, a, scope, hook))
+            elif compute is None:
+                compute = self._kernels[node] = kernel(node, arguments, self.model.opset_imports)
+            return hook(node, arguments, compute) if hook else compute(arguments)
+        except (EnginesmithError, MemoryError):
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise InputError(f"Cannot run the {label(node)}: {error}") from error
+
+
+def _read(value: ir.Value | None, scope: Scope) -> Any:
+    if value is None:
+        return None
+    if value.is_initializer() and value.const_value is not None:
+        return value.const_value.numpy()
+    if value not in scope:
+        raise InputError(f"The ONNX graph is malformed: nothing produces {value.name!r}.")
+    return scope[value]
+
+
+def _spent_after(graph: ir.Graph) -> dict[ir.Node, list[ir.Value]]:
+    """For each node, the values that nothing after it reads."""
+    last: dict[ir.Value | None, ir.Node] = {}
+    for node in graph:
+        last |= dict.fromkeys([*node.outputs, *node.inputs], node)
+        for body in subgraphs(node):
+            last |= {value: node for inner in body.all_nodes() for value in inner.inputs}
+            last |= {value: node for g in (body, *body.subgraphs()) for value in g.outputs}
+    spent = collections.defaultdict(list)
+    for value, node in last.items():
+        if value is not None and not value.is_graph_output():
+            spent[node].append(value)
+    return spent

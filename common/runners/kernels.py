@@ -1,0 +1,132 @@
+"""Runs one node at a time on ONNX Runtime, with real half-precision results.
+
+Given a whole FP16 graph, the CPU provider computes in FP32 and drops the roundings between
+nodes. Here each node is a session of its own, whose FP16 inputs and outputs are real float16
+arrays, so there is no rounding that it could drop.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+from onnx import TensorProto, helper
+
+from enginesmith.common.graph.products import PRODUCTS
+from enginesmith.common.runners.onnx_runtime import quiet_options
+
+Kernel = Callable[[Sequence[Any]], list[Any]]
+
+# These do no arithmetic, or take their meaning from the type, so they get half as it is.
+_NATIVE_HALF = frozenset(
+    {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Shape"}
+    | {"Size", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+    | {"DequantizeLinear", "QuantizeLinear"}
+)
+# A session that may use every core owns a pool of threads, so only the costly operators get one.
+_THREADED = PRODUCTS | {"GridSample", "Resize"}
+_IR_VERSION = 10
+_SESSIONS_KEPT = 1024
+
+
+def kernel(node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -> Kernel:
+    """A function that computes `node` for arguments of the same types as these."""
+    types = {
+        f"in{index}": _type_of(argument, value)
+        for index, (argument, value) in enumerate(zip(arguments, node.inputs, strict=True))
+        if value is not None
+    }
+    outputs = [f"out{i}" if value.name else "" for i, value in enumerate(node.outputs)]
+    inner = helper.make_node(
+        node.op_type,
+        [f"in{i}" if value is not None else "" for i, value in enumerate(node.inputs)],
+        outputs,
+        domain=node.domain,
+    )
+    inner.attribute.extend(ir.serde.serialize_attribute(a) for a in node.attributes.values())
+    nodes = _in_float32(inner, node, types) if _is_widened(node) else [inner]
+    session = _session(nodes, types, [name for name in outputs if name], opsets)
+
+    def run(values: Sequence[Any]) -> list[Any]:
+        feed = {f"in{i}": value for i, value in enumerate(values) if f"in{i}" in types}
+        results = iter(session.run(None, feed))
+        return [next(results) if name else None for name in outputs]
+
+    return run
+
+
+def cast(array: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
+    """Like `astype`, several times faster between float16 and float32."""
+    return _cast_session(array.dtype, np.dtype(dtype)).run(None, {"x": array})[0]
+
+
+@functools.cache
+def _cast_session(source: np.dtype, target: np.dtype) -> ort.InferenceSession:
+    node = helper.make_node("Cast", ["x"], ["y"], to=helper.np_dtype_to_tensor_dtype(target))
+    return _session([node], {"x": _tensor_type(source)}, ["y"], {"": 17})
+
+
+def _is_widened(node: ir.Node) -> bool:
+    values = [*filter(None, node.inputs), *(value for value in node.outputs if value.name)]
+    return node.op_type not in _NATIVE_HALF and all(
+        isinstance(value.type, ir.TensorType) for value in values
+    )
+
+
+def _in_float32(
+    inner: onnx.NodeProto, node: ir.Node, types: Mapping[str, onnx.TypeProto]
+) -> list[onnx.NodeProto]:
+    before, after = [], []
+    for index, name in enumerate(inner.input):
+        if name and types[name].tensor_type.elem_type == TensorProto.FLOAT16:
+            inner.input[index] = f"wide_{name}"
+            before.append(helper.make_node("Cast", [name], [f"wide_{name}"], to=TensorProto.FLOAT))
+    for index, name in enumerate(inner.output):
+        if before and name and node.outputs[index].dtype == ir.DataType.FLOAT16:
+            inner.output[index] = f"wide_{name}"
+            after.append(helper.make_node("Cast", [f"wide_{name}"], [name], to=TensorProto.FLOAT16))
+    return [*before, inner, *after]
+
+
+def _type_of(argument: Any, value: ir.Value) -> onnx.TypeProto:
+    if isinstance(argument, np.ndarray):
+        return _tensor_type(argument.dtype)
+    if isinstance(argument, list) and argument:
+        return helper.make_sequence_type_proto(_tensor_type(argument[0].dtype))
+    if value.type is None:
+        raise TypeError(f"the type of {value.name!r} is unknown")
+    return ir.serde.serialize_type(value.type)
+
+
+def _tensor_type(dtype: np.dtype) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), None)
+
+
+def _session(
+    nodes: Sequence[onnx.NodeProto],
+    inputs: Mapping[str, onnx.TypeProto],
+    outputs: Sequence[str],
+    opsets: Mapping[str, int],
+) -> ort.InferenceSession:
+    graph = helper.make_graph(
+        nodes,
+        "kernel",
+        [helper.make_value_info(name, kind) for name, kind in inputs.items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs],
+    )
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    model = helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
+    return _shared_session(model.SerializeToString(), any(n.op_type in _THREADED for n in nodes))
+
+
+@functools.lru_cache(_SESSIONS_KEPT)
+def _shared_session(model: bytes, threaded: bool) -> ort.InferenceSession:
+    options = quiet_options()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.intra_op_num_threads = 0 if threaded else 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
