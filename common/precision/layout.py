@@ -1,0 +1,103 @@
+"""Turns decisions about single nodes into a whole plan with few Casts."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import onnx_ir as ir
+
+from enginesmith.common.graph.products import is_product
+from enginesmith.common.precision.fusions import fused_groups
+from enginesmith.common.precision.operators import (
+    READS_ONLY_SHAPE,
+    floats,
+    half_slots,
+    has_precision,
+    is_exact,
+    takes_either,
+)
+from enginesmith.common.precision.plan import Plan, Rescale
+
+_TABLE = 4096  # Elements. Reading a larger weight in FP32 is a cost to weigh, not a given.
+
+
+class Layout:
+    """A graph's nodes, sorted by what is to be decided about them.
+
+    A follower only moves values. It is FP32 exactly when that saves a rounding: when FP32 comes
+    in and FP32 is wanted after it.
+    """
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.nodes = [node for node in model.graph.all_nodes() if has_precision(node)]
+        self.slots = {n: s for n in self.nodes if (s := half_slots(n, model.opset_imports[""]))}
+        self.followers = {node for node in self.slots if is_exact(node) and not _reads_table(node)}
+        self.fused = {node: group for group in fused_groups(model) for node in group}
+
+    def half_inputs(self, node: ir.Node) -> list[ir.Value]:
+        """The inputs that are rounded when the node is FP16."""
+        if takes_either(node):
+            return floats(node.inputs)
+        return floats(node.inputs[index] for index in self.slots[node][0])
+
+    def without_fp16_form(self) -> dict[ir.Node, str]:
+        return {n: "the operator has no FP16 form" for n in self.nodes if n not in self.slots}
+
+    def shape_arithmetic(self) -> dict[ir.Node, str]:
+        """Nodes that no input's content reaches: they cost little, and feed sizes and indices."""
+        static: set[ir.Value | None] = {None}
+        found = {}
+        for node in self.model.graph.all_nodes():
+            known = all(value in static or (value and value.is_initializer()) for value in node.inputs)
+            if node.op_type in READS_ONLY_SHAPE or (known and node.op_type not in ("If", "Loop")):
+                static.update(node.outputs)
+                if node in self.slots and not is_exact(node) and not is_product(node):
+                    found[node] = "computes from shapes and constants only"
+        return found
+
+    def plan(self, kept: Mapping[ir.Node, str], rescaled: Mapping[ir.Node, Rescale]) -> Plan:
+        """`kept`, the rest of any fused group that it touches, and the followers in between."""
+        fp32 = self.without_fp16_form() | {n: why for n, why in kept.items() if n in self.slots}
+        for node in list(fp32):
+            for other in self.fused.get(node, ()):
+                if other in self.slots:
+                    fp32.setdefault(other, f"is fused with {node.name}")
+        scaled = {node: rescale for node, rescale in rescaled.items() if node not in fp32}
+        fp32 |= dict.fromkeys(self._passing_on(fp32.keys(), scaled), "passes FP32 values on")
+        return Plan(
+            {str(node.name): reason for node, reason in fp32.items()},
+            {str(node.name): rescale for node, rescale in scaled.items()},
+        )
+
+    def _passing_on(
+        self, fp32: Iterable[ir.Node], scaled: Mapping[ir.Node, Rescale]
+    ) -> list[ir.Node]:
+        kept = set(fp32)
+        undecided = [node for node in self.nodes if node in self.followers and node not in kept]
+        fed: set[ir.Node | None] = {None, *kept, *scaled}
+        for node in undecided:
+            data = [v for v in self.half_inputs(node) if not v.is_initializer()]
+            if not data or any(v.producer() in fed or v.producer() not in self.slots for v in data):
+                fed.add(node)
+
+        wanted = set(kept)
+
+        def wants_fp32(use: ir.Node, index: int) -> bool:
+            if use in scaled:
+                return index < 2 and scaled[use].shifts[index] != 0
+            if use not in self.slots:
+                return use.op_type not in READS_ONLY_SHAPE
+            return use in wanted or (index not in self.slots[use][0] and not takes_either(use))
+
+        for node in reversed(undecided):
+            results = floats(node.outputs)
+            if any(v.is_graph_output() or any(wants_fp32(*u) for u in v.uses()) for v in results):
+                wanted.add(node)
+        return [node for node in undecided if node in fed and node in wanted]
+
+
+def _reads_table(node: ir.Node) -> bool:
+    weights = (value for value in floats(node.inputs) if value.is_initializer() and value.shape)
+    return node.op_type.startswith("Gather") and any(
+        math.prod(value.shape.numpy()) > _TABLE for value in weights if value.shape
+    )

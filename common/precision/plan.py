@@ -1,0 +1,120 @@
+"""The precision plan: which nodes stay FP32, which products are rescaled, and why."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from enginesmith.common.errors import InputError
+from enginesmith.common.graph.files import subgraphs
+from enginesmith.common.graph.modules import place
+from enginesmith.common.graph.products import BILINEAR
+from enginesmith.common.json_file import read_json_object, require_format
+
+_FORMAT, _VERSION = "enginesmith.plan", 1
+_LARGEST_SHIFT = 60  # Two of them still make a factor that float32 holds.
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """A product's two operands are multiplied by 2**shift, and its result divided, in FP32."""
+
+    shifts: tuple[int, int]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Both mappings are keyed by node name. Every other node is FP16."""
+
+    fp32: Mapping[str, str]  # To the reason
+    rescaled: Mapping[str, Rescale]
+
+
+def plan_as_json(plan: Plan, model: ir.Model) -> dict[str, Any]:
+    """The stored form, in graph order."""
+    fp32, rescaled = [], []
+    for node in model.graph.all_nodes():
+        entry: dict[str, Any] = {"node": node.name, "op": node.op_type, "module": place(node)}
+        if node.name in plan.fp32:
+            fp32.append(entry | {"reason": plan.fp32[node.name]})
+        elif node.name in plan.rescaled:
+            rescale = plan.rescaled[node.name]
+            rescaled.append(entry | {"shifts": list(rescale.shifts), "reason": rescale.reason})
+    header = {"format": _FORMAT, "version": _VERSION, "graph": fingerprint(model)}
+    return header | {"fp32": fp32, "rescaled": rescaled}
+
+
+def plan_text(stored: Mapping[str, Any]) -> str:
+    """JSON with one node to a line, so that a diff shows which nodes changed."""
+
+    def field(value: Any) -> str:
+        if not isinstance(value, list) or not value:
+            return json.dumps(value)
+        return "[\n" + ",\n".join(f"    {json.dumps(item)}" for item in value) + "\n  ]"
+
+    return "{\n" + ",\n".join(f'  "{key}": {field(v)}' for key, v in stored.items()) + "\n}\n"
+
+
+def read_plan_file(path: Path) -> dict[str, Any]:
+    """The stored plan in a plan file or in a report."""
+    stored = read_json_object(path)
+    if isinstance(stored.get("precision"), dict):
+        stored = stored["precision"].get("plan") or {}
+    require_format(stored, path, _FORMAT, _VERSION)
+    return stored
+
+
+def read_plan(path: Path, model: ir.Model) -> Plan:
+    """The plan in `path`, which has to be one for this graph."""
+    stored = read_plan_file(path)
+    if stored.get("graph") != fingerprint(model):
+        raise InputError(
+            f"The plan {path} was made for another graph: its nodes, their wiring or their shapes "
+            "differ from this one's. Run without --plan to make a new one."
+        )
+    try:
+        plan = Plan(
+            {entry["node"]: str(entry.get("reason", "listed in the plan")) for entry in stored["fp32"]},
+            {entry["node"]: _rescale(entry) for entry in stored["rescaled"]},
+        )
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"The plan {path} is malformed: {cause}.") from error
+    operators = {node.name: node.op_type for node in model.graph.all_nodes()}
+    for name in (*plan.fp32, *plan.rescaled):
+        if name not in operators:
+            raise InputError(f"The plan {path} names the node {name!r}, which the graph lacks.")
+        if name in plan.rescaled and operators[name] not in BILINEAR:
+            raise InputError(f"The plan {path} rescales {name!r}, which is not a product.")
+    return plan
+
+
+def fingerprint(model: ir.Model) -> str:
+    """Of the structure, not the weights, so that a plan can be tried on a fine-tuned model."""
+    digest = hashlib.sha256()
+
+    def described(value: ir.Value | None) -> object:
+        given = value is not None and value.producer() is None
+        return value and (value.name, given and (str(value.dtype), str(value.shape)))
+
+    for node in model.graph.all_nodes():
+        settings = {
+            name: str(attribute.value)
+            for name, attribute in sorted(node.attributes.items())
+            if not subgraphs(node) and attribute.type != ir.AttributeType.TENSOR
+        }
+        wiring = [list(map(described, side)) for side in (node.inputs, node.outputs)]
+        digest.update(json.dumps([node.name, node.op_type, settings, wiring]).encode())
+    return digest.hexdigest()
+
+
+def _rescale(entry: Mapping[str, Any]) -> Rescale:
+    first, second = entry["shifts"]
+    if not all(type(shift) is int and abs(shift) <= _LARGEST_SHIFT for shift in (first, second)):
+        raise ValueError(f"shifts are whole numbers of at most {_LARGEST_SHIFT}")
+    return Rescale((first, second), str(entry.get("reason", "listed in the plan")))

@@ -1,0 +1,68 @@
+"""Chooses the cheapest suspects whose staying FP32 brings the error within the aim."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from enginesmith.common.graph.products import is_product
+from enginesmith.common.precision.fusions import attention_products
+from enginesmith.common.precision.sensitivity import Suspect
+from enginesmith.common.precision.survey import Survey
+
+# Every other node in FP32, with its Casts and its bytes, is priced as this share of the products.
+_ALL_OTHERS = 0.004
+# An FP32 attention product also costs the fused kernel.
+_ATTENTION_PENALTY = 4
+_PRODUCTS_RETRIED = 6
+
+Passes = Callable[[Sequence[Suspect]], bool]
+
+
+def select(
+    suspects: Sequence[Suspect], survey: Survey, spare_share: float, passes: Passes
+) -> list[Suspect]:
+    """The suspects to keep in FP32, holding at most `spare_share` of the multiply-adds.
+
+    The harms only order the candidates; `passes` tries each choice on the converted graph. If
+    none passes, the result is all that could be afforded.
+    """
+    attention = attention_products(survey.interpreter.model)
+
+    def cost(suspect: Suspect) -> float:
+        nodes = suspect.nodes
+        work = survey.share(nodes) + (_ATTENTION_PENALTY - 1) * survey.share(attention & set(nodes))
+        elements = sum(survey.elements[node] for node in nodes) / max(survey.elements.total(), 1)
+        return work + _ALL_OTHERS * (elements + len(nodes) / len(survey.reached)) / 2
+
+    ranked = []
+    for suspect in sorted(suspects, key=lambda s: -s.harm / cost(s)):
+        if (share := survey.share(suspect.nodes)) <= spare_share + 1e-12:
+            ranked.append(suspect)
+            spare_share -= share
+    chosen = _shortest_prefix(ranked, passes, known_to_fail=0)
+    if chosen is None:
+        return ranked
+
+    # A prefix overshoots. Products are given back first, then the Casts that buy nothing.
+    products = [suspect for suspect in chosen if is_product(suspect.nodes[0])]
+    others = [suspect for suspect in chosen if not is_product(suspect.nodes[0])]
+    for suspect in sorted(products[:-1], key=lambda s: s.harm / math.sqrt(cost(s)))[:_PRODUCTS_RETRIED]:
+        fewer = [other for other in products if other is not suspect]
+        if passes(fewer + others):
+            products = fewer
+    if products:
+        needed = _shortest_prefix(others, lambda some: passes([*products, *some]), known_to_fail=-1)
+        others = others if needed is None else needed
+    return products + others
+
+
+def _shortest_prefix(
+    ranked: Sequence[Suspect], passes: Passes, known_to_fail: int
+) -> list[Suspect] | None:
+    low, high = known_to_fail, len(ranked) + 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        if passes(ranked[:middle]):
+            high = middle
+        else:
+            low = middle
+    return list(ranked[:high]) if high <= len(ranked) else None

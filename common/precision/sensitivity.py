@@ -1,0 +1,158 @@
+"""Measures which nodes move the output when they are rounded.
+
+Trying each node alone would take time quadratic in the graph's depth. Independent rounding
+errors add in squares, so runs of neighbouring nodes are tried together, and only the runs that
+matter most are halved, within a fixed number of passes.
+"""
+
+import functools
+import heapq
+import itertools
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from enginesmith.common import progress
+from enginesmith.common.graph.products import is_product
+from enginesmith.common.precision.layout import Layout
+from enginesmith.common.precision.operators import READS_ONLY_SHAPE, floats
+from enginesmith.common.precision.plan import Rescale
+from enginesmith.common.runners.interpreter import Hook
+from enginesmith.common.runners.kernels import Kernel, cast
+
+Unit = Sequence[ir.Node]  # Nodes that change precision together.
+
+_RUINOUS = 1e12  # Stands for NaN and overflow, so that such runs can still be ordered.
+_NEGLIGIBLE = 0.002  # Of the squared budget; such a run is not worth splitting.
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Neighbouring nodes, and the squared share of the budget that their rounding alone uses."""
+
+    units: Sequence[Unit]
+    harm: float
+
+    @property
+    def nodes(self) -> list[ir.Node]:
+        return [node for unit in self.units for node in unit]
+
+
+def find_suspects(
+    layout: Layout,
+    settled: Collection[ir.Node],
+    rescaled: Mapping[ir.Node, Rescale],
+    strain_with: Callable[[Hook], float],
+    passes: int,
+) -> list[Suspect]:
+    """Partitions the nodes that are still open, finely where they do harm.
+
+    `strain_with` runs the FP32 graph under a hook and returns its error over the budget.
+    """
+    rounding = _Rounding(layout, settled, rescaled)
+    order = itertools.count()
+    heap: list[tuple[float, int, Suspect]] = []
+    done: list[Suspect] = []
+    with progress.task("Measuring which nodes move the output", passes) as advance:
+
+        def measure(units: Sequence[Unit]) -> float:
+            nonlocal passes
+            passes -= 1
+            strain = strain_with(rounding.hook([node for unit in units for node in unit]))
+            advance()
+            return min(strain**2, _RUINOUS)
+
+        def keep(units: Sequence[Unit], harm: float) -> None:
+            if len(units) > 1 and harm > _NEGLIGIBLE:
+                heapq.heappush(heap, (-harm, next(order), Suspect(units, harm)))
+            else:
+                done.append(Suspect(units, harm))
+
+        for units in filter(None, _open_units(layout, settled)):
+            keep(units, measure(units))
+        while heap and passes > 0:
+            whole = heapq.heappop(heap)[2]
+            first, second = whole.units[: len(whole.units) // 2], whole.units[len(whole.units) // 2 :]
+            harm = measure(first)
+            keep(first, harm)
+            # The difference is reliable only while it is the larger part.
+            keep(second, whole.harm - harm if harm < whole.harm / 2 else measure(second))
+    return done + [suspect for *_, suspect in sorted(heap)]
+
+
+def _open_units(layout: Layout, settled: Collection[ir.Node]) -> tuple[list[Unit], list[Unit]]:
+    """The products, and the other units, each in graph order."""
+    products: list[Unit] = []
+    others: dict[ir.Node, Unit] = {}
+    for node in layout.slots:
+        if node in settled or node in layout.followers:
+            continue
+        if is_product(node):
+            products.append([node])
+        else:
+            group = [n for n in layout.fused.get(node, [node]) if n in layout.slots]
+            others.setdefault(group[0], group)
+    return products, list(others.values())
+
+
+class _Rounding:
+    """Rounds, in the FP32 graph, the tensors that a set of nodes is answerable for.
+
+    A tensor next to an FP16 product is rounded whatever its other neighbour does, so it is the
+    product's alone.
+    """
+
+    def __init__(
+        self, layout: Layout, settled: Collection[ir.Node], rescaled: Mapping[ir.Node, Rescale]
+    ) -> None:
+        self._layout = layout
+        self._rescaled = rescaled
+        products = {n for n in layout.slots if is_product(n) and n not in settled}
+        movers = layout.followers.difference(settled)
+        self._from_product: set[ir.Value] = set()
+        for node in layout.slots:
+            data = [value for value in layout.half_inputs(node) if not value.is_initializer()]
+            moved = node in movers and bool(data) and self._from_product.issuperset(data)
+            if moved or (node in products and node not in rescaled):
+                self._from_product.update(node.outputs)
+        self._to_product: set[ir.Value] = set()
+        for value in (v for node in reversed(layout.slots) for v in floats(node.outputs)):
+            readers = [n for n in value.consumers() if n.op_type not in READS_ONLY_SHAPE]
+            if not value.is_graph_output() and all(
+                n in products or (n in movers and self._to_product.issuperset(floats(n.outputs)))
+                for n in readers
+            ):
+                self._to_product.add(value)
+
+    def hook(self, nodes: Collection[ir.Node]) -> Hook:
+        return functools.partial(self._around, frozenset(nodes))
+
+    def _around(
+        self, chosen: frozenset[ir.Node], node: ir.Node, arguments: list[Any], compute: Kernel
+    ) -> list[Any]:
+        if node not in chosen:
+            return compute(arguments)
+        inputs, outputs = self._layout.slots[node]
+        shifts = [0] * (len(arguments) + 3)
+        if node in self._rescaled:
+            shifts[:3] = *self._rescaled[node].shifts, sum(self._rescaled[node].shifts)
+        # Rounding rows of a table after they are read is the same, and far less work.
+        for index in () if node.op_type.startswith("Gather") else inputs:
+            if is_product(node) or node.inputs[index] not in self._from_product:
+                arguments[index] = _rounded(arguments[index], shifts[index])
+        results = compute(arguments)
+        for index in outputs:
+            if is_product(node) or node.outputs[index] not in self._to_product:
+                results[index] = _rounded(results[index], shifts[2])
+        return results
+
+
+def _rounded(array: np.ndarray, shift: int) -> np.ndarray:
+    if not shift:
+        return cast(cast(array, np.float16), np.float32)
+    factor = np.float32(math.ldexp(1, shift))
+    return np.asarray(_rounded(np.asarray(array * factor), 0) / factor)
