@@ -1,5 +1,12 @@
 """The ways a run can stop, each with its exit status."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from enginesmith.common.report import Report
+
 
 class EnginesmithError(Exception):
     """A failure whose message is meant for the user."""
@@ -19,3 +26,7 @@ class StageError(EnginesmithError):
 
 class GateError(EnginesmithError):
     """A file was made and did not meet its limits."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report

@@ -22,6 +22,7 @@ class Figure:
     limit: float
     unit: str = ""
     sample: str = ""
+    predicted: float | None = None  # By the emulation, for an engine
 
     @property
     def passed(self) -> bool:

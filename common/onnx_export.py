@@ -18,6 +18,7 @@ from enginesmith.common.runners.pytorch import named_tensors, tensors
 from enginesmith.common.torch_failure import explained
 
 OPSETS = range(13, 24)  # What both the exporter and TensorRT's parser support.
+_NODE_METADATA = 10  # The IR version that lets a node carry its module's path.
 
 
 class _Positional(nn.Module):
@@ -38,22 +39,25 @@ def require_opset(opset: int) -> None:
         raise InputError(f"Opset {opset} was asked for; {OPSETS[0]} to {OPSETS[-1]} can be written.")
 
 
-def export_graph(recipe: Recipe, outputs: Sequence[str], opset: int) -> ir.Model:
-    """Traces the first sample. The graph has exactly `opset`, and each node its module's path."""
+def export_graph(recipe: Recipe, outputs: Sequence[str]) -> ir.Model:
+    """Traces the first sample. The graph has exactly the recipe's opset, and each node its module's path."""
     example = _example(recipe)
     wrapper = _Positional(recipe.module, list(example)).eval()
     trace = _dynamo if recipe.exporter == "dynamo" else _torchscript
     try:
         with torch.no_grad():
-            model = trace(wrapper, example, outputs, recipe.dynamic_axes, opset)
+            model = trace(wrapper, example, outputs, recipe)
     except Exception as error:  # The exporters pass on whatever the model's code raises.
         raise StageError(f"PyTorch cannot export {recipe.name}: {explained(error)}") from error
     label_modules(model, wrapper, "model")
     if recipe.optimize:
         optimize(model)
-    lower_opset(model, opset)
+    lower_opset(model, recipe.opset)
     _require_dynamic(model, recipe.dynamic_axes)
+    model.ir_version = max(model.ir_version, _NODE_METADATA)
     model.metadata_props.update(recipe.metadata)
+    if recipe.annotate:
+        recipe.annotate(model)
     return model
 
 
@@ -71,9 +75,9 @@ def _dynamo(
     wrapper: nn.Module,
     example: Mapping[str, Tensor],
     outputs: Sequence[str],
-    axes: Mapping[str, Mapping[int, Axis]],
-    opset: int,
+    recipe: Recipe,
 ) -> ir.Model:
+    axes, opset = recipe.dynamic_axes, recipe.opset
     shapes = tuple({i: axis.name for i, axis in axes.get(name, {}).items()} for name in example)
     program = torch.onnx.export(
         wrapper,
@@ -94,9 +98,9 @@ def _torchscript(
     wrapper: nn.Module,
     example: Mapping[str, Tensor],
     outputs: Sequence[str],
-    axes: Mapping[str, Mapping[int, Axis]],
-    opset: int,
+    recipe: Recipe,
 ) -> ir.Model:
+    axes, opset = recipe.dynamic_axes, recipe.opset
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "traced.onnx"
         torch.onnx.export(
@@ -107,9 +111,14 @@ def _torchscript(
             output_names=list(outputs),
             dynamic_axes={n: {i: axis.name for i, axis in a.items()} for n, a in axes.items()},
             opset_version=opset,
+            do_constant_folding=recipe.optimize,
             dynamo=False,
         )
-        return ir.external_data.load_to_model(load_model(path))
+        model = ir.external_data.load_to_model(load_model(path))
+    for value in model.graph.outputs if axes else ():
+        # This exporter may state the traced sizes, which the optimiser would then rely on.
+        value.shape = value.shape and ir.Shape([None] * len(value.shape))
+    return model
 
 
 def _require_dynamic(model: ir.Model, axes: Mapping[str, Mapping[int, Axis]]) -> None:

@@ -3,20 +3,27 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 _T = TypeVar("_T")
 
-Advance = Callable[[], None]
-# Given a description and the number of steps, if known, shows a task for as long as it lasts.
-Display = Callable[[str, int | None], contextlib.AbstractContextManager[Advance]]
+Task = contextlib.AbstractContextManager[Callable[[], None]]
+
+
+class Display(Protocol):
+    """What the command layer supplies."""
+
+    def task(self, description: str, steps: int | None) -> Task: ...
+
+    def note(self, text: str) -> None: ...
+
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
 @contextlib.contextmanager
 def shown_by(display: Display) -> Iterator[None]:
-    """Sends the tasks begun inside to `display`."""
+    """Sends the tasks and notes made inside to `display`."""
     token = _display.set(display)
     try:
         yield
@@ -24,10 +31,10 @@ def shown_by(display: Display) -> Iterator[None]:
         _display.reset(token)
 
 
-def task(description: str, steps: int | None = None) -> contextlib.AbstractContextManager[Advance]:
+def task(description: str, steps: int | None = None) -> Task:
     """A piece of work; call what it yields after each step."""
     display = _display.get()
-    return display(description, steps) if display else contextlib.nullcontext(lambda: None)
+    return display.task(description, steps) if display else contextlib.nullcontext(lambda: None)
 
 
 def track(items: Collection[_T], description: str) -> Iterator[_T]:
@@ -35,3 +42,9 @@ def track(items: Collection[_T], description: str) -> Iterator[_T]:
         for item in items:
             yield item
             advance()
+
+
+def note(text: str) -> None:
+    """Something that the user should know before the work ends."""
+    if display := _display.get():
+        display.note(text)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from enginesmith.common.arrays import Sample
 from enginesmith.common.metrics import EXPORT_BUDGET, FP16_BUDGET, Metric, relative_error
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
     from torch import nn
 
 
@@ -49,6 +51,8 @@ class Recipe:
         notes: Sentences that the user should read, for the screen and the report.
         side_files: Ending (such as `.yaml`) to content; written beside the graph, under its stem.
         metadata: Goes into the ONNX files.
+        annotate: Adds to the exported graph's metadata, before it is saved.
+        describe: Given the verified FP32 file and the output's stem, returns more side files.
     """
 
     name: str
@@ -67,3 +71,5 @@ class Recipe:
     notes: Sequence[str] = ()
     side_files: Mapping[str, bytes] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)
+    annotate: Callable[[ir.Model], None] | None = None
+    describe: Callable[[Path, Path], Mapping[str, bytes]] | None = None

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from enginesmith.common import progress
 from enginesmith.common.arrays import Arrays, Sample, is_float
 from enginesmith.common.errors import InputError
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,15 +26,15 @@ class TensorSpec:
         return f"{self.dtype} ({', '.join(map(str, sides))})"
 
 
-def read_samples(paths: Sequence[Path], inputs: Mapping[str, TensorSpec]) -> list[Sample]:
+def read_samples(paths: Sequence[Path], inputs: Mapping[str, TensorSpec] | None) -> list[Sample]:
     """Samples from `.npz` files, folders of them, and Polygraphy's input JSON."""
     samples = [sample for path in paths for sample in _read(path)]
     if not samples:
         raise InputError(
             f"There are no samples in {', '.join(map(str, paths)) or 'the arguments'}. Give .npz "
-            f"files with the keys {', '.join(inputs)}."
+            f"files with the keys {', '.join(inputs or ['of the inputs'])}."
         )
-    return [fitted(sample, inputs) for sample in samples]
+    return samples if inputs is None else [fitted(sample, inputs) for sample in samples]
 
 
 def fitted(sample: Sample, inputs: Mapping[str, TensorSpec]) -> Sample:
@@ -57,13 +55,19 @@ def fitted(sample: Sample, inputs: Mapping[str, TensorSpec]) -> Sample:
         if is_float(array) and np.isnan(array).any():
             raise InputError(f"{subject} holds NaN. Use real inputs.")
     if unused := sample.inputs.keys() - inputs.keys():
-        _log.warning("%s: the model has no input %s.", sample.name, ", ".join(sorted(unused)))
+        progress.note(f"{sample.name}: the model has no input {', '.join(sorted(unused))}.")
     arrays = {k: np.asarray(sample.inputs[k], spec.dtype, order="C") for k, spec in inputs.items()}
     return Sample(sample.name, arrays)
 
 
-def specs_of(arrays: Arrays) -> dict[str, TensorSpec]:
-    return {name: TensorSpec(array.dtype, array.shape) for name, array in arrays.items()}
+def reshaped(sample: Sample, shapes: Mapping[str, Sequence[int]]) -> Sample:
+    """The sample cut, or repeated, to other sizes, so that its values stay realistic."""
+    inputs = dict(sample.inputs)
+    for name, shape in shapes.items():
+        for axis, side in enumerate(shape):
+            inputs[name] = inputs[name].take(range(side), axis, mode="wrap")
+    sizes = ", ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes.values()))
+    return Sample(f"{sample.name} at {sizes}", inputs)
 
 
 def _read(path: Path) -> Iterator[Sample]:

@@ -1,3 +1,15 @@
 load("//tools/lint:sources.bzl", "lint_sources")
+load("//tools/python:defs.bzl", "py_package")
+
+py_package(
+    name = "trt",
+    visibility = [
+        "//:__pkg__",
+        "//models:__subpackages__",
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = ["//common"],
+)
 
 lint_sources()

@@ -5,6 +5,8 @@ import onnxscript.optimizer
 from onnx_ir.passes import common
 
 from enginesmith.common.passes.fold_conv_scale import fold_conv_scale
+from enginesmith.common.passes.fold_gather_reshape import fold_gather_reshape
+from enginesmith.common.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.passes.module_labels import inherit_labels
 from enginesmith.common.passes.remove_float64 import remove_float64
 
@@ -20,5 +22,7 @@ def optimize(model: ir.Model) -> None:
     # After folding, so that constants are still computed with all their digits.
     remove_float64(model)
     fold_conv_scale(model)
+    merge_sibling_convs(model)
+    fold_gather_reshape(model)
     common.RemoveUnusedNodesPass()(model)
     inherit_labels(model)

@@ -36,7 +36,6 @@ class Planned:
     """A plan, and what was learnt on the way to it."""
 
     plan: Plan
-    survey: Survey
     cases: Sequence[Case]  # Every sample, with the FP32 graph's outputs
     held_out: Sequence[str]  # The samples that had no say in the plan
 
@@ -75,7 +74,7 @@ def plan_precision(
         candidate = Interpreter(convert(plan))
         missed = next((c for c in held if met and strain(c, candidate(c.sample.inputs), metrics) > 1), None)
         if missed is None:
-            return Planned(plan, survey, cases, [case.sample.name for case in held])
+            return Planned(plan, cases, [case.sample.name for case in held])
         # The plan was fitted too closely. This sample joins the search, and is no longer a test.
         held.remove(missed)
         searched.insert(0, missed)
@@ -111,7 +110,8 @@ class _Search:
         """The plan, and whether it is within the budget on these samples."""
         first = self._plan([])
         with progress.task("Trying the plan that ranges give"):
-            if self._strain(first, math.inf) <= AIM:
+            # Where a pass takes many seconds, a wider margin alone is not worth a search.
+            if self._strain(first, math.inf) <= (AIM if self._passes() > _PASSES[0] else 1):
                 return first, True
         settled = {node for node in self._layout.nodes if node.name in first.fp32}
         settled -= self._layout.followers - self._kept.keys()

@@ -1,5 +1,6 @@
 """Runs a PyTorch module on named arrays."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,18 @@ class PyTorch:
             )
         names = self._outputs or found
         return {n: t.detach().cpu().numpy() for n, t in zip(names, found.values(), strict=True)}
+
+
+@contextlib.contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode for a while; a caller who is still training gets each mode back."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
 
 
 def tensors(arrays: Arrays) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from enginesmith.models.stereo.network.layers import UnitLength
@@ -19,10 +20,10 @@ class Tables:
 
     volume: Tensor  # (rows, C)
     correlation: Tensor  # (rows, 1)
-    first_row: Tensor  # (pixels, 2 * levels, 1)
-    length: Tensor  # (2 * levels, 1)
-    origin: Tensor  # (pixels, 2 * levels, 1): the position read at disparity 0
-    slope: Tensor  # (2 * levels, 1): how that position moves with the disparity
+    first_row: Tensor  # (B, 2 * levels, H, W)
+    length: Tensor  # (2 * levels, 1, 1)
+    origin: Tensor  # (2 * levels, 1, W): the position read at disparity 0
+    slope: Tensor  # (2 * levels, 1, 1): how that position moves with the disparity
 
 
 class LookupTables(nn.Module):
@@ -41,18 +42,18 @@ class LookupTables(nn.Module):
         all_pairs = left.transpose(2, 3) @ right
         costs = volume.permute(0, 3, 4, 2, 1).reshape(-1, depth, channels)
 
-        level = torch.arange(self.levels, device=device)[:, None]
-        pixel = torch.arange(batch * height * width, device=device)[:, None, None]
-        lengths = [side // 2**level for side in (depth, width)]
+        level = torch.arange(float(self.levels), device=device).view(-1, 1, 1)
+        pixel = torch.arange(batch * height * width, device=device).view(batch, 1, height, width)
+        shrink = 0.5**level
+        lengths = [(shrink * side).long() for side in (depth, width)]
         first_rows = [pixel * ((n + 1).sum() + 1) + (n + 1).cumsum(0) - n for n in lengths]
-        shrink = 1.0 / 2**level
-        column = pixel % width * shrink
+        column = torch.arange(float(width), device=device) * shrink
         return Tables(
             volume=self._pyramid(costs),
             correlation=self._pyramid(all_pairs.reshape(-1, width, 1)),
             first_row=torch.cat(first_rows, dim=1).int(),
             length=torch.cat(lengths).int(),
-            origin=torch.cat([torch.zeros_like(column), column], dim=1),
+            origin=torch.cat([column * 0, column]),
             slope=torch.cat([shrink, -shrink]),
         )
 
@@ -71,12 +72,12 @@ class TapPositions(nn.Module):
     """Turns a disparity into table rows and a fraction; this needs every bit of float32."""
 
     def forward(self, disparity: Tensor, tables: Tables, radius: int) -> tuple[Tensor, Tensor]:
-        """Returns rows (pixels, 2 * levels, 2 * radius + 2) and fractions (pixels, 2 * levels, 1)."""
-        position = disparity.reshape(-1, 1, 1) * tables.slope + tables.origin
+        """Returns rows (2 * radius + 2, B, 2 * levels, H, W) and fractions (B, 2 * levels, H, W)."""
+        position = disparity * tables.slope + tables.origin
         whole = position.floor()
         offsets = torch.arange(-radius, radius + 2, dtype=torch.int32, device=disparity.device)
-        taps = torch.minimum((whole.int() + offsets).clamp_min(-1), tables.length)
-        return taps + tables.first_row, position - whole
+        taps = (whole.int() + offsets.view(-1, 1, 1, 1, 1)).clamp_min(-1)
+        return torch.minimum(taps, tables.length) + tables.first_row, position - whole
 
 
 class Lookup(nn.Module):
@@ -95,20 +96,14 @@ class Lookup(nn.Module):
         """(B, 1, H, W) to (B, levels * (C + 1) * taps, H, W), the correlation as channel C."""
         batch, _, height, width = disparity.shape
         rows, fractions = self.positions(disparity, tables, self.radius)
-        levels, channels = rows.shape[1] // 2, tables.volume.shape[1]
-        volume_rows, correlation_rows = rows.split([levels, levels], dim=1)
-        samples = torch.cat(
-            [_gather(tables.volume, volume_rows), _gather(tables.correlation, correlation_rows)],
-            dim=3,
-        )
+        levels, channels = rows.shape[2] // 2, tables.volume.shape[1]
+        volume_rows, correlation_rows = rows.split([levels, levels], dim=2)
+        read = F.embedding(volume_rows, tables.volume), F.embedding(correlation_rows, tables.correlation)
+        samples = torch.cat(read, dim=5).permute(1, 2, 5, 0, 3, 4)
+
         is_correlation = torch.arange(channels + 1, device=rows.device) // channels
         source = torch.arange(levels, device=rows.device)[:, None] + is_correlation * levels
-        weight = fractions.index_select(1, source.flatten()).reshape(-1, levels, 1, channels + 1)
-        below, above = samples[:, :, :-1], samples[:, :, 1:]
-        taps = below + (above - below) * weight.to(samples.dtype)
-        taps = taps.reshape(batch, height * width, levels, -1, channels + 1)
-        return taps.permute(0, 2, 4, 3, 1).reshape(batch, -1, height, width)
-
-
-def _gather(table: Tensor, rows: Tensor) -> Tensor:
-    return table.index_select(0, rows.flatten()).reshape(*rows.shape, -1)
+        weight = fractions.index_select(1, source.flatten()).to(samples.dtype)
+        weight = weight.reshape(batch, levels, channels + 1, 1, height, width)
+        below, above = samples[:, :, :, :-1], samples[:, :, :, 1:]
+        return (below + (above - below) * weight).reshape(batch, -1, height, width)

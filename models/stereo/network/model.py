@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.conventions import PIXEL_DEVIATION, PIXEL_MEAN
 from enginesmith.models.stereo.network.aggregation import Guided, Hourglass
 from enginesmith.models.stereo.network.context import Context
 from enginesmith.models.stereo.network.cost_volume import CostVolume
@@ -22,12 +23,6 @@ from enginesmith.models.stereo.network.readout import (
 )
 from enginesmith.models.stereo.network.update import Update
 from enginesmith.models.stereo.network.upsampling import UpsamplingWeights
-
-# The coarsest level of the hourglass: height, width and disparity range are multiples of it.
-STRIDE = 32
-# ImageNet's statistics on the 0..255 scale, in RGB order.
-PIXEL_MEAN = (123.675, 116.28, 103.53)
-PIXEL_DEVIATION = (58.395, 57.12, 57.375)
 
 
 class Estimate(NamedTuple):

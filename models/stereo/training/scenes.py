@@ -11,14 +11,13 @@ from enginesmith.models.stereo.training import textures
 from enginesmith.models.stereo.training.camera import photograph
 from enginesmith.models.stereo.training.draws import Draws
 from enginesmith.models.stereo.training.surfaces import (
-    SURFACES,
     Surfaces,
     draw_surfaces,
     intersect,
 )
 
-_RAYS = 2  # Per pixel and axis, so that outlines are smooth as a lens makes them.
-_TEXTURES_PER_SCENE = 8
+_RAYS = 2  # Per pixel, side by side, so that an outline can stand between two columns.
+_DEPTH_STEPS = 64  # Per pixel of disparity, in deciding which surface is in front.
 
 
 class Scenes(NamedTuple):
@@ -55,27 +54,28 @@ class SceneMaker:
         )
 
     @torch.no_grad()
-    def __call__(self, draws: Draws, max_disp: int) -> Scenes:
+    def __call__(self, draws: Draws, atlas: Tensor, max_disp: int) -> Scenes:
+        """`atlas` comes from `make_textures`; it is costly, and serves many batches."""
         batch, height, width = self._size
         surfaces = draw_surfaces(draws, batch, height, width, max_disp)
-        atlas = textures.make_textures(draws, batch * _TEXTURES_PER_SCENE)
-        materials = _draw_materials(draws, batch, len(atlas))
+        materials = _draw_materials(draws, batch, surfaces.x.shape[1], len(atlas))
 
         # Rays are indexed (view, scene, row, column).
         view = torch.arange(2.0, device=draws.device).view(2, 1, 1, 1)
-        x, y = ((torch.arange(n * _RAYS, device=draws.device) + 0.5) / _RAYS for n in (width, height))
+        x = (torch.arange(width * _RAYS, device=draws.device) + 0.5) / _RAYS
+        y = torch.arange(height, device=draws.device) + 0.5
         # Rectification is never perfect.
         y = y[:, None] + view * 0.25 * draws.normal(batch, 1, 1)
         nearest = self._nearest(surfaces, x, y, view)
         light, disparity = self._shade(surfaces, materials, atlas, nearest, x, y, view)
 
-        light = F.avg_pool2d(light.flatten(0, 1).permute(0, 3, 1, 2), _RAYS)
+        light = F.avg_pool2d(light.flatten(0, 1).permute(0, 3, 1, 2), (1, _RAYS))
         left, right = photograph(draws, light.unflatten(0, (2, batch)))
-        return Scenes(left, right, disparity[0, :, None, ::_RAYS, ::_RAYS])
+        return Scenes(left, right, disparity[0, :, None, :, ::_RAYS])
 
 
-def _draw_materials(draws: Draws, batch: int, atlas_size: int) -> _Materials:
-    shape = (batch, SURFACES)
+def _draw_materials(draws: Draws, batch: int, count: int, atlas_size: int) -> _Materials:
+    shape = (batch, count)
     saturation = draws.log_uniform(0.03, 0.7, *shape)
     grey = draws.normal(*shape) * draws.uniform(0.2, 0.9, batch, 1)
     red, green, blue = grey + saturation * draws.normal(3, *shape)
@@ -95,8 +95,12 @@ def _draw_materials(draws: Draws, batch: int, atlas_size: int) -> _Materials:
 
 def _nearest(surfaces: Surfaces, x: Tensor, y: Tensor, view: Tensor) -> Tensor:
     """The index of the surface that each ray meets first."""
-    spread = Surfaces(*(field[:, None, None] for field in surfaces))
-    return intersect(spread, x[:, None], y[..., None], view[..., None]).disparity.argmax(dim=-1)
+    spread = Surfaces(*(field.T[:, None, :, None, None] for field in surfaces))
+    disparity = intersect(spread, x, y, view).disparity.clamp_min(-_DEPTH_STEPS)
+    # The index rides in the low digits, because a plain maximum is far faster than an argmax.
+    count = len(disparity)
+    index = torch.arange(count, device=x.device).view(-1, 1, 1, 1, 1)
+    return ((disparity * _DEPTH_STEPS).floor() * count + index).amax(dim=0).long() % count
 
 
 def _shade(
@@ -119,7 +123,7 @@ def _shade(
     grain = textures.sample(atlas, m.grain, v * 0.9, u * 0.9)
     # Shadows fall across surfaces, so an edge in the light need not be an edge in depth.
     disparity = hit.disparity.nan_to_num(neginf=-1.0)
-    shadow = textures.sample(atlas, scene, (x + view * disparity) * 0.12, y * 0.12)[..., :1]
+    shadow = textures.sample(atlas, materials.pattern[:, :1, None], (x + view * disparity) * 0.12, y * 0.12)[..., :1]
     # A reflection lies behind its mirror, so it moves less between the views.
     mirrored = (x + view * disparity * 0.7 + m.offset) * 0.15
     reflection = textures.sample(atlas, m.grain, mirrored, y * 0.15)[..., :1]

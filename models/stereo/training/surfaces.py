@@ -12,7 +12,7 @@ from torch import Tensor
 
 from enginesmith.models.stereo.training.draws import Draws
 
-SURFACES = 96
+_SURFACES_PER_PIXEL_OF_SIDE = 0.265  # About 100 in a scene of 256x512
 _PLANES = 3  # The back wall, the floor and a side wall, which have no outline.
 _ENDLESS = 1e5
 
@@ -39,16 +39,17 @@ class Surfaces(NamedTuple):
 
 
 def draw_surfaces(draws: Draws, batch: int, height: int, width: int, max_disp: int) -> Surfaces:
-    """Fields are (batch, SURFACES)."""
-    shape = (batch, SURFACES)
-    index = torch.arange(SURFACES, device=draws.device)
+    """Fields are (batch, surfaces)."""
+    count = _PLANES + round(_SURFACES_PER_PIXEL_OF_SIDE * math.sqrt(height * width))
+    shape = (batch, count)
+    index = torch.arange(count, device=draws.device)
     plane, floor, wall = index < _PLANES, index == 1, index == 2
 
     near = (max_disp - 4) * draws.uniform(0.3, 1, batch, 1) ** 1.7
     far = near * draws.uniform(0, 0.9, batch, 1) ** 2
     span = near - far
     # Some scenes are nearly empty, and some are cluttered.
-    present = plane | (index < draws.uniform(8, 1.3 * SURFACES, batch, 1))
+    present = plane | (index < draws.uniform(8, 1.3 * count, batch, 1))
     depth = draws.uniform(0, 1, *shape) ** draws.uniform(0.7, 2.5, batch, 1)
 
     length = draws.log_uniform(0.02, 0.4, *shape) * width
@@ -104,8 +105,9 @@ def intersect(s: Surfaces, x: Tensor, y: Tensor, view: Tensor) -> Hit:
     """Casts the rays of pixels (x, y); `view` is 0 for the left camera and 1 for the right."""
     dy = y - s.y
     # Along this row the disparity is p + q dx + r dx², and the view sees dx - view * disparity.
-    u1, u0 = s.cos / s.length, s.sin * dy / s.length
-    v1, v0 = -s.sin / s.breadth, s.cos * dy / s.breadth
+    per_length, per_breadth = 1 / s.length, 1 / s.breadth
+    u1, u0 = s.cos * per_length, s.sin * dy * per_length
+    v1, v0 = -s.sin * per_breadth, s.cos * dy * per_breadth
     p = s.disparity + s.slope_y * dy - s.bulge * (u0 * u0 + v0 * v0)
     q = s.slope_x - 2 * s.bulge * (u0 * u1 + v0 * v1)
     r = -s.bulge * (u1 * u1 + v1 * v1)
@@ -115,8 +117,15 @@ def intersect(s: Surfaces, x: Tensor, y: Tensor, view: Tensor) -> Hit:
 
     u, v = u0 + u1 * dx, v0 + v1 * dx
     reach = torch.lerp(u * u + v * v, torch.maximum(u * u, v * v), s.squareness)
-    reach = reach + s.wobble * (1 + (u * s.wobble_rate + 1).sin() * (v * s.wobble_rate + 2).sin())
+    reach = reach + s.wobble * (1 + _wave(u * s.wobble_rate + 1) * _wave(v * s.wobble_rate + 2))
     along, across = u * s.length, v * s.breadth
-    inside = (reach < 1) & (reach >= s.hole) & ((along * s.bar_rate).sin() > s.bar_gap)
+    inside = (reach < 1) & (reach >= s.hole) & (_wave(along * s.bar_rate) > s.bar_gap)
     seen = inside & (discriminant > 0) & (linear > 1e-3)
     return Hit(torch.where(seen, p + (q + r * dx) * dx, -math.inf), along, across)
+
+
+def _wave(angle: Tensor) -> Tensor:
+    """Nearly a sine, from two parabolas, at a fraction of the cost."""
+    turn = angle * (0.5 / math.pi)
+    phase = 2 * (turn - turn.floor()) - 1
+    return 4 * phase * (phase.abs() - 1)

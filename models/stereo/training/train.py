@@ -13,7 +13,7 @@ from enginesmith.common.errors import EnginesmithError, InputError
 from enginesmith.common.paths import enter_users_folder
 from enginesmith.common.staging import staged
 from enginesmith.models.stereo.checkpoint.stored import Checkpoint, save_checkpoint
-from enginesmith.models.stereo.network.model import STRIDE
+from enginesmith.models.stereo.conventions import STRIDE
 from enginesmith.models.stereo.training.starter import LARGEST_MAX_DISP, SETTINGS, starter_network
 from enginesmith.models.stereo.training.trainer import Schedule, Trainer
 
@@ -52,6 +52,7 @@ def _train(args: argparse.Namespace) -> None:
     schedule = Schedule(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Schedule)})
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.benchmark = True
+    torch.set_flush_denormal(True)  # Subnormal gradients slow a CPU several times over.
     torch.manual_seed(schedule.seed)
     trainer = Trainer(starter_network(), schedule, device)
     state = args.output.with_suffix(".state")

@@ -6,17 +6,20 @@ from typing import Any
 
 import torch
 
-from enginesmith.models.stereo.network.model import STRIDE, StereoNetwork, normalized
+from enginesmith.models.stereo.conventions import STRIDE
+from enginesmith.models.stereo.network.model import StereoNetwork, normalized
 from enginesmith.models.stereo.training.draws import Draws
 from enginesmith.models.stereo.training.loss import in_range, stereo_loss
-from enginesmith.models.stereo.training.scenes import SceneMaker
+from enginesmith.models.stereo.training.scenes import SceneMaker, Scenes
+from enginesmith.models.stereo.training.textures import make_textures
 
 # Steps cycle through these, so that neither `--max_disp` nor `--valid_iters` is baked in.
-_RANGE_SHARES = (3 / 4, 3 / 8, 3 / 4, 3 / 8, 3 / 4, 1)
-_ITERATIONS = (3, 4, 3, 8, 4)
+_RANGE_SHARES = (3 / 4, 1 / 4, 3 / 8, 3 / 4, 1 / 4, 3 / 8, 1)
+_ITERATIONS = (2, 4, 2, 8, 2)
 _WARM_UP = 0.02  # The share of the steps over which the learning rate rises.
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # Faster convolutions
-_VALIDATION_BATCHES = 4
+_STEPS_PER_ATLAS, _TEXTURES_PER_SCENE = 25, 16
+_VALIDATION_BATCHES = 8  # They have the first atlas to themselves.
 _VALIDATION_ITERATIONS = 8
 
 
@@ -44,6 +47,7 @@ class Trainer:
         self._device = device
         self._on_gpu = device.type == "cuda"
         self._scenes = SceneMaker(schedule.batch, schedule.height, schedule.width, schedule.compile)
+        self._atlas: tuple[int, torch.Tensor] | None = None
         self._ranges = [math.ceil(s * schedule.max_disp / STRIDE) * STRIDE for s in _RANGE_SHARES]
         for weight in network.parameters():
             if weight.dim() in _CHANNELS_LAST:
@@ -54,7 +58,7 @@ class Trainer:
         """Takes one step and returns its loss."""
         number = self.steps_done
         max_disp = self._ranges[number % len(self._ranges)]
-        scenes = self._scenes(self._draws(_VALIDATION_BATCHES + number), max_disp)
+        scenes = self._batch(_STEPS_PER_ATLAS + number, max_disp)
         self.network.train()
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._on_gpu):
             estimate = self.network(
@@ -80,7 +84,7 @@ class Trainer:
         self.network.eval()
         errors, max_disp = [], self._ranges[0]
         for number in range(_VALIDATION_BATCHES):
-            left, right, truth = self._scenes(self._draws(number), max_disp)
+            left, right, truth = self._batch(number, max_disp)
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._on_gpu):
                 estimate = self.network(
                     normalized(left), normalized(right), max_disp, _VALIDATION_ITERATIONS
@@ -100,6 +104,13 @@ class Trainer:
         self.steps_done = state["steps_done"]
         self.network.load_state_dict(state["network"])
         self._optimizer.load_state_dict(state["optimizer"])
+
+    def _batch(self, number: int, max_disp: int) -> Scenes:
+        first = number - number % _STEPS_PER_ATLAS
+        if self._atlas is None or self._atlas[0] != first:
+            count = _TEXTURES_PER_SCENE * self._schedule.batch
+            self._atlas = first, make_textures(self._draws(2 * first + 1), count)
+        return self._scenes(self._draws(2 * number), self._atlas[1], max_disp)
 
     def _draws(self, number: int) -> Draws:
         # The CPU generator reads only the low 32 bits of a seed.

@@ -1,0 +1,56 @@
+"""The Python API: a module and some samples in, verified files and a report out."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from torch import nn
+
+from enginesmith.common.metrics import FP16_BUDGET, relative_error
+from enginesmith.common.recipe import Axis
+from enginesmith.common.report import Report
+from enginesmith.models.custom.module_recipe import SampleLike, recipe_for
+from enginesmith.models.options import ExportOptions
+from enginesmith.models.pipeline import export_recipe
+
+
+def export(
+    module: nn.Module,
+    samples: Iterable[SampleLike],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    budget: float = FP16_BUDGET,
+    until: Literal["onnx", "fp16", "engine"] = "engine",
+    precision: Literal["fp16", "fp32"] = "fp16",
+    outputs: Sequence[str] = (),
+    dynamic_axes: Mapping[str, Mapping[int, Axis]] | None = None,
+) -> Report:
+    """Exports `module`, which is on the CPU, through every stage up to `until`.
+
+    For more choices, make a `Recipe` and call `export_recipe`.
+
+    Args:
+        module: It is run in evaluation mode, and left as it was.
+        samples: Real inputs: each a tensor, a tuple of arguments, or a dict of them by name.
+        output: `STEM.onnx`, which names every file.
+        budget: The largest relative L2 error that FP16 may cause in any output.
+        until: The last stage.
+        precision: Of the engine.
+        outputs: Names for the outputs.
+        dynamic_axes: Input name to axis index to its range.
+
+    Raises:
+        InputError: The arguments cannot be used.
+        StageError: A stage could not be done.
+        GateError: A file missed its limits; its `report` has the figures.
+    """
+    recipe = recipe_for(
+        module,
+        samples,
+        outputs=outputs,
+        dynamic_axes=dynamic_axes or {},
+        fp16_metrics=[relative_error(budget, "fp16_error")],
+    )
+    path = None if output is None else Path(output)
+    return export_recipe(recipe, ExportOptions(path, until, precision))

@@ -1,0 +1,60 @@
+"""Downloads from the Hugging Face hub, with errors that say what to do."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from enginesmith.common import progress
+from enginesmith.common.errors import InputError
+
+
+def is_repository_name(text: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text, re.ASCII) is not None
+
+
+def repository_files(repository: str) -> list[str]:
+    import huggingface_hub
+
+    with reaching(repository):
+        return [file.rfilename for file in huggingface_hub.model_info(repository).siblings or ()]
+
+
+def download(repository: str, name: str) -> Path:
+    """The file's place in the hub's cache."""
+    import huggingface_hub
+
+    with reaching(repository), progress.task(f"Downloading {repository}/{name}"):
+        return Path(huggingface_hub.hf_hub_download(repository, name))
+
+
+@contextlib.contextmanager
+def reaching(repository: str) -> Iterator[None]:
+    """Explains a failure of the hub's client."""
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise InputError(
+            f"{repository} is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise InputError(
+            f"{repository} is neither a local path nor a repository on huggingface.co that you "
+            "can read. Check the name; a private one needs HF_TOKEN."
+        ) from error
+    except errors.RemoteEntryNotFoundError as error:
+        raise InputError(f"{repository} lacks a file: {str(error).splitlines()[-1]}") from error
+    except errors.HfHubHTTPError as error:
+        raise InputError(
+            f"{repository} is not a local path, and the hub refuses it with HTTP status "
+            f"{error.response.status_code}. Check the name and your access, or give a local copy."
+        ) from error
+    except InputError:
+        raise
+    except Exception as error:  # Offline mode, DNS and TLS each fail in a way of their own.
+        raise InputError(
+            f"{repository} is not a local path, and huggingface.co cannot be reached "
+            f"({str(error).splitlines()[0][:200]}). Check the network, or give a local copy."
+        ) from error

@@ -1,0 +1,80 @@
+"""The FP16 stage: plan, convert, write, and gate."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from enginesmith.common import progress
+from enginesmith.common.arrays import Sample
+from enginesmith.common.delivery import Delivery
+from enginesmith.common.errors import InputError
+from enginesmith.common.gate import Gate, record
+from enginesmith.common.graph.files import save_model
+from enginesmith.common.graph.prepare import prepare
+from enginesmith.common.metrics import Metric
+from enginesmith.common.precision.blocklist import convert_by_blocklist
+from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.layout import Layout
+from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
+from enginesmith.common.precision.plan import Plan, plan_as_json, plan_text, read_plan
+from enginesmith.common.precision.planner import pinned, plan_precision
+from enginesmith.common.precision.verdict import COMPARES, NAME, judge_fp16
+from enginesmith.common.runners.interpreter import Interpreter
+
+PLAN_ENDING = ".plan.json"
+_ADVICE = "Use more or better samples, a larger budget or limit, or FP32."
+
+
+def make_fp16(
+    model: ir.Model,
+    target: Path,
+    samples: Sequence[Sample],
+    metrics: Sequence[Metric],
+    options: Fp16Options,
+    delivery: Delivery,
+    skip_check: bool = False,
+) -> None:
+    """Writes `target` and its plan from the FP32 `model`, which it prepares in place."""
+    layout = Layout(prepare(model))
+    if not layout.nodes:
+        raise InputError("The graph has no float32 node to convert. Is it FP16 already?")
+    pins = pinned(model, options.keep_fp32)
+    min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
+    convert, plan = Converter(model), None
+    held_out: tuple[str, ...] = ()
+    if options.plan:
+        plan = _with_pins(read_plan(options.plan, model), pins, layout)
+    if plan or options.strategy == "blocklist":
+        cases = record(Interpreter(model), samples, "Running the FP32 graph")
+    else:
+        planned = plan_precision(convert, layout, samples, metrics, pins, min_share)
+        plan, cases, held_out = planned.plan, planned.cases, tuple(planned.held_out)
+
+    with progress.task("Writing the FP16 graph"):
+        save_model(convert(plan) if plan else convert_by_blocklist(model, pins), target)
+    del convert  # With it go the rounded weights, which the gate reads back from the file.
+    stored = plan_as_json(plan, model) if plan else None
+    if stored:
+        delivery.path(PLAN_ENDING).write_text(plan_text(stored), encoding="utf-8")
+    if skip_check:
+        delivery.require(Gate(NAME, COMPARES, "not run", reason="--skip-check was given"))
+        return
+    gate, precision = judge_fp16(model, target, cases, metrics, min_share)
+    if precision:
+        strategy = "saved plan" if options.plan else options.strategy
+        delivery.report.precision = dataclasses.replace(
+            precision, strategy=strategy, held_out=held_out, plan=stored
+        )
+    searched = options.strategy == "measured" and not options.plan
+    best = f"That is the best that was found with {min_share:.0%} of multiply-adds in FP16. "
+    delivery.require(gate, best + _ADVICE if searched else "Let the planner search instead.")
+
+
+def _with_pins(plan: Plan, pins: dict[ir.Node, str], layout: Layout) -> Plan:
+    if not pins:
+        return plan
+    named = {node.name: node for node in layout.model.graph.all_nodes()}
+    kept = pins | {named[name]: reason for name, reason in plan.fp32.items()}
+    return layout.plan(kept, {named[name]: rescale for name, rescale in plan.rescaled.items()})

@@ -1,0 +1,99 @@
+"""The record of one run: what was made, from what, and how it was judged."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from enginesmith.common.gate import Gate
+
+FORMAT, VERSION = "enginesmith.report", 1
+_LIBRARIES = (
+    *("numpy", "onnx", "onnx-ir", "onnxconverter-common", "onnxruntime", "onnxruntime-gpu"),
+    *("onnxscript", "polygraphy", "tensorrt", "tensorrt-rtx", "torch", "transformers"),
+)
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    sha256: str
+    bytes: int
+
+    @classmethod
+    def of(cls, path: Path) -> "FileRecord":
+        with path.open("rb") as file:
+            return cls(hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_size)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How much of a graph is FP16. `plan` is the stored plan, if the planner made the graph."""
+
+    strategy: str
+    fp16_share: float  # Of multiply-adds
+    casts: int
+    held_out: tuple[str, ...] = ()
+    plan: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    """Who built an engine, where it runs, and what it needs there."""
+
+    backend: str
+    product: str
+    version: str
+    runs_on: str
+    weight_bytes: int | None
+    activation_bytes: int | None
+    profiles: list[dict[str, list[list[int]]]]  # Input name to its smallest, best and largest shape
+    tf32: bool
+
+
+@dataclass
+class Report:
+    """Filled in stage by stage. docs/report.md describes the stored form."""
+
+    command: str
+    model: str
+    weights: str = ""
+    notes: list[str] = field(default_factory=list)
+    samples: list[str] = field(default_factory=list)
+    gates: list[Gate] = field(default_factory=list)
+    precision: Precision | None = None
+    engine: EngineFacts | None = None
+    files: dict[str, FileRecord] = field(default_factory=dict)
+    path: Path | None = None  # Where it was written; its files are in the same folder.
+
+    @property
+    def passed(self) -> bool:
+        """No gate failed. Some may not have run."""
+        return all(gate.status != "failed" for gate in self.gates)
+
+    def as_json(self) -> str:
+        fields = {k: v for k, v in dataclasses.asdict(self).items() if k != "path"}
+        content = {"format": FORMAT, "version": VERSION, "passed": self.passed} | fields
+        return json.dumps(_finite(content | {"libraries": library_versions()}), indent=2) + "\n"
+
+
+def origin_of(path: Path) -> str:
+    """Names a source file without its folder, which would differ from machine to machine."""
+    return f"{path.name}, SHA-256 {FileRecord.of(path).sha256}"
+
+
+def library_versions() -> dict[str, str]:
+    found = (d for name in _LIBRARIES for d in importlib.metadata.distributions(name=name))
+    return {distribution.name: distribution.version for distribution in found}
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity or NaN, so they are written as the strings `inf` and `nan`."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,85 @@
+"""The flags of `export hf`, which are those of `winml export`, and of `run hf`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from enginesmith.common.errors import InputError
+from enginesmith.models.hf.settings import MAX_SIZE, HfSettings, settings_from_files
+
+if TYPE_CHECKING:
+    from enginesmith.common.recipe import Recipe
+
+
+def add_export_arguments(parser: argparse.ArgumentParser) -> None:
+    add, either = parser.add_argument, argparse.BooleanOptionalAction
+    add("-m", "--model", required=True, help="a name on huggingface.co, or a folder")
+    add("-t", "--task", help="by default the one that the checkpoint was saved for")
+    _add_trust(parser)
+    add("--dynamo", action=either, help="trace with torch.export, not with TorchScript")
+    add("--hierarchy", action=either, help="tag each node with its modules' classes (the default)")
+    add("--clean-onnx", action="store_false", dest="hierarchy", default=None, help="the same as --no-hierarchy")
+    add("--torch-module", default="", metavar="LayerNorm,Embedding", help="also tag these torch.nn classes")
+    add("--with-report", action="store_true", help="show the module tree, and write the two htp files")
+    add("--batch-size", type=int, help="(1)")
+    add("--dynamic-batch", action="store_true", help="make the batch axis dynamic")
+    add("--dynamic-sequence", action="store_true", help="make the sequence axes dynamic")
+    add("--input-specs", type=Path, metavar="JSON", help="shapes and types of inputs, by name")
+    add("--shape-config", type=Path, metavar="JSON", help='such as {"sequence_length": 256}')
+    add("--export-config", type=Path, metavar="JSON", help="export settings; flags beat them")
+    add("-c", "--config", type=Path, metavar="JSON", help="loader and export settings; --export-config beats them")
+    many = {"nargs": "+", "action": "extend", "default": []}
+    sample = parser.add_argument_group("your own samples, in place of the bundled ones").add_argument
+    for flag, kind, text in (
+        ("--text", str, "texts, or .txt files of one per line; a pair is 'QUESTION ||| PASSAGE'"),
+        ("--images", Path, "photos, or folders of them"),
+        ("--audio", Path, "WAV files, or folders of them"),
+        ("--samples", Path, "ready inputs: .npz files, folders of them, or Polygraphy's JSON"),
+    ):
+        sample(flag, type=kind, help=text, **many)  # type: ignore[arg-type]
+
+
+def export_output(args: argparse.Namespace) -> Path:
+    return args.output or Path("out", "hf", f"{Path(args.model).absolute().name}.onnx")
+
+
+def recipe(args: argparse.Namespace) -> Recipe:
+    fields = settings_from_files(args.config, args.export_config, args.shape_config, args.input_specs)
+    flags = {"task": args.task, "dynamo": args.dynamo, "tags": args.hierarchy}
+    fields |= {name: value for name, value in flags.items() if value is not None}
+    if args.batch_size is not None:
+        if not 0 < args.batch_size <= MAX_SIZE:
+            raise InputError(f"--batch-size must be from 1 to {MAX_SIZE:,}.")
+        fields["sizes"] = fields.get("sizes", {}) | {"batch_size": args.batch_size}
+    settings = HfSettings(
+        args.model,
+        trust_remote_code=args.trust_remote_code,
+        torch_modules=tuple(name.strip() for name in args.torch_module.split(",") if name.strip()),
+        with_report=args.with_report,
+        dynamic_batch=args.dynamic_batch,
+        dynamic_sequence=args.dynamic_sequence,
+        **fields,
+    )
+    if settings.torch_modules and not (settings.tags or settings.with_report):
+        raise InputError("--torch-module adds to the tags, and this export has none.")
+    from enginesmith.models.hf.inputs import Sources
+    from enginesmith.models.hf.recipe import hf_recipe
+
+    return hf_recipe(settings, Sources(args.text, args.images, args.audio, args.samples))
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="texts, photos or WAV files")
+    _add_trust(parser)
+
+
+def run(args: argparse.Namespace, folder: Path) -> list[str]:
+    from enginesmith.models.hf.run import run_hf
+
+    return run_hf(args.artifact, args.inputs, folder, args.trust_remote_code)
+
+
+def _add_trust(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trust-remote-code", action="store_true", help="run the Python code that comes with the model")

@@ -1,0 +1,53 @@
+"""The files beside an exported graph that say how to feed it and how to read it."""
+
+import contextlib
+import dataclasses
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from enginesmith.common.errors import InputError
+from enginesmith.common.json_file import read_json_object, require_format
+from enginesmith.models.artifact import side_file
+
+_FORMAT, _VERSION = "enginesmith.hf", 1
+_INDEX = "_task.json"
+
+
+@dataclass(frozen=True)
+class Companion:
+    auto_class: str
+    reads: list[str]
+    outputs: dict[str, str]  # The model's name for each output, to the graph's
+    labels: list[str]
+    start_token: int
+    stop_tokens: list[int]
+
+
+def files(facts: Companion, saved: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Endings and contents. `saved` has transformers' files, each of which becomes `STEM_NAME`."""
+    index = {"format": _FORMAT, "version": _VERSION, "files": list(saved)} | dataclasses.asdict(facts)
+    found = {f"_{name}": content for name, content in saved.items()}
+    found[_INDEX] = json.dumps(index, indent=2).encode() + b"\n"
+    if facts.labels:
+        found["_labels.txt"] = "".join(" ".join(label.split()) + "\n" for label in facts.labels).encode()
+    return found
+
+
+@contextlib.contextmanager
+def opened(artifact: Path) -> Iterator[tuple[Companion, Path]]:
+    """The facts, and a folder that transformers can load the processors from."""
+    path = side_file(artifact, _INDEX)
+    index = read_json_object(path)
+    require_format(index, path, _FORMAT, _VERSION)
+    try:
+        facts = Companion(**{field.name: index[field.name] for field in dataclasses.fields(Companion)})
+        names = [Path(name).name for name in index["files"]]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is malformed: {error!r}. Export the model again.") from error
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names:
+            Path(folder, name).symlink_to(side_file(artifact, f"_{name}").resolve())
+        yield facts, Path(folder)

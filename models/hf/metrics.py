@@ -1,0 +1,102 @@
+"""The relative error, and each task's own unit. Padding is not judged."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from enginesmith.common import detections
+from enginesmith.common.metrics import EXPORT_BUDGET, FP16_BUDGET, Comparison, Metric, worst_output
+from enginesmith.models.hf.tasks import Task
+
+SCORE_THRESHOLD = 0.5
+_TIE = 0.05  # Logits this close are chances within 5 % of each other; either may win.
+_PER_TOKEN = {"last_hidden_state", "logits", "start_logits", "end_logits"}
+
+
+class TaskMetrics:
+    """`names` maps the model's output names to the graph's."""
+
+    def __init__(self, task: Task, config: Any, names: Mapping[str, str]) -> None:
+        self._task, self._config, self._names = task, config, names
+        self._detects = task.kind == "boxes" and {"logits", "pred_boxes"} <= names.keys()
+
+    def for_onnx(self) -> list[Metric]:
+        return [Metric("onnx_error", EXPORT_BUDGET, self._error), *self._own("onnx_", 0.01)]
+
+    def for_fp16(self) -> list[Metric]:
+        return [Metric("fp16_error", FP16_BUDGET, self._error), *self._own("", 1)]
+
+    def _own(self, prefix: str, scale: float) -> list[Metric]:
+        kind = self._task.kind
+        if self._detects:
+            return [
+                Metric(f"{prefix}boxes_changed", 0, self._boxes(lambda m: 100 * m.changed_share), "%"),
+                Metric(f"{prefix}box_px", 4 * scale, self._boxes(lambda m: m.box_error), "px"),
+            ]
+        if kind == "vectors":
+            return [Metric(f"{prefix}cosine_distance", 1e-3 * scale, self._cosine_distance)]
+        if not any(name.endswith("logits") for name in self._names):
+            return []
+        if kind in ("label", "span"):
+            return [Metric(f"{prefix}top1_disagreement", 0, self._disagreement, "%")]
+        unit = "pixel" if kind == "map" else "token"
+        return [Metric(f"{prefix}{unit}_disagreement", scale, self._disagreement, "%")]
+
+    def _real(self, c: Comparison) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Each output on both sides, without the rows that padding produced."""
+        mask = c.inputs.get("attention_mask") if "input_ids" in c.inputs else None
+        encoder_only = "decoder_input_ids" not in c.inputs and self._task.kind != "label"
+        for own, name in self._names.items():
+            expected, found = c.reference[name], c.candidate[name]
+            if mask is not None and encoder_only and own in _PER_TOKEN and expected.shape[:2] == mask.shape:
+                if self._task.kind == "span":  # Its last axis is the choice, so the shape is kept.
+                    expected, found = (np.where(mask, a, -np.inf) for a in (expected, found))
+                else:
+                    expected, found = expected[mask != 0], found[mask != 0]
+            yield own, expected, found
+
+    def _error(self, c: Comparison) -> float:
+        pairs = {own: (expected, found) for own, expected, found in self._real(c)}
+        if self._detects:
+            partners = np.stack([m.partner for m in self._matchings(c)])
+            images = np.arange(len(partners))[:, None]
+            pairs = {k: (a, b[images, partners] if b.shape[:2] == partners.shape else b) for k, (a, b) in pairs.items()}
+        reference, candidate = ({k: both[side] for k, both in pairs.items()} for side in (0, 1))
+        return worst_output(Comparison(c.inputs, reference, candidate))
+
+    def _disagreement(self, c: Comparison) -> float:
+        """The percentage of choices that differ, and are not ties."""
+        axis, wrong = 1 if self._task.kind == "map" else -1, []
+        for own, expected, found in self._real(c):
+            if own.endswith("logits"):
+                picked = np.take_along_axis(expected, found.argmax(axis, keepdims=True), axis)
+                wrong.append((expected.max(axis, keepdims=True) - picked > _TIE).reshape(-1))
+        choices = np.concatenate(wrong)
+        return 100 * float(choices.mean()) if choices.size else math.nan
+
+    def _cosine_distance(self, c: Comparison) -> float:
+        """Of the worst vector: a token's, a pooled one, or a whole feature map."""
+        worst = 0.0
+        for _, expected, found in self._real(c):
+            width = math.prod(expected.shape[1:]) if expected.ndim == 4 else expected.shape[-1]
+            a, b = (side.reshape(-1, width).astype(np.float64) for side in (expected, found))
+            lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+            cosines = np.where((a == b).all(axis=1), 1, (a * b).sum(axis=1) / np.maximum(lengths, 1e-300))
+            worst = max(worst, 1 - float(cosines.min(initial=1)))
+        return worst
+
+    def _boxes(self, figure: Callable[[detections.Matching], float]) -> Callable[[Comparison], float]:
+        return lambda c: max(map(figure, self._matchings(c)))
+
+    def _matchings(self, c: Comparison) -> Iterator[detections.Matching]:
+        height, width = c.inputs["pixel_values"].shape[-2:]
+        logits, boxes = self._names["logits"], self._names["pred_boxes"]
+        background = c.reference[logits].shape[-1] > self._config.num_labels
+        for image in range(len(c.reference[logits])):
+            reference, candidate = (
+                detections.decode(side[logits][image], side[boxes][image], height, width, background)
+                for side in (c.reference, c.candidate)
+            )
+            yield detections.match(reference, candidate, SCORE_THRESHOLD)

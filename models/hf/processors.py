@@ -1,0 +1,90 @@
+"""A model's own tokenizer and processors, giving arrays of fixed sizes."""
+
+import functools
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from enginesmith.common.errors import InputError
+from enginesmith.common.images import resized
+from enginesmith.common.pretrained import loading
+from enginesmith.models.hf.media import PAIR_MARK
+
+Features = dict[str, np.ndarray]  # With a batch axis of 1
+
+
+class Processors:
+    """Each is loaded when first used, since most models have only one."""
+
+    def __init__(self, source: str, trust_remote_code: bool) -> None:
+        self._source = source
+        self._trust = trust_remote_code
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        tokenizer = self._load("AutoTokenizer", "tokenizer")
+        # With no files to read, transformers makes a tokenizer of special tokens only.
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+            raise InputError(
+                f"{self._source} has no tokenizer files. Save the tokenizer beside the model, or "
+                "give the inputs by --samples."
+            )
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+        return tokenizer
+
+    @functools.cached_property
+    def image_processor(self) -> Any:
+        return self._load("AutoImageProcessor", "image processor")
+
+    @functools.cached_property
+    def audio_processor(self) -> Any:
+        return self._load("AutoFeatureExtractor", "audio processor")
+
+    def text(self, text: str, length: int) -> Features:
+        parts = [part.strip() for part in text.split(PAIR_MARK, 1)]
+        fixed = {"padding": "max_length", "truncation": True, "max_length": length}
+        found = self.tokenizer(*parts, return_tensors="np", padding_side="right", **fixed)
+        return {name: array[:, :length].astype(np.int64) for name, array in found.items()}
+
+    def image(self, pixels: np.ndarray, size: tuple[int, int] | None = None) -> Features:
+        """At the processor's own size, or stretched to `size`."""
+        found = self._processed(pixels)
+        if size and found["pixel_values"].shape[-2:] != size:
+            found = self._processed(resized(pixels, *size), do_resize=False, do_center_crop=False)
+        if size and found["pixel_values"].shape[-2:] != size:  # timm's ignores those two options.
+            planes = resized(found["pixel_values"][0].transpose(1, 2, 0), *size)
+            found = {"pixel_values": planes.transpose(2, 0, 1)[None]}
+        return found
+
+    def audio(self, wave: np.ndarray, length: int | None) -> Features:
+        """`length` is in samples; without it the processor pads as it likes."""
+        if length is not None:
+            wave = np.pad(wave[:length], (0, max(length - len(wave), 0)))
+        rate = self.audio_processor.sampling_rate
+        return dict(self.audio_processor(wave, sampling_rate=rate, return_tensors="np"))
+
+    def files(self) -> dict[str, bytes]:
+        """The settings of those that were used, under transformers' own file names."""
+        with tempfile.TemporaryDirectory() as folder:
+            for name in ("tokenizer", "image_processor", "audio_processor"):
+                if name in vars(self):
+                    getattr(self, name).save_pretrained(folder)
+            return {p.name: p.read_bytes() for p in sorted(Path(folder).iterdir()) if p.is_file()}
+
+    def _processed(self, pixels: np.ndarray, **options: bool) -> Features:
+        picture = Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))
+        found: Mapping[str, Any] = self.image_processor(picture, return_tensors="pt", **options)
+        return {name: value.numpy() for name, value in found.items() if hasattr(value, "numpy")}
+
+    def _load(self, auto_class: str, what: str) -> Any:
+        import transformers
+
+        with loading(self._source, f"{what} (or give --samples)"):
+            return getattr(transformers, auto_class).from_pretrained(
+                self._source, trust_remote_code=self._trust
+            )

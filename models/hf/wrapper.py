@@ -1,0 +1,66 @@
+"""A transformers model with plain tensors in and out."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from enginesmith.common.arrays import Sample
+from enginesmith.common.errors import InputError
+from enginesmith.common.pretrained import lacking_error
+from enginesmith.common.runners.pytorch import PyTorch
+from enginesmith.models.hf.tasks import Task
+
+_OPTIONAL_HEADS = {"pooler_output"}  # Many checkpoints never trained it, and nobody reads it then.
+
+
+class TaskModel(nn.Module):
+    """Runs one pass with no cache, and returns the outputs that the task is about."""
+
+    def __init__(self, model: Any, task: Task) -> None:
+        super().__init__()
+        self.model = model
+        self.kept: Sequence[str] | None = None
+        self._has_head = task.kind != "vectors"
+        takes = inspect.signature(model.forward).parameters
+        self._options = {"use_cache": False} if "use_cache" in takes else {}
+
+    def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
+        # Embeddings and masks are written for int64, whatever type the graph's input has.
+        wide = {k: v if v.is_floating_point() else v.long() for k, v in inputs.items()}
+        result = self.model(**wide, **self._options)
+        found = {name: value for name, value in result.items() if isinstance(value, Tensor)}
+        if self.kept is not None:
+            return {name: found[name] for name in self.kept}
+        inner = ("encoder_", "intermediate_", "init_", "enc_", *("last_hidden_state",) * self._has_head)
+        return {name: value for name, value in found.items() if not name.startswith(inner)}
+
+
+def settle_outputs(
+    wrapper: TaskModel, sample: Sample, missing: list[str], asked: Sequence[str], source: str
+) -> dict[str, str]:
+    """Fixes which outputs are exported. Returns the model's name for each, to the graph's.
+
+    Weights that the checkpoint lacks are set to NaN, which shows whether any output uses them.
+    """
+    state = wrapper.model.state_dict()
+    with torch.no_grad():
+        for name in missing:
+            state[name].fill_(torch.nan)
+    outputs = PyTorch(wrapper)(sample.inputs)
+    spoilt = {name for name, array in outputs.items() if missing and (array != array).any()}
+    names = [name for name in outputs if name not in spoilt]
+    if spoilt - _OPTIONAL_HEADS or spoilt & set(asked) or not names:
+        raise lacking_error(source, missing)
+    if set(asked) <= set(names):
+        renamed = {name: name for name in asked or names}
+    elif len(asked) <= len(names) and len(set(asked)) == len(asked):
+        renamed = dict(zip(names, asked, strict=False))
+    else:
+        raise InputError(
+            f"output_tensors names {', '.join(asked)}, and the model returns {', '.join(names)}."
+        )
+    wrapper.kept = list(renamed)
+    return renamed

@@ -1,0 +1,45 @@
+"""A recipe's samples: checked against each other, and stretched along its dynamic axes."""
+
+from enginesmith.common.arrays import Sample
+from enginesmith.common.errors import InputError
+from enginesmith.common.recipe import Recipe
+from enginesmith.common.samples import TensorSpec, fitted, reshaped
+
+
+def input_specs_of(recipe: Recipe) -> dict[str, TensorSpec]:
+    """The inputs that the exported graph will have."""
+    specs = {}
+    for name, array in recipe.samples[0].inputs.items():
+        axes = recipe.dynamic_axes.get(name, {})
+        sides = (axes[i].name if i in axes else side for i, side in enumerate(array.shape))
+        specs[name] = TensorSpec(array.dtype, tuple(sides))
+    return specs
+
+
+def checked_samples(recipe: Recipe) -> list[Sample]:
+    if not recipe.samples:
+        raise InputError(f"The recipe {recipe.name!r} has no samples, so nothing can be verified.")
+    first = recipe.samples[0].inputs
+    for name, axes in recipe.dynamic_axes.items():
+        if name not in first or not all(0 <= index < first[name].ndim for index in axes):
+            raise InputError(
+                f"The dynamic axes {list(axes)} of {name!r} do not exist; the inputs are "
+                + ", ".join(f"{key} {array.shape}" for key, array in first.items())
+            )
+    return [fitted(sample, input_specs_of(recipe)) for sample in recipe.samples]
+
+
+def at_other_sizes(recipe: Recipe) -> list[Sample]:
+    """The first sample at its axes' smallest sizes, and at sizes above the traced ones.
+
+    Tracing can bake a size in without any error, and only another size shows that.
+    """
+    if not recipe.dynamic_axes:
+        return []
+    first = recipe.samples[0]
+    smaller, larger = {}, {}
+    for name, axes in recipe.dynamic_axes.items():
+        sides = list(enumerate(first.inputs[name].shape))
+        smaller[name] = [axes[i].smallest if i in axes else n for i, n in sides]
+        larger[name] = [min(axes[i].largest, max(2 * n, 4)) if i in axes else n for i, n in sides]
+    return [reshaped(first, smaller), reshaped(first, larger)]

@@ -1,0 +1,87 @@
+"""The flags of `export stereo` and `run stereo`, which keep the spellings of NVIDIA's script."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from enginesmith.common.errors import InputError
+from enginesmith.models.stereo.settings import StereoSettings
+
+if TYPE_CHECKING:
+    from enginesmith.common.recipe import Recipe
+
+_DEFAULTS = StereoSettings()
+_STEM = "fast_foundationstereo"
+
+
+def add_export_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--checkpoint",
+        "--model_dir",
+        metavar="SOURCE",
+        help="a .pth or .safetensors file, or a hub repository, OWNER/NAME[:FILE]; "
+        "by default the starter model",
+    )
+    add("--height", type=int, default=_DEFAULTS.height, help="a multiple of 32 (%(default)s)")
+    add("--width", type=int, default=_DEFAULTS.width, help="a multiple of 32 (%(default)s)")
+    add("--max_disp", "--max-disp", type=int, default=_DEFAULTS.max_disp, help="in pixels (%(default)s)")
+    add("--valid_iters", "--valid-iters", type=int, default=_DEFAULTS.iterations, help="refinement steps (%(default)s)")
+    add("--batch", type=int, default=_DEFAULTS.batch, help="pairs per run (%(default)s)")
+    add("--uint8", action="store_true", help="take RGB bytes, and normalise inside the graph")
+    add("--normalize", type=str.lower, choices=("true", "false"), help="override the checkpoint")
+    for side in ("left", "right"):
+        add(
+            f"--{side}",
+            type=Path,
+            nargs="+",
+            action="extend",
+            default=[],
+            metavar="IMAGE",
+            help=f"the {side} images, or folders of them, of your own sample pairs",
+        )
+    add("--save_path", type=Path, metavar="DIR", help="the output folder (out/stereo)")
+    add("--onnx_name", metavar="STEM", help=f"the output files' name ({_STEM})")
+
+
+def export_output(args: argparse.Namespace) -> Path:
+    if args.output and (args.save_path or args.onnx_name):
+        raise InputError("-o already names the output; leave out --save_path and --onnx_name.")
+    name = args.onnx_name or _STEM
+    name += "" if name.lower().endswith(".onnx") else ".onnx"
+    return args.output or (args.save_path or Path("out/stereo")) / name
+
+
+def recipe(args: argparse.Namespace) -> Recipe:
+    settings = StereoSettings(
+        height=args.height,
+        width=args.width,
+        max_disp=args.max_disp,
+        iterations=args.valid_iters,
+        batch=args.batch,
+        normalize=None if args.normalize is None else args.normalize == "true",
+        uint8=args.uint8,
+    )
+    from enginesmith.models.stereo.pairs import paired_files, read_pair
+
+    files = paired_files(args.left, args.right)
+    pairs = [read_pair(*both).resized(settings.height, settings.width) for both in files]
+    from enginesmith.models.stereo.recipe import stereo_recipe
+
+    return stereo_recipe(args.checkpoint, settings, pairs)
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("left", type=Path, metavar="LEFT", help="an image of any size, or a folder of them")
+    add("right", type=Path, metavar="RIGHT", help="the same for the right camera")
+    add("--intrinsics", type=Path, metavar="K.txt", help="also write depth and a point cloud")
+    add("--truth", type=Path, help="true disparity (.pfm, .npy, KITTI .png), or a folder of them")
+
+
+def run(args: argparse.Namespace, folder: Path) -> list[str]:
+    from enginesmith.models.stereo.run import run_stereo
+
+    return run_stereo(args.artifact, args.left, args.right, folder, args.intrinsics, args.truth)

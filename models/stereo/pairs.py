@@ -1,0 +1,76 @@
+"""Stereo pairs as the graph takes them. Nothing here needs PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from enginesmith.common.arrays import Arrays
+from enginesmith.common.errors import InputError
+from enginesmith.common.images import image_files, read_rgb, resized
+from enginesmith.models.stereo.conventions import INPUTS, PIXEL_DEVIATION, PIXEL_MEAN
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two float32 (H, W, 3) images on the 0..255 scale."""
+
+    name: str
+    left: np.ndarray
+    right: np.ndarray
+
+    def resized(self, height: int, width: int) -> "Pair":
+        return Pair(self.name, resized(self.left, height, width), resized(self.right, height, width))
+
+
+def paired_files(left: Sequence[Path], right: Sequence[Path]) -> list[tuple[Path, Path]]:
+    """Files, or the images of folders, paired in order of their names."""
+    lefts, rights = image_files(left), image_files(right)
+    if len(lefts) != len(rights):
+        raise InputError(f"There are {len(lefts)} left images and {len(rights)} right ones.")
+    return list(zip(lefts, rights, strict=True))
+
+
+def read_pair(left: Path, right: Path) -> Pair:
+    pair = Pair(left.name, read_rgb(left), read_rgb(right))
+    if pair.left.shape != pair.right.shape:
+        sizes = ["{1}x{0}".format(*image.shape) for image in (pair.left, pair.right)]
+        raise InputError(
+            f"The images of a pair must be the same size: {left} is {sizes[0]} and {right} is "
+            f"{sizes[1]} (width x height)."
+        )
+    return pair
+
+
+def motorcycle(height: int, width: int) -> tuple[Pair, np.ndarray]:
+    """Middlebury's pair as scikit-image ships it, and its disparity, infinite where unknown.
+
+    It is the top-left corner of the pair, which is scaled first if it is smaller than the size
+    asked for, or more than half as large again.
+    """
+    from skimage import data
+
+    left, right, truth = data.stereo_motorcycle()
+    pair = Pair("motorcycle", left.astype(np.float32), right.astype(np.float32))
+    scale = max(height / truth.shape[0], width / truth.shape[1])
+    if not 2 / 3 <= scale <= 1:
+        rows, columns = (int(np.ceil(side * scale)) for side in truth.shape)
+        pair = pair.resized(rows, columns)
+        near = [((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip((rows, columns), truth.shape, strict=True)]
+        truth = truth[np.ix_(*near)] * (columns / truth.shape[1])
+    corner = np.s_[:height, :width]
+    return Pair(pair.name, pair.left[corner], pair.right[corner]), truth[corner]
+
+
+def graph_inputs(pairs: Sequence[Pair], uint8: bool) -> Arrays:
+    """One batch, (B, 3, H, W): bytes, or float32 with ImageNet's normalisation."""
+    inputs = {}
+    for name, images in zip(INPUTS, ([p.left for p in pairs], [p.right for p in pairs]), strict=True):
+        batch = np.stack(images)
+        if uint8:
+            batch = batch.round().clip(0, 255).astype(np.uint8)
+        else:
+            batch = ((batch - PIXEL_MEAN) / PIXEL_DEVIATION).astype(np.float32)
+        inputs[name] = np.ascontiguousarray(batch.transpose(0, 3, 1, 2))
+    return inputs

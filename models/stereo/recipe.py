@@ -1,0 +1,114 @@
+"""Fast-FoundationStereo as a recipe."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import yaml
+from torch import Tensor, nn
+
+from enginesmith.common.arrays import Sample
+from enginesmith.common.errors import InputError
+from enginesmith.common.recipe import Recipe
+from enginesmith.common.torch_failure import explained
+from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
+from enginesmith.models.stereo.conventions import OUTPUT
+from enginesmith.models.stereo.metrics import FP16_METRICS, ONNX_METRICS
+from enginesmith.models.stereo.network.model import StereoNetwork, normalized
+from enginesmith.models.stereo.network.transformer import TooDeepError
+from enginesmith.models.stereo.pairs import Pair, graph_inputs, motorcycle
+from enginesmith.models.stereo.settings import StereoSettings
+
+OPSET = 17  # As NVIDIA's script writes, which JetPack's TensorRT reads.
+MIN_FP16_SHARE = 0.9
+# Half precision has steps of 1/8 px above 128. A sample of near objects would show that, but the
+# user's samples may have none.
+_PIXEL_ARITHMETIC = ("first_guess", "lookup.positions", "correct", "full_size")
+_STARTER_NOTE = (
+    "These are the starter weights: a thin network, trained on procedural scenes only. NVIDIA's "
+    "trained weights are the accurate choice; download model_best_bp2_serialize.pth from "
+    "github.com/NVlabs/Fast-FoundationStereo, mind its licence, and pass it as --checkpoint."
+)
+
+
+class Deployed(nn.Module):
+    """The network at fixed settings, with the graph's input names."""
+
+    def __init__(self, network: StereoNetwork, settings: StereoSettings) -> None:
+        super().__init__()
+        self.network = network
+        self.settings = settings
+
+    def forward(self, left_image: Tensor, right_image: Tensor) -> Tensor:
+        """Two images (B, 3, H, W) to the left one's disparity (B, 1, H, W), in pixels."""
+        if self.settings.uint8:
+            left_image, right_image = normalized(left_image), normalized(right_image)
+        max_disp, iterations = self.settings.max_disp, self.settings.iterations
+        return self.network(left_image, right_image, max_disp, iterations).disparity
+
+
+def stereo_recipe(
+    checkpoint: str | None = None,
+    settings: StereoSettings | None = None,
+    pairs: Sequence[Pair] = (),
+) -> Recipe:
+    """With no checkpoint, the starter; with no pairs, the motorcycle."""
+    settings = settings or StereoSettings()
+    loaded, origin = load_checkpoint(str(STARTER) if checkpoint is None else checkpoint)
+    volume = loaded.network.volume
+    if settings.normalize is not None:
+        volume.normalize, source = settings.normalize, "as asked by --normalize"
+    elif "normalize" in loaded.settings or checkpoint is None:
+        source = "as the checkpoint says"
+    else:
+        source = "the default, since the checkpoint's settings do not say"
+    notes = [f"normalize is {str(volume.normalize).lower()}, {source}."]
+    _require_runnable(loaded.network, settings)
+
+    size = settings.height, settings.width
+    pairs = [pair.resized(*size) for pair in pairs] or [motorcycle(*size)[0]]
+    overrides = {"max_disp": settings.max_disp, "valid_iters": settings.iterations}
+    overrides |= {"normalize": volume.normalize}
+    return Recipe(
+        name="stereo",
+        module=Deployed(loaded.network, settings),
+        samples=_batches(pairs, settings),
+        outputs=[OUTPUT],
+        onnx_metrics=ONNX_METRICS,
+        fp16_metrics=FP16_METRICS,
+        keep_fp32=_PIXEL_ARITHMETIC,
+        min_fp16_share=MIN_FP16_SHARE,
+        opset=OPSET,
+        origin=origin,
+        notes=[_STARTER_NOTE, *notes] if checkpoint is None else notes,
+        side_files={".yaml": _yaml(loaded.settings | overrides | {"image_size": list(size)})},
+    )
+
+
+def _yaml(settings: dict[str, Any]) -> bytes:
+    return yaml.safe_dump(settings, encoding="utf-8", default_flow_style=None)
+
+
+def _batches(pairs: Sequence[Pair], settings: StereoSettings) -> list[Sample]:
+    """The last batch is filled up with the first pairs."""
+    samples = []
+    for start in range(0, len(pairs), settings.batch):
+        batch = [pairs[(start + offset) % len(pairs)] for offset in range(settings.batch)]
+        samples.append(Sample(batch[0].name, graph_inputs(batch, settings.uint8)))
+    return samples
+
+
+def _require_runnable(network: StereoNetwork, settings: StereoSettings) -> None:
+    """A tiny image finds a range that the network cannot do, or blocks that do not fit."""
+    tiny = torch.zeros(1, 3, 64, 64)
+    try:
+        with torch.no_grad():
+            network(tiny, tiny, settings.max_disp, 1)
+    except TooDeepError as error:
+        raise InputError(
+            f"--max_disp is {settings.max_disp}, and this model can do at most "
+            f"{settings.max_disp * error.rows // error.depth // 32 * 32}: its table of disparity "
+            f"codes has {error.rows} rows."
+        ) from error
+    except Exception as error:  # Whatever a malformed structure makes PyTorch raise
+        raise InputError(f"The checkpoint's blocks do not fit together: {explained(error)}") from error

@@ -1,0 +1,61 @@
+"""Judge an ONNX file or an engine, whoever made it, against an FP32 graph."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from enginesmith.common.errors import GateError, InputError
+from enginesmith.tools.cli import engine_flags, flags
+
+if TYPE_CHECKING:
+    from enginesmith.common.report import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("reference", type=Path, metavar="REFERENCE.onnx")
+    add("candidate", type=Path, metavar="CANDIDATE", help="an .onnx file, or an .engine (needs a GPU)")
+    flags.add_samples(parser)
+    flags.add_budget(parser)
+    engine_flags.add_backend(parser)
+    add(
+        "--built-from",
+        type=Path,
+        metavar="FP16.onnx",
+        help="the engine's graph, to show what the emulation predicts; by default STEM_fp16.onnx "
+        "beside STEM.engine",
+    )
+    flags.add_common(parser)
+
+
+def execute(args: argparse.Namespace) -> Report:
+    from enginesmith.common.gate import record
+    from enginesmith.common.graph.files import input_specs, load_model
+    from enginesmith.common.graph.prepare import prepare
+    from enginesmith.common.metrics import relative_error
+    from enginesmith.common.precision.verdict import judge_fp16
+    from enginesmith.common.report import Report
+    from enginesmith.common.runners.interpreter import Interpreter
+    from enginesmith.common.samples import read_samples
+    from enginesmith.trt.engine_file import is_engine
+    from enginesmith.trt.parity import engine_gate
+
+    reference, metrics = prepare(load_model(args.reference)), [relative_error(args.budget)]
+    samples = read_samples(args.samples, input_specs(reference))
+    report = Report("check", args.candidate.name, samples=[sample.name for sample in samples])
+    if is_engine(args.candidate):
+        beside = args.candidate.with_name(f"{args.candidate.stem}_fp16.onnx")
+        fp16 = args.built_from or (beside if beside.is_file() else None)
+        gate = engine_gate(args.reference, args.candidate, samples, metrics, args.backend, fp16=fp16)
+    elif args.backend != "auto" or args.built_from:
+        raise InputError("--backend and --built-from are for an engine, and this is an ONNX file.")
+    else:
+        cases = record(Interpreter(reference), samples, "Running the reference")
+        gate, report.precision = judge_fp16(reference, args.candidate, cases, metrics, ours=False)
+    report.gates.append(gate)
+    if not report.passed:
+        raise GateError(f"{args.candidate} fails: {gate.reason}.", report)
+    return report

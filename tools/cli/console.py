@@ -1,0 +1,79 @@
+"""Progress on standard error, and silence from the libraries."""
+
+import contextlib
+import logging
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from enginesmith.common import progress
+
+_LOG_EVERY_SECONDS = 15  # Where there is no terminal to draw bars on
+
+
+class Terminal(contextlib.ExitStack):
+    """While it is open, nothing reaches standard output, which is kept for the results."""
+
+    def __init__(self, verbose: bool, quiet: bool) -> None:
+        super().__init__()
+        self._verbose = verbose
+        self._console = Console(file=sys.stderr, quiet=quiet, markup=False, highlight=False, emoji=False)
+        self._bars = Progress(
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=verbose or not self._console.is_terminal,
+        )
+        self._said: set[str] = set()
+
+    def __enter__(self) -> "Terminal":
+        if self._verbose:
+            logging.basicConfig(format="%(name)s: %(message)s")
+            logging.getLogger("enginesmith").setLevel(logging.DEBUG)
+        else:
+            nowhere = self.enter_context(Path(os.devnull).open("w"))
+            self.enter_context(contextlib.redirect_stderr(nowhere))
+            self.enter_context(warnings.catch_warnings(action="ignore"))
+            logging.disable(logging.CRITICAL)
+            self.callback(logging.disable, logging.NOTSET)
+        self.enter_context(contextlib.redirect_stdout(sys.stderr))
+        self.enter_context(progress.shown_by(self))
+        if not self._bars.disable:
+            self.enter_context(self._bars)
+        return self
+
+    def note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._console.print(text, soft_wrap=True)
+
+    @contextlib.contextmanager
+    def task(self, description: str, steps: int | None) -> Iterator[Callable[[], None]]:
+        bar = self._bars.add_task(description, total=steps)
+        done, logged = 0, time.monotonic()
+
+        def advance() -> None:
+            nonlocal done, logged
+            done += 1
+            self._bars.advance(bar)
+            if self._bars.disable and time.monotonic() - logged > _LOG_EVERY_SECONDS:
+                logged = time.monotonic()
+                self.note(f"{description}: {done}" + (f" of {steps}" if steps else ""))
+
+        if self._bars.disable and steps != 0:
+            self.note(f"{description}...")
+        try:
+            yield advance
+        finally:
+            self._bars.remove_task(bar)

@@ -1,0 +1,68 @@
+"""Flags that several commands share."""
+
+import argparse
+import math
+from pathlib import Path
+
+from enginesmith.common.precision.options import Fp16Options
+
+DEFAULT_BUDGET = 0.01
+
+
+def add_common(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("output on the screen").add_argument
+    add("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help="show tracebacks and the libraries' logs")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+    add("--json", action="store_true", help="print the result as JSON")
+
+
+def add_samples(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument(
+        "--samples",
+        type=Path,
+        nargs="+",
+        action="extend",
+        required=required,
+        help=".npz files keyed by input name, folders of them, or Polygraphy's input JSON",
+    )
+
+
+def add_budget(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--budget",
+        type=not_negative,
+        default=DEFAULT_BUDGET,
+        help="the largest relative L2 error of any output on any sample (%(default)s)",
+    )
+
+
+def add_fp16(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("FP16").add_argument
+    add("--plan", type=Path, help="apply this saved plan (or report) in place of searching")
+    add(
+        "--keep-fp32",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="pin the nodes whose name, operator or module matches this glob; repeatable",
+    )
+    add(
+        "--strategy",
+        choices=("measured", "blocklist"),
+        default="measured",
+        help="blocklist converts with onnxconverter-common, under the same gate",
+    )
+    add("--min-share", type=float, metavar="0..1", help="the least share of multiply-adds in FP16")
+
+
+def fp16_options(args: argparse.Namespace) -> Fp16Options:
+    return Fp16Options(args.strategy, args.plan, tuple(args.keep_fp32), args.min_share)
+
+
+def not_negative(text: str) -> float:
+    try:
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of at least 0")

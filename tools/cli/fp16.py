@@ -1,0 +1,44 @@
+"""Convert any ONNX file to FP16, keeping in FP32 the least that the budget needs."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from enginesmith.common.errors import InputError
+from enginesmith.tools.cli import flags
+
+if TYPE_CHECKING:
+    from enginesmith.common.report import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
+    parser.add_argument("model", type=Path, metavar="M.onnx", help="the FP32 graph")
+    flags.add_samples(parser)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
+    flags.add_budget(parser)
+    flags.add_fp16(parser)
+    flags.add_common(parser)
+
+
+def execute(args: argparse.Namespace) -> Report:
+    from enginesmith.common.delivery import delivering, stem_of
+    from enginesmith.common.graph.files import external_tensors, input_specs, load_model
+    from enginesmith.common.metrics import relative_error
+    from enginesmith.common.precision.stage import PLAN_ENDING, make_fp16
+    from enginesmith.common.report import Report, origin_of
+    from enginesmith.common.samples import read_samples
+
+    options, stem, model = flags.fp16_options(args), stem_of(args.output), load_model(args.model)
+    ending = args.output.suffix
+    sources = {Path(p).resolve() for p in (args.model, *(t.path for t in external_tensors(model)))}
+    if sources & {Path(f"{args.output}{more}").resolve() for more in ("", ".data")}:
+        raise InputError(f"-o {args.output} would overwrite the FP32 model. Choose another name.")
+    samples = read_samples(args.samples, input_specs(model))
+    report = Report("fp16", args.model.name, origin_of(args.model), samples=[s.name for s in samples])
+    with delivering(stem, [ending, PLAN_ENDING], report) as delivery:
+        metrics = [relative_error(args.budget)]
+        make_fp16(model, delivery.path(ending), samples, metrics, options, delivery)
+    return report

@@ -1,0 +1,28 @@
+"""The command table: adding a model means a folder under `models/` and a line here."""
+
+import argparse
+import importlib
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+
+# Name to its folder, what `export` makes of it, and what `run` shows (None: it has no `run`).
+MODELS = {
+    "stereo": ("stereo", "Fast-FoundationStereo depth", "disparity, depth and a point cloud"),
+    "hf": ("hf", "any Hugging Face model", "labels, text, boxes or a vector"),
+    "torch": ("custom", "your own recipe, FILE.py:FUNCTION", None),
+}
+
+
+def model_parsers(
+    parser: argparse.ArgumentParser, argv: Sequence[str], command: str
+) -> Iterator[tuple[argparse.ArgumentParser, ModuleType]]:
+    """Lists every model, and yields the one that `argv` names, so that no other is imported."""
+    choices = parser.add_subparsers(required=True, metavar="MODEL")
+    words = [word for word in argv if not word.startswith("-")][:2]
+    for name, (folder, exported, shown) in MODELS.items():
+        if text := exported if command == "export" else shown:
+            choice = choices.add_parser(name, help=text, description=text, allow_abbrev=False)
+            if words == [command, name]:
+                module = importlib.import_module(f"enginesmith.models.{folder}.command")
+                choice.set_defaults(model_command=module)
+                yield choice, module

@@ -1,0 +1,98 @@
+"""ONNX to a strongly typed engine."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from enginesmith.common import progress
+from enginesmith.common.errors import InputError, StageError
+from enginesmith.common.gate import Figure, Gate, verdict
+from enginesmith.common.graph.files import input_specs, load_model
+from enginesmith.common.report import EngineFacts
+from enginesmith.trt import machine, polygraphy_backend, refusals, trtexec
+from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
+from enginesmith.trt.profiles import resolve_profiles
+
+_log = logging.getLogger(__name__)
+_OLDEST = (10, 3)  # JetPack 6.2's; older ones lack parts of strong typing.
+_MEGABYTE = 1e6
+
+
+def backend_for(options: EngineOptions) -> str:
+    """The back end that will build, once it is known to have every option given."""
+    if options.backend != "auto":
+        options.require_supported_by(options.backend)
+    backend = machine.choose_backend(options.backend)
+    options.require_supported_by(backend)
+    if options.timing_cache and not options.timing_cache.parent.is_dir():
+        raise InputError(f"The folder of the timing cache {options.timing_cache} does not exist.")
+    return backend
+
+
+def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFacts:
+    backend, model = backend_for(options), load_model(source)
+    profiles = resolve_profiles(input_specs(model), model.metadata_props, options)
+    product = "TensorRT-RTX" if backend == "rtx" else "TensorRT"
+    with progress.task(f"Building the engine with {product} ({backend} back end)"):
+        if backend == "trtexec":
+            _require_recent(trtexec.version())
+            done = trtexec.run(trtexec.build_arguments(source, target, profiles, options))
+        else:
+            done = polygraphy_backend.build(backend, source, target, profiles, options)
+    log = done.stdout.decode(errors="replace")
+    _log.debug("%s", log)
+    if done.returncode or not target.is_file() or not target.stat().st_size:
+        alone = "" if backend == "rtx" or machine.gpus() else "\nIt builds only on a GPU, and none is seen."
+        raise StageError(f"{product} cannot build {source.name}: {refusals.explain(log, model)}{alone}")
+    version = re.search(r"TensorRT version: ([\d.]+)", log)
+    if version and backend == "tensorrt":
+        _require_recent(tuple(map(int, version[1].split("."))))
+    return EngineFacts(
+        backend=backend,
+        product=product,
+        version=version[1] if version else "unknown",
+        runs_on=_runs_on(backend, options),
+        weight_bytes=_logged_bytes(log, "Weights"),
+        activation_bytes=_logged_bytes(log, "Activation"),
+        profiles=_as_lists(profiles),
+        tf32=options.tf32,
+    )
+
+
+def memory_gate(engine: EngineFacts, limit: int) -> Gate:
+    """Needs no GPU, since the builder states both figures."""
+    name, compares = "memory", "the engine's weights and activations against --max-memory"
+    if engine.weight_bytes is None or engine.activation_bytes is None:
+        return Gate(name, compares, "failed", reason="the build's log does not state the memory")
+    total = engine.weight_bytes + engine.activation_bytes
+    return verdict(name, compares, (Figure("memory", total / _MEGABYTE, limit / _MEGABYTE, "MB"),))
+
+
+def _require_recent(version: tuple[int, ...]) -> None:
+    if version < _OLDEST:
+        found, oldest = (".".join(map(str, v)) for v in (version, _OLDEST))
+        raise StageError(f"TensorRT {found} was found, and {oldest} or newer is needed.")
+
+
+def _logged_bytes(log: str, kind: str) -> int | None:
+    """The figure is logged for each profile, and one context needs the largest."""
+    return max(map(int, re.findall(rf"Total {kind} Memory: (\d+)", log)), default=None)
+
+
+def _runs_on(backend: str, options: EngineOptions) -> str:
+    if backend == "rtx":
+        targets = ", ".join(map(str, options.rtx_targets or RTX_DEFAULT_TARGETS))
+        return f"GPUs of SM {targets}, under TensorRT-RTX; not under full TensorRT, on H100 or on Jetson"
+    built_on = next(map(str, machine.gpus()), "the GPU that built it")
+    where = {
+        None: built_on,
+        "ampere+": "Ampere and newer GPUs",
+        "same-compute-capability": f"GPUs of the compute capability of {built_on}",
+    }[options.hardware_compatibility]
+    versions = "this or a later version" if options.version_compatible else "this version"
+    return f"{where}, under {versions} of TensorRT"
+
+
+def _as_lists(profiles: Sequence[Profile]) -> list[dict[str, list[list[int]]]]:
+    return [{name: list(map(list, ends)) for name, ends in p.items()} for p in profiles]

@@ -1,0 +1,54 @@
+"""What an engine file says of itself, without a GPU."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from enginesmith.common.errors import InputError
+from enginesmith.common.json_file import read_json_object
+from enginesmith.common.report import FileRecord
+from enginesmith.trt.options import Profile
+
+_MAGICS = (b"ftrt", b"vtrt", b"ptrt")
+_VERSION = slice(24, 28)  # Major, minor, patch and build, a byte each.
+_FIRST_FULL_MAJOR = 8  # TensorRT-RTX counts from 1.
+
+
+@dataclass(frozen=True)
+class EngineFile:
+    path: Path
+    is_rtx: bool
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.path.name}, built by TensorRT{'-RTX' * self.is_rtx} {self.version}"
+
+
+def is_engine(path: Path) -> bool:
+    return path.suffix.lower() in (".engine", ".plan", ".trt")
+
+
+def read_engine_file(path: Path) -> EngineFile:
+    try:
+        with path.open("rb") as file:
+            header = file.read(_VERSION.stop)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(header) < _VERSION.stop or not header.startswith(_MAGICS):
+        raise InputError(f"{path} is not a TensorRT engine. Build one with `enginesmith build`.")
+    version = header[_VERSION]
+    is_rtx = header.startswith(b"vtrt") and version[0] < _FIRST_FULL_MAJOR
+    return EngineFile(path, is_rtx, ".".join(map(str, version)))
+
+
+def reported_profiles(path: Path) -> list[Profile]:
+    """The profiles in the report that was written with this very file, if it lies beside it."""
+    for report in (path.with_name(f"{path.name}.report.json"), path.with_suffix(".report.json")):
+        with contextlib.suppress(InputError, KeyError, TypeError, ValueError):
+            content = read_json_object(report)
+            if content["files"][path.name]["sha256"] == FileRecord.of(path).sha256:
+                return [
+                    {name: (tuple(a), tuple(b), tuple(c)) for name, (a, b, c) in profile.items()}
+                    for profile in content["engine"]["profiles"]
+                ]
+    return []

@@ -1,0 +1,73 @@
+"""What this machine has: GPUs, and the TensorRT products that can build for them."""
+
+import ctypes
+import importlib.util
+import os
+import shutil
+from dataclasses import dataclass
+
+from enginesmith.common.errors import StageError
+
+_SYSTEM_TRTEXEC = "/usr/src/tensorrt/bin"
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
+
+HOW_TO_GET = {
+    "tensorrt": "run with `tools/bazel run --config=tensorrt`, or `pip install tensorrt`",
+    "trtexec": f"install TensorRT's system packages; it is looked for on PATH and in {_SYSTEM_TRTEXEC}",
+    "rtx": "`pip install tensorrt-rtx`",
+}
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    sm: int  # Compute capability: 89 for 8.9
+
+    def __str__(self) -> str:
+        return f"{self.name} (SM {self.sm})"
+
+
+def gpus() -> list[Gpu]:
+    """The GPUs that CUDA shows this process. The first is the one that engines run on."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return []
+    count = ctypes.c_int()
+    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    found = []
+    for ordinal in range(count.value):
+        device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+        name = ctypes.create_string_buffer(256)
+        cuda.cuDeviceGet(ctypes.byref(device), ordinal)
+        cuda.cuDeviceGetName(name, len(name), device)
+        cuda.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
+        cuda.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+        found.append(Gpu(name.value.decode(), 10 * major.value + minor.value))
+    return found
+
+
+def trtexec_path() -> str | None:
+    return shutil.which("trtexec", path=os.pathsep.join([*os.get_exec_path(), _SYSTEM_TRTEXEC]))
+
+
+def is_installed(backend: str) -> bool:
+    if backend == "trtexec":
+        return trtexec_path() is not None
+    return importlib.util.find_spec("tensorrt_rtx" if backend == "rtx" else "tensorrt") is not None
+
+
+def choose_backend(asked: str) -> str:
+    """`auto` is full TensorRT where it can run, which takes a GPU; otherwise RTX."""
+    if asked != "auto":
+        if not is_installed(asked):
+            raise StageError(f"The {asked} back end is not installed. To get it, {HOW_TO_GET[asked]}.")
+        return asked
+    for backend in ("tensorrt", "trtexec", "rtx") if gpus() else ("rtx",):
+        if is_installed(backend):
+            return backend
+    raise StageError(
+        "No TensorRT can build an engine here: full TensorRT needs a GPU, and TensorRT-RTX is not "
+        f"installed. To get it, {HOW_TO_GET['rtx']}; or stop at --until fp16."
+    )

@@ -1,0 +1,68 @@
+"""What a user can choose about an engine, and which back end has which choice."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from enginesmith.common.errors import InputError
+
+Shape = tuple[int, ...]
+Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # Input to its smallest, best and largest shape
+
+BACKENDS = ("auto", "tensorrt", "trtexec", "rtx")
+RTX_TARGETS = (75, 80, 86, 89, 120, 121)
+RTX_DEFAULT_TARGETS = RTX_TARGETS[1:]  # Turing would slow the others, so it has to be asked for.
+HARDWARE_LEVELS = ("ampere+", "same-compute-capability")
+
+# RTX takes a timing cache and a hardware level without using them, and its wheel lacks the lean
+# runtime that a version-compatible engine embeds.
+_NOT_IN_RTX = ("timing_cache", "version_compatible", "hardware_compatibility")
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    """The flags of `enginesmith build`; docs/tensorrt.md explains each. Sizes are in bytes."""
+
+    backend: Literal["auto", "tensorrt", "trtexec", "rtx"] = "auto"
+    profiles: tuple[Profile, ...] = ()
+    axes: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    workspace: int | None = None
+    optimization_level: int | None = None
+    timing_cache: Path | None = None
+    tf32: bool = False
+    version_compatible: bool = False
+    hardware_compatibility: str | None = None
+    rtx_targets: tuple[int, ...] = ()
+    max_memory: int | None = None
+    require_gpu: bool = False
+
+    def __post_init__(self) -> None:
+        for flag, values, allowed in (
+            ("--backend", [self.backend], BACKENDS),
+            ("--optimization-level", [self.optimization_level], (None, *range(6))),
+            ("--hardware-compatibility", [self.hardware_compatibility], (None, *HARDWARE_LEVELS)),
+            ("--rtx-target", self.rtx_targets, RTX_TARGETS),
+        ):
+            if wrong := [value for value in values if value not in allowed]:
+                choices = ", ".join(str(choice) for choice in allowed if choice is not None)
+                raise InputError(f"{flag} is one of {choices}; not {wrong[0]}.")
+
+    def given(self) -> list[str]:
+        """The flags whose values are not the defaults."""
+        names = (f.name for f in dataclasses.fields(self))
+        return [_flag(n) for n in names if getattr(self, n) != getattr(EngineOptions(), n)]
+
+    def require_supported_by(self, backend: str) -> None:
+        lacking = map(_flag, _NOT_IN_RTX if backend == "rtx" else ("rtx_targets",))
+        if refused := [flag for flag in lacking if flag in self.given()]:
+            other = "tensorrt or trtexec" if backend == "rtx" else "rtx"
+            raise InputError(
+                f"The {backend} back end has no {refused[0]}. Leave it out, or use --backend {other}."
+            )
+
+
+def _flag(name: str) -> str:
+    spelled = {"profiles": "opt-shapes", "axes": "axis", "rtx_targets": "rtx-target"}
+    return "--" + spelled.get(name, name.replace("_", "-"))

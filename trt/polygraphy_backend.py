@@ -1,0 +1,81 @@
+"""Builds engines through Polygraphy, with full TensorRT or with TensorRT-RTX.
+
+A build is a process of its own: Polygraphy binds to one product for good, TensorRT writes to the
+terminal, and a crash inside it must not take the run's error message with it.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from enginesmith.trt.options import EngineOptions, Profile
+
+_HARDWARE = {"ampere+": "AMPERE_PLUS", "same-compute-capability": "SAME_COMPUTE_CAPABILITY"}
+
+
+def build(
+    backend: str, source: Path, target: Path, profiles: Sequence[Profile], options: EngineOptions
+) -> subprocess.CompletedProcess[bytes]:
+    """The finished process; its standard output is the build's log."""
+    return subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=pickle.dumps((source, target, profiles, options)),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ
+        | {
+            "POLYGRAPHY_USE_TENSORRT_RTX": str(int(backend == "rtx")),
+            "PYTHONPATH": os.pathsep.join(sys.path),
+        },
+        check=False,
+    )
+
+
+def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions) -> dict[str, Any]:
+    """The arguments of Polygraphy's CreateConfig."""
+    from polygraphy.backend.trt import Profile as PolygraphyProfile
+
+    ranges = [PolygraphyProfile() for _ in profiles]
+    for made, profile in zip(ranges, profiles, strict=True):
+        for name, shapes in profile.items():
+            made.add(name, *shapes)
+    level = options.hardware_compatibility
+    return {
+        "profiles": ranges or None,
+        "tf32": options.tf32,
+        "memory_pool_limits": options.workspace and {trt.MemoryPoolType.WORKSPACE: options.workspace},
+        "builder_optimization_level": options.optimization_level,
+        "load_timing_cache": options.timing_cache and str(options.timing_cache),
+        "version_compatible": options.version_compatible,
+        "hardware_compatibility_level": level and getattr(trt.HardwareCompatibilityLevel, _HARDWARE[level]),
+    }
+
+
+def _build_here(
+    source: Path, target: Path, profiles: Sequence[Profile], options: EngineOptions
+) -> None:
+    from polygraphy.mod.trt_importer import lazy_import_trt
+    from polygraphy.backend import trt as loaders
+    from polygraphy.logger import G_LOGGER
+
+    trt = lazy_import_trt()
+    G_LOGGER.module_severity = G_LOGGER.VERBOSE  # TensorRT's INFO lines give the engine's memory.
+    print(f"TensorRT version: {trt.__version__}", flush=True)
+    builder, network, parser = loaders.network_from_onnx_path(str(source), strongly_typed=True)
+    config = loaders.create_config(builder, network, **configuration(trt, profiles, options))
+    if options.rtx_targets:
+        config.num_compute_capabilities = len(options.rtx_targets)
+        for index, sm in enumerate(options.rtx_targets):
+            if not config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{sm}"), index):
+                sys.exit(f"[E] TensorRT-RTX refuses the target SM {sm}")
+    cache = options.timing_cache and str(options.timing_cache)
+    engine = loaders.engine_bytes_from_network((builder, network, parser), config, cache)
+    target.write_bytes(engine)
+
+
+if __name__ == "__main__":
+    _build_here(*pickle.load(sys.stdin.buffer))

@@ -1,0 +1,113 @@
+"""The ranges of an engine's dynamic axes."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from enginesmith.common.arrays import Sample
+from enginesmith.common.errors import InputError
+from enginesmith.common.samples import TensorSpec, reshaped
+from enginesmith.trt.options import EngineOptions, Profile, Shape
+
+# ONNX metadata in which an export leaves its recipe's ranges, for a later `build`.
+AXES_KEY = "enginesmith.axes"
+
+
+def resolve_profiles(
+    inputs: Mapping[str, TensorSpec], metadata: Mapping[str, str], options: EngineOptions
+) -> list[Profile]:
+    """Profiles that cover every dynamic input; none for a static graph.
+
+    Whole shapes come first, then `--axis`, then the ranges in the file.
+    """
+    names = {side for spec in inputs.values() for side in spec.shape or () if isinstance(side, str)}
+    if unknown := options.axes.keys() - names:
+        has = ", ".join(sorted(names)) or "none"
+        raise InputError(f"--axis {min(unknown)}: the graph has no such axis. Its axes: {has}.")
+    axes = _stored_axes(metadata) | dict(options.axes)
+    dynamic = [n for n, s in inputs.items() if s.shape is None or not _is_static(s.shape)]
+    profiles = []
+    for given in options.profiles or [{}]:
+        if unknown := given.keys() - inputs.keys():
+            raise InputError(
+                f"Shapes are given for {min(unknown)!r}, and the inputs are {', '.join(inputs)}."
+            )
+        profile = {name: _from_axes(name, inputs[name], axes) for name in dynamic if name not in given}
+        for name, shapes in (profile | dict(given)).items():
+            _require_fit(name, inputs[name], shapes)
+        profiles.append({name: given.get(name) or profile[name] for name in dynamic})
+    return profiles if dynamic else []
+
+
+def profile_for(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> int:
+    """The first profile that admits these input shapes."""
+    for index, profile in enumerate(profiles):
+        if all(_within(shapes[name], low, high) for name, (low, _, high) in profile.items()):
+            return index
+    if not profiles:
+        return 0
+    ranges = "; ".join(
+        ", ".join(f"{name} {spelled(low)} to {spelled(high)}" for name, (low, _, high) in p.items())
+        for p in profiles
+    )
+    found = ", ".join(f"{name} {spelled(shape)}" for name, shape in shapes.items())
+    raise InputError(f"The engine takes {ranges}; the input is {found}. Build it with wider ranges.")
+
+
+def at_the_ends(sample: Sample, profiles: Sequence[Profile]) -> list[Sample]:
+    """The sample at the smallest and the largest shapes of each profile."""
+    ends = [{name: shapes[end] for name, shapes in p.items()} for p in profiles for end in (0, 2)]
+    return [reshaped(sample, end) for index, end in enumerate(ends) if end not in ends[:index]]
+
+
+def spelled(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def _within(shape: Shape, low: Shape, high: Shape) -> bool:
+    return len(shape) == len(low) == len(high) and all(
+        a <= side <= b for side, a, b in zip(shape, low, high, strict=True)
+    )
+
+
+def _is_static(shape: Sequence[int | str | None]) -> bool:
+    return all(isinstance(side, int) for side in shape)
+
+
+def _stored_axes(metadata: Mapping[str, str]) -> dict[str, tuple[int, int, int]]:
+    try:
+        stored = json.loads(metadata.get(AXES_KEY, "{}"))
+        return {name: (int(a), int(b), int(c)) for name, (a, b, c) in stored.items()}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"The graph's metadata {AXES_KEY!r} is malformed: {error}.") from error
+
+
+def _from_axes(
+    name: str, spec: TensorSpec, axes: Mapping[str, tuple[int, int, int]]
+) -> tuple[Shape, Shape, Shape]:
+    if spec.shape is None or not all(isinstance(s, int) or s in axes for s in spec.shape):
+        open_axes = [s for s in spec.shape or () if isinstance(s, str) and s not in axes]
+        by_axis = f"--axis {open_axes[0]}=MIN:BEST:MAX, or " if open_axes else ""
+        raise InputError(
+            f"The input {name!r}, {spec}, has a dynamic axis with no range. Give {by_axis}"
+            f"--min-shapes, --opt-shapes and --max-shapes, each as {name}:1x3x224x224."
+        )
+    low, best, high = (
+        tuple(side if isinstance(side, int) else axes[str(side)][end] for side in spec.shape)
+        for end in range(3)
+    )
+    return low, best, high
+
+
+def _require_fit(name: str, spec: TensorSpec, shapes: tuple[Shape, Shape, Shape]) -> None:
+    low, best, high = shapes
+    for shape in shapes if spec.shape is not None else ():
+        sides = spec.shape or ()
+        if len(shape) != len(sides) or any(
+            isinstance(side, int) and side != size for side, size in zip(sides, shape, strict=True)
+        ):
+            raise InputError(f"The shape {spelled(shape)} does not fit the input {name!r}, {spec}.")
+    if not _within(best, low, high):
+        raise InputError(
+            f"The shapes of {name!r} must rise from minimum to best to maximum; they are "
+            f"{', '.join(map(spelled, shapes))}."
+        )
