@@ -1,5 +1,20 @@
 load("//tools/lint:sources.bzl", "lint_sources")
+load("//tools/python:defs.bzl", "py_library")
 
 exports_files(["pyproject.toml"])
+
+# `import enginesmith`: the Python API.
+py_library(
+    name = "enginesmith",
+    srcs = [
+        "__init__.py",
+        "api.py",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//models:pipeline",
+        "//models/custom:recipes",
+    ],
+)
 
 lint_sources()

@@ -1,9 +1,25 @@
 load("//tools/lint:sources.bzl", "lint_sources")
-load("//tools/python:defs.bzl", "py_package")
+load("//tools/python:defs.bzl", "py_library", "py_package")
+
+package(default_visibility = [
+    "//:__pkg__",
+    "//models:__subpackages__",
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+    "//trt:__subpackages__",
+])
 
 py_package(
     name = "common",
-    visibility = ["//visibility:public"],
+    exclude = ["testing.py"],
+    test_deps = [":testing"],
+)
+
+py_library(
+    name = "testing",
+    testonly = True,
+    srcs = ["testing.py"],
+    deps = [":common"],
 )
 
 lint_sources()

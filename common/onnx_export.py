@@ -48,7 +48,8 @@ def export_graph(recipe: Recipe, outputs: Sequence[str]) -> ir.Model:
         with torch.no_grad():
             model = trace(wrapper, example, outputs, recipe)
     except Exception as error:  # The exporters pass on whatever the model's code raises.
-        raise StageError(f"PyTorch cannot export {recipe.name}: {explained(error)}") from error
+        other = "\n  The other exporter, --dynamo, may manage." * (recipe.exporter != "dynamo")
+        raise StageError(f"PyTorch cannot export {recipe.name}: {explained(error)}{other}") from error
     label_modules(model, wrapper, "model")
     if recipe.optimize:
         optimize(model)

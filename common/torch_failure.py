@@ -36,6 +36,8 @@ def _is_module(value: object) -> bool:
 
 
 def _path_of(module: object, owners: list[nn.Module]) -> str:
-    root = next((m for m in owners if not type(m).__module__.startswith(("torch.", __package__))), None)
-    names = (name for name, child in root.named_modules() if child is module) if root else iter(())
-    return f" ({name})" if (name := next(names, "")) else ""
+    """Its place in the outermost module that is the user's, below our wrapper and the exporter's."""
+    ours = [i for i, owner in enumerate(owners) if type(owner).__module__.startswith(str(__package__))]
+    root = owners[ours[-1] + 1 if ours else 0]
+    name = next((name for name, child in root.named_modules() if child is module), "")
+    return f" ({name})" if name else ""

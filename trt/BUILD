@@ -1,8 +1,10 @@
 load("//tools/lint:sources.bzl", "lint_sources")
 load("//tools/python:defs.bzl", "py_package")
+load("//tools/rules:defs.bzl", "enginesmith_command")
 
 py_package(
     name = "trt",
+    test_deps = ["//common:testing"],
     visibility = [
         "//:__pkg__",
         "//models:__subpackages__",
@@ -10,6 +12,16 @@ py_package(
         "//tools:__subpackages__",
     ],
     deps = ["//common"],
+)
+
+enginesmith_command(
+    name = "build",
+    words = ["build"],
+)
+
+enginesmith_command(
+    name = "compare",
+    words = ["check"],
 )
 
 lint_sources()

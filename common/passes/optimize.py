@@ -4,6 +4,7 @@ import onnx_ir as ir
 import onnxscript.optimizer
 from onnx_ir.passes import common
 
+from enginesmith.common.passes.constants import add_constant
 from enginesmith.common.passes.fold_conv_scale import fold_conv_scale
 from enginesmith.common.passes.fold_gather_reshape import fold_gather_reshape
 from enginesmith.common.passes.merge_sibling_convs import merge_sibling_convs
@@ -19,6 +20,7 @@ def optimize(model: ir.Model) -> None:
     onnxscript.optimizer.optimize_ir(
         model, input_size_limit=_LARGEST_FOLD, output_size_limit=_LARGEST_FOLD
     )
+    _register_displaced(model)
     # After folding, so that constants are still computed with all their digits.
     remove_float64(model)
     fold_conv_scale(model)
@@ -26,3 +28,12 @@ def optimize(model: ir.Model) -> None:
     fold_gather_reshape(model)
     common.RemoveUnusedNodesPass()(model)
     inherit_labels(model)
+
+
+def _register_displaced(model: ir.Model) -> None:
+    """Two of onnxscript's rewrites can give their constants one name; the first is then lost."""
+    for node in model.graph.all_nodes():
+        for index, value in enumerate(node.inputs):
+            if value is not None and value.graph is None and value.const_value is not None:
+                name, array = str(value.name), value.const_value.numpy()
+                node.replace_input_with(index, add_constant(model.graph, name, array))

@@ -55,6 +55,18 @@ class Layout:
                     found[node] = "computes from shapes and constants only"
         return found
 
+    def beside(self, product: ir.Node) -> list[ir.Node]:
+        """The other nodes that round a product's operands or result, seen through followers."""
+        found = []
+        for step in (ir.Node.predecessors, ir.Node.successors):
+            pending, seen = [product], set()
+            while pending:
+                for node in step(pending.pop()):
+                    if node in self.slots and node not in seen and not is_product(node):
+                        seen.add(node)
+                        (pending if node in self.followers else found).append(node)
+        return found
+
     def plan(self, kept: Mapping[ir.Node, str], rescaled: Mapping[ir.Node, Rescale]) -> Plan:
         """`kept`, the rest of any fused group that it touches, and the followers in between."""
         fp32 = self.without_fp16_form() | {n: why for n, why in kept.items() if n in self.slots}

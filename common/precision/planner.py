@@ -11,6 +11,7 @@ from enginesmith.common.arrays import Arrays, Sample
 from enginesmith.common.errors import InputError
 from enginesmith.common.gate import Case, fault, record
 from enginesmith.common.graph.modules import matches
+from enginesmith.common.graph.products import is_product
 from enginesmith.common.metrics import Comparison, Metric
 from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import Converter
@@ -138,7 +139,12 @@ class _Search:
 
     def _plan(self, suspects: Sequence[Suspect]) -> Plan:
         measured = {node: _reason(suspect) for suspect in suspects for node in suspect.nodes}
-        return self._layout.plan(measured | self._kept, self._rescaled)
+        beside = {
+            node: f"would round the tensors of {product.name}"
+            for product in filter(is_product, measured)
+            for node in self._layout.beside(product)
+        }
+        return self._layout.plan(beside | measured | self._kept, self._rescaled)
 
     def _strain(self, plan: Plan, enough: float) -> float:
         """The worst strain, or the first above `enough`. The worst sample is tried first next."""

@@ -12,7 +12,7 @@ from enginesmith.common.precision.survey import Survey
 _ALL_OTHERS = 0.004
 # An FP32 attention product also costs the fused kernel.
 _ATTENTION_PENALTY = 4
-_PRODUCTS_RETRIED = 6
+_PRODUCTS_RETRIED = 4
 
 Passes = Callable[[Sequence[Suspect]], bool]
 

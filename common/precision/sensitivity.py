@@ -27,7 +27,9 @@ from enginesmith.common.runners.kernels import Kernel, cast
 Unit = Sequence[ir.Node]  # Nodes that change precision together.
 
 _RUINOUS = 1e12  # Stands for NaN and overflow, so that such runs can still be ordered.
-_NEGLIGIBLE = 0.002  # Of the squared budget; such a run is not worth splitting.
+# A run that does less than this share of all the harm is not worth splitting. The total is capped,
+# or one overflow would make everything else look negligible.
+_NEGLIGIBLE, _MOST_HARM = 0.025, 6
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,15 @@ def find_suspects(
             return min(strain**2, _RUINOUS)
 
         def keep(units: Sequence[Unit], harm: float) -> None:
-            if len(units) > 1 and harm > _NEGLIGIBLE:
+            if len(units) > 1 and harm > negligible:
                 heapq.heappush(heap, (-harm, next(order), Suspect(units, harm)))
             else:
                 done.append(Suspect(units, harm))
 
-        for units in filter(None, _open_units(layout, settled)):
-            keep(units, measure(units))
+        classes = [(units, measure(units)) for units in _open_units(layout, settled) if units]
+        negligible = _NEGLIGIBLE * min(sum(harm for _, harm in classes), _MOST_HARM)
+        for units, harm in classes:
+            keep(units, harm)
         while heap and passes > 0:
             whole = heapq.heappop(heap)[2]
             first, second = whole.units[: len(whole.units) // 2], whole.units[len(whole.units) // 2 :]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add, either = parser.add_argument, argparse.BooleanOptionalAction
-    add("-m", "--model", required=True, help="a name on huggingface.co, or a folder")
+    add("-m", "--model", required=True, type=_source, help="a name on huggingface.co, a folder, or its config.json")
     add("-t", "--task", help="by default the one that the checkpoint was saved for")
     _add_trust(parser)
     add("--dynamo", action=either, help="trace with torch.export, not with TorchScript")
@@ -79,6 +79,11 @@ def run(args: argparse.Namespace, folder: Path) -> list[str]:
     from enginesmith.models.hf.run import run_hf
 
     return run_hf(args.artifact, args.inputs, folder, args.trust_remote_code)
+
+
+def _source(text: str) -> str:
+    """Bazel can name only files, so a model's config.json stands for its folder."""
+    return str(Path(text).parent) if Path(text).name == "config.json" else text
 
 
 def _add_trust(parser: argparse.ArgumentParser) -> None:

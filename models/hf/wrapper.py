@@ -26,10 +26,14 @@ class TaskModel(nn.Module):
         self._has_head = task.kind != "vectors"
         takes = inspect.signature(model.forward).parameters
         self._options = {"use_cache": False} if "use_cache" in takes else {}
+        self._masks_decoder = "decoder_attention_mask" in takes
 
     def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
         # Embeddings and masks are written for int64, whatever type the graph's input has.
         wide = {k: v if v.is_floating_point() else v.long() for k, v in inputs.items()}
+        if self._masks_decoder and "decoder_input_ids" in wide:
+            # With no mask, transformers looks for packed sequences, by operators that do not export.
+            wide.setdefault("decoder_attention_mask", torch.ones_like(wide["decoder_input_ids"]))
         result = self.model(**wide, **self._options)
         found = {name: value for name, value in result.items() if isinstance(value, Tensor)}
         if self.kept is not None:

@@ -65,7 +65,7 @@ def _interrupt(_number: int, _frame: FrameType | None) -> None:
 def _unexpected(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "The machine ran out of memory. Use smaller inputs or fewer samples."
-    return f"Unexpected {type(error).__name__}: {error}. Run again with -v to see where."
+    return f"Unexpected {type(error).__name__}: {str(error)[:300]}. Run again with -v to see where."
 
 
 if __name__ == "__main__":

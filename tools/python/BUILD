@@ -2,7 +2,10 @@ load("//tools/lint:sources.bzl", "lint_sources")
 
 alias(
     name = "environment",
-    actual = "@enginesmith_python//:lock.txt",
+    actual = select({
+        "//tools/rules:tensorrt": "@enginesmith_tensorrt//:lock.txt",
+        "//conditions:default": "@enginesmith_python//:lock.txt",
+    }),
     visibility = ["//visibility:public"],
 )
 

@@ -18,7 +18,8 @@ def transitive_files(files, deps):
     return depset(files, transitive = [dep[PythonInfo].files for dep in deps])
 
 def _quoted(word):
-    return "'" + word.replace("'", "'\\''") + "'"
+    quoted = "'" + word.replace("'", "'\\''") + "'"
+    return quoted.replace("{runfiles}", "'\"$runfiles\"'").replace("{scratch}", "'\"$TEST_TMPDIR\"'")
 
 def launcher(ctx, files, command):
     """Makes a target executable.
@@ -26,7 +27,7 @@ def launcher(ctx, files, command):
     Args:
       ctx: The context of a rule that has LAUNCHER_ATTRS.
       files: A depset of the sources and data to lay out by import path.
-      command: The words that follow `python -m`.
+      command: The words that follow `python -m`; `{runfiles}` and `{scratch}` become folders.
 
     Returns:
       The target's DefaultInfo.

@@ -1,0 +1,57 @@
+"""Runs a contender as a process of its own, and prints the results as a table."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ENGINESMITH = (sys.executable, "-P", "-m", "enginesmith.tools.cli.main")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float  # By the clock, start-up included
+    cpu_seconds: float
+    peak_bytes: int
+    output: str
+
+
+class ContenderError(Exception):
+    pass
+
+
+def measure(command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> Cost:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            command, stdout=output, stderr=log, env=os.environ | dict(environment or {})
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        log.seek(0)
+        if process.returncode:
+            raise ContenderError((log.read() or output.read())[-1500:])
+        return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output.read())
+
+
+def peer_python(variable: str) -> Path:
+    """The interpreter of the peer's environment, whose lock the target names in `variable`.
+
+    Call it before leaving the folder that Bazel starts a program in.
+    """
+    return Path(os.environ[variable]).resolve().parent / "venv/bin/python"
+
+
+def row(cells: Iterable[object]) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*titles: str) -> None:
+    row(titles)
+    row(["---"] * len(titles))

@@ -1,0 +1,138 @@
+"""Verified ONNX, FP16 and engine files as cached Bazel targets. See docs/bazel.md."""
+
+load("//tools/rules/private:command.bzl", "command", "command_test")
+load("//tools/rules/private:engine.bzl", "BACKEND", "engine", "on_gpu")
+load("//tools/rules/private:stage.bzl", "stage")
+
+# `enginesmith` with its first arguments fixed by `words`.
+enginesmith_command = command
+
+def enginesmith_model(
+        name,
+        model = "torch",
+        args = [],
+        artifact_args = [],
+        fp16_args = [],
+        engine_args = [],
+        data = [],
+        artifact_data = [],
+        deps = None,
+        prefix = None,
+        gpu_exec_properties = {},
+        tags = [],
+        visibility = None):
+    """Declares a model's family of targets.
+
+    They are `export`, `onnx`, `fp16`, `engine`, `onnx_parity_test`, `fp16_parity_test` and
+    `trt_parity_test`, each after `prefix`.
+
+    Args:
+      name: The stem of the files.
+      model: The word after `enginesmith export`.
+      args: Flags for every target; `$(location)` of a `data` file is expanded.
+      artifact_args: Further flags for all but `export`.
+      fp16_args: Flags for the FP16 stage alone, such as `--plan`.
+      engine_args: Flags of `enginesmith build`.
+      data: The files that `args` name.
+      artifact_data: The files that `artifact_args` and `fp16_args` name.
+      deps: The model's library, by default the one that `model` names, and any of your own.
+      prefix: By default `NAME.`.
+      gpu_exec_properties: Sends the actions that need a GPU to the right remote executors.
+      tags: For all but `export`.
+      visibility: Of every target.
+    """
+    prefix = name + "." if prefix == None else prefix
+    deps = (deps or []) + [Label("//models/" + ("custom" if model == "torch" else model))]
+    export, onnx, fp16, built = [prefix + target for target in ("export", "onnx", "fp16", "engine")]
+    common = {"tags": tags, "visibility": visibility}
+    words = ["export", model] + args
+    command(name = export, words = words, data = data, deps = deps, visibility = visibility)
+
+    words, data = words + artifact_args, data + artifact_data
+    reuse = {
+        onnx: "--reuse-onnx=$(location :{})/{}.onnx".format(onnx, name),
+        fp16: "--reuse-fp16=$(location :{})/{}_fp16.onnx".format(fp16, name),
+        built: "--reuse-engine=$(location :{})/{}.engine".format(built, name),
+    }
+    for target, until, extra, before in ((onnx, "onnx", [], []), (fp16, "fp16", fp16_args, [onnx])):
+        command(name = target + "_tool", words = words + extra, data = data, deps = deps, tags = ["manual"])
+        stage(
+            name = target,
+            tool = target + "_tool",
+            words = ["--until=" + until] + [reuse[earlier] for earlier in before],
+            srcs = before,
+            output = name + ".onnx",
+            mnemonic = "Enginesmith" + until.capitalize(),
+            **common
+        )
+    engine(built, ":" + fp16, name + "_fp16.onnx", name, engine_args, gpu_exec_properties, **common)
+
+    for test, stages, flags, attributes in (
+        ("onnx", [onnx], ["--until=onnx"], {"tags": tags}),
+        ("fp16", [onnx, fp16], ["--until=fp16"], {"tags": tags}),
+        ("trt", [onnx, fp16, built], ["--require-gpu"] + BACKEND, on_gpu(tags, gpu_exec_properties)),
+    ):
+        command_test(
+            name = prefix + test + "_parity_test",
+            words = words + [reuse[s] for s in stages] + flags + ["--output={scratch}/" + name + ".onnx"],
+            data = data + stages,
+            deps = deps,
+            size = "large",
+            visibility = visibility,
+            **attributes
+        )
+
+def enginesmith_onnx(
+        name,
+        src,
+        samples,
+        budget = "0.01",
+        data = [],
+        fp16_args = [],
+        engine_args = [],
+        gpu_exec_properties = {},
+        tags = [],
+        visibility = None):
+    """Declares `NAME.fp16`, `NAME.engine`, `NAME.fp16_parity_test` and `NAME.trt_parity_test`.
+
+    Args:
+      name: The stem of the files.
+      src: An FP32 ONNX file.
+      samples: A list of `.npz` files, or of Polygraphy's input JSON.
+      budget: The largest relative L2 error.
+      data: The graph's external weights, and the files that `fp16_args` name.
+      fp16_args: Further flags of `enginesmith fp16`.
+      engine_args: Flags of `enginesmith build`.
+      gpu_exec_properties: Sends the actions that need a GPU to the right remote executors.
+      tags: For every target.
+      visibility: Of every target.
+    """
+    fp16, built, files = name + ".fp16", name + ".engine", [src] + samples + data
+    common = {"tags": tags, "visibility": visibility}
+    graph = "$(location {})".format(src)
+    flags = ["--budget={}".format(budget)] + ["--samples=$(location {})".format(s) for s in samples]
+    stage(
+        name = fp16,
+        tool = Label("//tools/rules:enginesmith"),
+        words = ["fp16", graph] + flags + fp16_args,
+        srcs = files,
+        output = name + "_fp16.onnx",
+        mnemonic = "EnginesmithFp16",
+        **common
+    )
+    engine(built, ":" + fp16, name + "_fp16.onnx", name, engine_args, gpu_exec_properties, **common)
+
+    half = "$(location :{})/{}_fp16.onnx".format(fp16, name)
+    command_test(
+        name = name + ".fp16_parity_test",
+        words = ["check", graph, half] + flags,
+        data = files + [fp16],
+        **common
+    )
+    command_test(
+        name = name + ".trt_parity_test",
+        words = ["check", graph, "$(location :{})/{}.engine".format(built, name), "--built-from=" + half] + flags + BACKEND,
+        data = files + [fp16, built],
+        visibility = visibility,
+        **on_gpu(tags, gpu_exec_properties)
+    )

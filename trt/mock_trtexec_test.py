@@ -1,0 +1,115 @@
+"""Our side of the trtexec back end, against a mock. It says nothing of the real program."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+from absl.testing import parameterized
+
+from enginesmith.common import testing
+from enginesmith.common.errors import StageError
+from enginesmith.common.metrics import relative_error
+from enginesmith.trt import timing
+from enginesmith.trt.build import build_engine
+from enginesmith.trt.options import EngineOptions
+from enginesmith.trt.parity import engine_gate
+
+# Its "engine" computes FACTOR * x. It logs its arguments, a run to a line.
+MOCK = """
+import json, os, sys
+import numpy as np
+version = os.environ["VERSION"]
+print(f"&&&& RUNNING TensorRT.trtexec [TensorRT v{version}]")
+flags = dict(word.partition("=")[::2] for word in sys.argv[1:])
+if "--help" in flags:
+    sys.exit()
+with open(os.environ["CALLS"], "a") as calls:
+    print(json.dumps(sys.argv[1:]), file=calls)
+if "--saveEngine" in flags:
+    print("[I] TensorRT version: 10.3.0\\n[I] [TRT] Total Activation Memory: 2048\\n[I] [TRT] Total Weights Memory: 512")
+    open(flags["--saveEngine"], "wb").write(b"ftrt" + bytes(20) + bytes([10, 3, 0, 26]))
+elif "FOREIGN" in os.environ:
+    sys.exit("[E] Engine deserialization failed")
+elif "--exportTimes" in flags:
+    print("[I] Created execution context with device memory size: 2 MiB")
+    json.dump([{"latencyMs": ms} for ms in (900, 1, 2, 3)], open(flags["--exportTimes"], "w"))
+else:
+    sides = flags["--shapes"].split(":")[1].replace("x", ".")
+    x = np.fromfile(flags["--loadInputs"].split(":")[1], np.float32)
+    (x * np.float32(os.environ["FACTOR"])).tofile(f"out_y.output.{sides}.fp32.raw")
+"""
+DOUBLE = 'g (float[N,3] x) => (float[N,3] "out/y") { "out/y" = Add(x, x) }'
+PROFILES = ({"x": ((1, 3), (2, 3), (2, 3))}, {"x": ((3, 3), (4, 3), (5, 3))})
+
+
+class MockTrtexecTest(parameterized.TestCase):
+    def setUp(self):
+        self.folder = Path(self.create_tempdir())
+        program = self.folder / "trtexec"
+        program.write_text(f"#!/bin/sh\nexec '{sys.executable}' '{program}.py' \"$@\"\n")
+        program.chmod(0o755)
+        program.with_suffix(".py").write_text(MOCK)
+        settings = {"PATH": str(self.folder), "CALLS": str(self.folder / "calls")}
+        self.enter_context(mock.patch.dict(os.environ, settings, VERSION="100300", FACTOR="2"))
+        self.graph, self.engine = testing.saved(self.folder, testing.proto(DOUBLE)), self.folder / "m.engine"
+
+    def build(self, **options):
+        return build_engine(self.graph, self.engine, EngineOptions("trtexec", PROFILES, **options))
+
+    def calls(self):
+        return [json.loads(line) for line in (self.folder / "calls").read_text().splitlines()]
+
+    def gate(self):
+        samples = testing.noise_samples({"x": (2, 3)}, 1)
+        return engine_gate(self.graph, self.engine, samples, [relative_error(0.01)], "trtexec", PROFILES, self.graph)
+
+    def test_every_option_is_spelled_as_trtexec_spells_it(self):
+        cache = self.folder / "timing; cache"
+        facts = self.build(workspace=2**30, optimization_level=5, timing_cache=cache, version_compatible=True, hardware_compatibility="ampere+")
+        self.assertEqual(
+            self.calls()[0][2:],
+            [
+                *("--stronglyTyped", "--skipInference"),
+                *("--profile=0", "--minShapes=x:1x3", "--optShapes=x:2x3", "--maxShapes=x:2x3"),
+                *("--profile=1", "--minShapes=x:3x3", "--optShapes=x:4x3", "--maxShapes=x:5x3"),
+                *("--noTF32", "--memPoolSize=workspace:1024.000000", "--builderOptimizationLevel=5"),
+                *(f"--timingCacheFile={cache}", "--versionCompatible", "--hardwareCompatibilityLevel=ampere+"),
+            ],
+        )
+        self.assertEqual((facts.version, facts.activation_bytes, facts.weight_bytes), ("10.3.0", 2048, 512))
+
+    def test_a_version_before_10_3_is_refused(self):
+        os.environ["VERSION"] = "8602"
+        with self.assertRaisesRegex(StageError, "8.6.2 was found, and 10.3 or newer"):
+            self.build()
+
+    def test_the_gate_runs_both_ends_of_each_profile_and_shows_the_prediction(self):
+        self.build()
+        self.assertEqual(self.gate().status, "passed")
+        self.assertEqual(
+            [call[-2:] for call in self.calls()[1:]],
+            [[f"--useProfile={p}", f"--shapes=x:{n}x3"] for p, n in ((0, 2), (0, 1), (0, 2), (1, 3), (1, 5))],
+        )
+        os.environ["FACTOR"] = "2.2"
+        gate = self.gate()
+        self.assertEqual((gate.status, gate.figures[0].predicted), ("failed", 0))
+        self.assertAlmostEqual(gate.figures[0].value, 0.1, places=5)
+
+    def test_an_engine_from_elsewhere_says_to_rebuild(self):
+        self.build()
+        os.environ["FOREIGN"] = "1"
+        with self.assertRaisesRegex(StageError, "built by TensorRT 10.3.0.26.*rebuild it"):
+            self.gate()
+
+    @parameterized.parameters(
+        ("101601", ["--useSpinWait"]), ("110100", ["--includeDataTransfers", "--noCudaGraph"])
+    )
+    def test_timing_drops_the_warm_up_and_sets_each_versions_defaults(self, version, flags):
+        self.build()
+        os.environ["VERSION"] = version
+        result = timing.time_engine(self.engine, timing.Workload((), {}, 1, 3), "trtexec")
+        self.assertEqual((result.median_ms, result.memory_bytes), (2, 2 * 2**20))
+        self.assertAlmostEqual(result.runs_per_second, 500)
+        self.assertEqual(self.calls()[-1][-len(flags) :], flags)
