@@ -3,6 +3,12 @@ load("//tools/python:defs.bzl", "py_library")
 
 exports_files(["pyproject.toml"])
 
+filegroup(
+    name = "workflows",
+    srcs = glob([".github/workflows/*.yml"]),
+    visibility = ["//tools/lint:__pkg__"],
+)
+
 # `import enginesmith`: the Python API.
 py_library(
     name = "enginesmith",

@@ -55,7 +55,9 @@ class Delivery:
         yield self._stem + _FAILED
         with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
             last = read_json_object(folder / (self._stem + _REPORT))
-            for name, record in last["files"].items() if last["command"] == self.report.command else ():
+            for name, record in (
+                last["files"].items() if last["command"] == self.report.command else ()
+            ):
                 ours = name.startswith(self._stem) and Path(name).name == name
                 stale = ours and name not in self.report.files and (folder / name).is_file()
                 if stale and FileRecord.of(folder / name).sha256 == record["sha256"]:

@@ -73,7 +73,10 @@ class DeliveryTest(absltest.TestCase):
                 raise OSError(28, "No space left on device")
             return rename(source, target)
 
-        with mock.patch.object(Path, "rename", failing), self.assertRaisesRegex(StageError, "space"):
+        with (
+            mock.patch.object(Path, "rename", failing),
+            self.assertRaisesRegex(StageError, "space"),
+        ):
             self.deliver({".onnx": "new", ".engine": "new"})
         self.assertEqual(self.contents(), {"m.onnx": "old", "m.engine": "old"})
 
@@ -101,7 +104,9 @@ class DeliveryTest(absltest.TestCase):
         self.assertEqual(self.contents(), {"m.onnx": "new"})
 
     def test_of_two_runs_at_once_the_last_to_finish_wins_whole(self):
-        self.deliver({".onnx": "slow"}, lambda _: self.deliver({".onnx": "fast", ".engine": "fast"}))
+        self.deliver(
+            {".onnx": "slow"}, lambda _: self.deliver({".onnx": "fast", ".engine": "fast"})
+        )
         self.assertEqual(self.contents(), {"m.onnx": "slow"})
 
     def test_a_folder_in_the_way_is_refused_before_the_work(self):

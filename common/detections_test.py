@@ -20,12 +20,16 @@ class DetectionsTest(absltest.TestCase):
     def test_a_changed_class_and_a_lost_object_count_as_changes(self):
         for row in ([0.05, 0.9], [0.1, 0.05]):
             chances = np.array([row, *CHANCES[1:]])
-            self.assertAlmostEqual(match(FOUND, Detections(chances, BOXES), 0.5).changed_share, 1 / 3)
+            self.assertAlmostEqual(
+                match(FOUND, Detections(chances, BOXES), 0.5).changed_share, 1 / 3
+            )
 
     def test_with_nothing_above_the_threshold_the_best_queries_are_still_judged(self):
         faint = Detections(CHANCES / 100, BOXES)
         self.assertEqual(match(faint, Detections(faint.chances, BOXES + 500), 0.5).changed_share, 1)
-        self.assertEqual(match(faint, Detections(faint.chances[:, ::-1], BOXES), 0.5).changed_share, 1)
+        self.assertEqual(
+            match(faint, Detections(faint.chances[:, ::-1], BOXES), 0.5).changed_share, 1
+        )
 
     def test_decoding_gives_corners_in_pixels_and_drops_the_background(self):
         found = decode(np.log([[1, 3, 4]]), np.array([[0.5, 0.5, 0.2, 0.4]]), 100, 200, True)

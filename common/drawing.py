@@ -28,7 +28,9 @@ def outlined(pixels: np.ndarray, outlines: Iterable[Outline]) -> Image.Image:
     pen, size = ImageDraw.Draw(picture), max(max(picture.size) // 60, 11)
     font = ImageFont.load_default(size)
     for outline in outlines:
-        colour = tuple(int(255 * c) for c in colorsys.hsv_to_rgb(outline.kind * _GOLDEN % 1, 0.9, 0.75))
+        colour = tuple(
+            int(255 * c) for c in colorsys.hsv_to_rgb(outline.kind * _GOLDEN % 1, 0.9, 0.75)
+        )
         pen.line([*outline.points, outline.points[0]], colour, max(size // 6, 2))
         corner = tuple(max(min(axis), 0) for axis in zip(*outline.points, strict=True))
         left, top, right, bottom = pen.textbbox((corner[0], corner[1]), outline.caption, font)

@@ -1,7 +1,7 @@
 import math
 
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import parameterized
 
 from enginesmith.common.arrays import Sample
 from enginesmith.common.errors import InputError
@@ -11,7 +11,9 @@ from enginesmith.common.metrics import Metric, relative_error
 
 def verdict(expected, found, limit=0.1, metrics=None):
     case = Case(Sample("s", {}), {"y": np.array(expected)})
-    return judge("g", "", [case], lambda _: {"y": np.array(found)}, metrics or [relative_error(limit)])
+    return judge(
+        "g", "", [case], lambda _: {"y": np.array(found)}, metrics or [relative_error(limit)]
+    )
 
 
 class GateTest(parameterized.TestCase):
@@ -45,7 +47,9 @@ class GateTest(parameterized.TestCase):
         self.assertIn("nothing to compare", gate.reason)
 
     def test_the_worst_sample_decides_and_is_named(self):
-        samples = [Sample(name, {"x": np.array([x])}) for name, x in (("a", 1.1), ("b", 3.0), ("c", 1.0))]
+        samples = [
+            Sample(name, {"x": np.array([x])}) for name, x in (("a", 1.1), ("b", 3.0), ("c", 1.0))
+        ]
         cases = record(lambda _: {"x": np.array([1.0])}, samples, "")
         figure = judge("g", "", cases, lambda inputs: inputs, [relative_error(1)]).figures[0]
         self.assertEqual((figure.value, figure.sample), (2, "b"))

@@ -36,11 +36,13 @@ class _Positional(nn.Module):
 
 def require_opset(opset: int) -> None:
     if opset not in OPSETS:
-        raise InputError(f"Opset {opset} was asked for; {OPSETS[0]} to {OPSETS[-1]} can be written.")
+        raise InputError(
+            f"Opset {opset} was asked for; {OPSETS[0]} to {OPSETS[-1]} can be written."
+        )
 
 
 def export_graph(recipe: Recipe, outputs: Sequence[str]) -> ir.Model:
-    """Traces the first sample. The graph has exactly the recipe's opset, and each node its module's path."""
+    """Traces the first sample. The graph has the recipe's opset, and each node its module path."""
     example = _example(recipe)
     wrapper = _Positional(recipe.module, list(example)).eval()
     trace = _dynamo if recipe.exporter == "dynamo" else _torchscript
@@ -49,7 +51,9 @@ def export_graph(recipe: Recipe, outputs: Sequence[str]) -> ir.Model:
             model = trace(wrapper, example, outputs, recipe)
     except Exception as error:  # The exporters pass on whatever the model's code raises.
         other = "\n  The other exporter, --dynamo, may manage." * (recipe.exporter != "dynamo")
-        raise StageError(f"PyTorch cannot export {recipe.name}: {explained(error)}{other}") from error
+        raise StageError(
+            f"PyTorch cannot export {recipe.name}: {explained(error)}{other}"
+        ) from error
     label_modules(model, wrapper, "model")
     if recipe.optimize:
         optimize(model)

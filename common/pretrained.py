@@ -22,17 +22,21 @@ def load_config(source: str, trust_remote_code: bool = False) -> Any:
     content = read_json_object(path)
     import transformers
 
-    if "auto_map" in content and not trust_remote_code:
-        if content.get("model_type") not in transformers.CONFIG_MAPPING:
-            raise InputError(
-                f"{source} brings Python code of its own, and none of it was run. If you trust "
-                "it, pass --trust-remote-code."
-            )
+    is_custom = (
+        "auto_map" in content and content.get("model_type") not in transformers.CONFIG_MAPPING
+    )
+    if is_custom and not trust_remote_code:
+        raise InputError(
+            f"{source} brings Python code of its own, and none of it was run. If you trust "
+            "it, pass --trust-remote-code."
+        )
     with loading(source, "configuration"):
         return transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
 
 
-def load_weights(auto_class: Any, source: str, config: Any, **options: Any) -> tuple[Any, list[str]]:
+def load_weights(
+    auto_class: Any, source: str, config: Any, **options: Any
+) -> tuple[Any, list[str]]:
     """The float32 model, and the names of the weights that the checkpoint lacks."""
     import torch
 
@@ -55,7 +59,9 @@ def lacking_error(source: str, missing: list[str]) -> InputError:
 
 def origin(source: str, config: Any) -> str:
     if not Path(source).is_dir():
-        revision = getattr(config, "_commit_hash", None) or download(source, "config.json").parent.name
+        revision = (
+            getattr(config, "_commit_hash", None) or download(source, "config.json").parent.name
+        )
         return f"huggingface.co/{source}, revision {revision}"
     files = [p for p in sorted(Path(source).iterdir()) if p.suffix in (".safetensors", ".bin")]
     return "; ".join(map(origin_of, files))

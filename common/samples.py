@@ -49,7 +49,9 @@ def fitted(sample: Sample, inputs: Mapping[str, TensorSpec]) -> Sample:
             raise InputError(f"{subject} has type {array.dtype}; the model takes {spec}.")
         if spec.shape is not None and (
             array.ndim != len(spec.shape)
-            or any(isinstance(n, int) and n != m for n, m in zip(spec.shape, array.shape, strict=True))
+            or any(
+                isinstance(n, int) and n != m for n, m in zip(spec.shape, array.shape, strict=True)
+            )
         ):
             raise InputError(f"{subject} has shape {array.shape}; the model takes {spec}.")
         if is_float(array) and np.isnan(array).any():

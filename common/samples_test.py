@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import numpy as np
-from absl.testing import absltest, parameterized
+from absl.testing import parameterized
 from polygraphy.json import to_json
 
 from enginesmith.common.arrays import Sample

@@ -26,7 +26,9 @@ class Staging:
         self.folder.mkdir()
         self._replaced.mkdir()
 
-    def publish(self, names: Iterable[str], superseded: Callable[[], Iterable[str]] = tuple) -> None:
+    def publish(
+        self, names: Iterable[str], superseded: Callable[[], Iterable[str]] = tuple
+    ) -> None:
         """Moves `names` to the destination, in order, and removes the `superseded()` files there.
 
         Every old file leaves before the first new one arrives, so that even a kill cannot leave

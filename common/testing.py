@@ -32,9 +32,17 @@ def noise(seed: int, *shape: int, scale: float = 1.0) -> np.ndarray:
     return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
 
 
-def noise_samples(shapes: Mapping[str, tuple[int, ...]], count: int = 4, scale: float = 1.0) -> list[Sample]:
+def noise_samples(
+    shapes: Mapping[str, tuple[int, ...]], count: int = 4, scale: float = 1.0
+) -> list[Sample]:
     return [
-        Sample(f"noise {seed}", {n: noise(100 + seed + 50 * i, *s, scale=scale) for i, (n, s) in enumerate(shapes.items())})
+        Sample(
+            f"noise {seed}",
+            {
+                n: noise(100 + seed + 50 * i, *s, scale=scale)
+                for i, (n, s) in enumerate(shapes.items())
+            },
+        )
         for seed in range(count)
     ]
 

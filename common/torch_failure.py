@@ -36,8 +36,10 @@ def _is_module(value: object) -> bool:
 
 
 def _path_of(module: object, owners: list[nn.Module]) -> str:
-    """Its place in the outermost module that is the user's, below our wrapper and the exporter's."""
-    ours = [i for i, owner in enumerate(owners) if type(owner).__module__.startswith(str(__package__))]
+    """Its place in the outermost module that is the user's, below any wrapper."""
+    ours = [
+        i for i, owner in enumerate(owners) if type(owner).__module__.startswith(str(__package__))
+    ]
     root = owners[ours[-1] + 1 if ours else 0]
     name = next((name for name, child in root.named_modules() if child is module), "")
     return f" ({name})" if name else ""

@@ -34,7 +34,9 @@ def open_artifact(path: Path, outputs: Sequence[str] = ()) -> Iterator[Artifact]
     model = load_model(path)
     weights = model.graph.initializers.values()
     is_half = any(value.dtype == ir.DataType.FLOAT16 for value in weights)
-    yield Artifact(EmulatedFp16(prepare(model)) if is_half else OnnxRuntime(path), input_specs(model))
+    yield Artifact(
+        EmulatedFp16(prepare(model)) if is_half else OnnxRuntime(path), input_specs(model)
+    )
 
 
 def side_file(artifact: Path, ending: str) -> Path:

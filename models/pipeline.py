@@ -63,7 +63,11 @@ def _settled(recipe: Recipe, options: ExportOptions) -> Recipe:
     if unknown := options.limits.keys() - {metric.name for metric in metrics}:
         known = ", ".join(f"{metric.name}={metric.limit:g}" for metric in metrics)
         raise InputError(f"--limit {min(unknown)}: this run has no such metric. It has {known}.")
-    axes = {a.name: (a.smallest, a.best, a.largest) for d in recipe.dynamic_axes.values() for a in d.values()}
+    axes = {
+        a.name: (a.smallest, a.best, a.largest)
+        for d in recipe.dynamic_axes.values()
+        for a in d.values()
+    }
     return dataclasses.replace(
         recipe,
         samples=checked_samples(recipe),
@@ -86,7 +90,9 @@ def _refuse_early(recipe: Recipe, options: ExportOptions) -> None:
 
 def _onnx_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> None:
     path = delivery.path(".onnx")
-    samples = recipe.samples[:1] if options.skip_check else [*recipe.samples, *at_other_sizes(recipe)]
+    samples = (
+        recipe.samples[:1] if options.skip_check else [*recipe.samples, *at_other_sizes(recipe)]
+    )
     cases = record(PyTorch(recipe.module, recipe.outputs), samples, "Running PyTorch")
     if "onnx" in options.reuse:
         _copy_graph(options.reuse["onnx"], path, recipe)
@@ -117,7 +123,9 @@ def _fp16_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> N
     searches = options.fp16.strategy == "measured" and not options.fp16.plan
     pins = (*(recipe.keep_fp32 if searches else ()), *options.fp16.keep_fp32)
     chosen = dataclasses.replace(options.fp16, keep_fp32=pins, min_share=min_share)
-    make_fp16(model, target, recipe.samples, recipe.fp16_metrics, chosen, delivery, options.skip_check)
+    make_fp16(
+        model, target, recipe.samples, recipe.fp16_metrics, chosen, delivery, options.skip_check
+    )
 
 
 def _engine_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> None:
@@ -132,14 +140,22 @@ def _engine_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) ->
             delivery.require(memory_gate(facts, options.engine.max_memory))
     if reason := _SKIPPED if options.skip_check else parity.why_not_here(engine, options.engine):
         needed = options.engine.require_gpu
-        delivery.require(Gate(parity.NAME, parity.COMPARES, "failed" if needed else "not run", (), reason))
+        delivery.require(
+            Gate(parity.NAME, parity.COMPARES, "failed" if needed else "not run", (), reason)
+        )
         return
     exact = options.precision == "fp32" and not options.engine.tf32
     metrics = recipe.onnx_metrics if exact else recipe.fp16_metrics
     fp16 = graph if options.precision == "fp16" else None
     delivery.require(
         parity.engine_gate(
-            delivery.path(".onnx"), engine, recipe.samples, metrics, options.engine.backend, profiles, fp16
+            delivery.path(".onnx"),
+            engine,
+            recipe.samples,
+            metrics,
+            options.engine.backend,
+            profiles,
+            fp16,
         )
     )
 

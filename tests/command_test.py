@@ -24,16 +24,26 @@ finally:
 class CommandTest(parameterized.TestCase):
     def setUp(self):
         self.folder = Path(self.create_tempdir("où l'on est"))
-        model = testing.proto("g (float[N,8] x) => (float[N,8] y) { y = MatMul(x, w) }", w=testing.noise(0, 8, 8))
+        model = testing.proto(
+            "g (float[N,8] x) => (float[N,8] y) { y = MatMul(x, w) }", w=testing.noise(0, 8, 8)
+        )
         self.model = testing.saved(self.folder, model)
         np.savez(self.folder / "s.npz", x=testing.noise(1, 2, 8))
 
     def imported(self, *arguments):
         environment = os.environ | {"BUILD_WORKING_DIRECTORY": str(self.folder)}
-        done = subprocess.run([sys.executable, "-c", SPY, *arguments], env=environment, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            [sys.executable, "-c", SPY, *arguments],
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
         return done.stdout.splitlines()[-1]
 
-    @parameterized.parameters("", "fp16", "export stereo", "export hf", "export torch", "run stereo", "run hf")
+    @parameterized.parameters(
+        "", "fp16", "export stereo", "export hf", "export torch", "run stereo", "run hf"
+    )
     def test_help_imports_no_heavy_library(self, words):
         self.assertEqual(self.imported(*words.split(), "--help"), "[]")
 
@@ -44,18 +54,27 @@ class CommandTest(parameterized.TestCase):
             "build half.onnx -o half.engine --axis N=1:2:4 --backend rtx",
         ):
             self.assertEqual(self.imported(*words.split()), "['numpy', 'onnx']")
-        self.assertContainsSubset({"half.onnx", "half.plan.json", "half.engine"}, {p.name for p in self.folder.iterdir()})
+        self.assertContainsSubset(
+            {"half.onnx", "half.plan.json", "half.engine"}, {p.name for p in self.folder.iterdir()}
+        )
 
     def test_trtexecs_spelling_gives_several_profiles(self):
-        shapes = "--profile=0 --optShapes=x:1x8 --profile=1 --minShapes=x:2x8 --optShapes='x':3x8 --maxShapes=x:4x8"
-        built = commands.succeeding("build", self.model, "-o", self.folder / "m.engine", "--json", *shapes.split())
+        shapes = """--profile=0 --optShapes=x:1x8
+            --profile=1 --minShapes=x:2x8 --optShapes='x':3x8 --maxShapes=x:4x8"""
+        built = commands.succeeding(
+            "build", self.model, "-o", self.folder / "m.engine", "--json", *shapes.split()
+        )
         report = json.loads(built.out)
-        self.assertEqual(report["engine"]["profiles"], [{"x": [[1, 8]] * 3}, {"x": [[2, 8], [3, 8], [4, 8]]}])
+        self.assertEqual(
+            report["engine"]["profiles"], [{"x": [[1, 8]] * 3}, {"x": [[2, 8], [3, 8], [4, 8]]}]
+        )
         self.assertEqual(report["gates"][-1]["status"], "not run")
 
     def test_an_engine_over_the_memory_limit_is_not_written(self):
         engine = self.folder / "m.engine"
-        outcome = commands.enginesmith("build", self.model, "-o", engine, "--opt-shapes=x:1x8", "--max-memory=1B")
+        outcome = commands.enginesmith(
+            "build", self.model, "-o", engine, "--opt-shapes=x:1x8", "--max-memory=1B"
+        )
         self.assertEqual((outcome.status, engine.exists()), (1, False))
         self.assertIn("memory gate failed", outcome.err)
 

@@ -30,7 +30,11 @@ class HfCase(parameterized.TestCase):
         self.output = self.folder / "out" / "m.onnx"
 
     def words(self, kind, *flags):
-        source = self.folder / kind if (self.folder / kind).exists() else tiny_models.save(kind, self.folder)
+        source = (
+            self.folder / kind
+            if (self.folder / kind).exists()
+            else tiny_models.save(kind, self.folder)
+        )
         return ("export", "hf", "-m", source, "-o", self.output, *flags)
 
     def json_file(self, name, content):
@@ -60,23 +64,36 @@ class TasksTest(HfCase):
         if given == "photo.JPG":
             Image.fromarray(data.chelsea()).save(given := self.folder / given)
         half = self.output.with_name("m_fp16.onnx")
-        self.assertIn(shown, commands.succeeding("run", "hf", half, given, "-o", self.folder / "run").out)
+        self.assertIn(
+            shown, commands.succeeding("run", "hf", half, given, "-o", self.folder / "run").out
+        )
 
     def test_generation_is_transformers_own_greedy_decoding(self):
         commands.succeeding(*self.words("gpt2", "--until", "onnx"))
         commands.succeeding("run", "hf", self.output, "a cat", "-o", self.folder / "run")
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder / "gpt2")
         prompt = torch.tensor([tokenizer("a cat")["input_ids"]])
-        tokens = transformers.GPT2LMHeadModel.from_pretrained(self.folder / "gpt2").generate(prompt, token_type_ids=prompt * 0, max_new_tokens=32)
+        tokens = transformers.GPT2LMHeadModel.from_pretrained(self.folder / "gpt2").generate(
+            prompt, token_type_ids=prompt * 0, max_new_tokens=32
+        )
         expected = tokenizer.decode(tokens[0, prompt.shape[1] :], skip_special_tokens=True)
         self.assertNotEmpty(expected)
-        self.assertEqual(json.loads((self.folder / "run" / "0_a_cat.json").read_text())["text"], expected)
+        self.assertEqual(
+            json.loads((self.folder / "run" / "0_a_cat.json").read_text())["text"], expected
+        )
 
 
 class HierarchyTest(HfCase):
     @parameterized.parameters("--dynamo", "--no-dynamo")
     def test_every_node_keeps_its_tag_through_fp16_and_the_axes_stay_dynamic(self, exporter):
-        flags = (exporter, "--dynamic-batch", "--dynamic-sequence", "--torch-module", "LayerNorm", "--with-report")
+        flags = (
+            exporter,
+            "--dynamic-batch",
+            "--dynamic-sequence",
+            "--torch-module",
+            "LayerNorm",
+            "--with-report",
+        )
         outcome = commands.succeeding(*self.words("BertModel", *flags, "--keep-fp32", "BertPooler"))
         deep = "/BertModel/BertEncoder/BertLayer.1/BertAttention/BertSelfOutput/LayerNorm"
         for path in (self.output, self.output.with_name("m_fp16.onnx")):
@@ -88,13 +105,23 @@ class HierarchyTest(HfCase):
 
         metadata = json.loads(self.output.with_name("m_htp_metadata.json").read_text())
         self.assertEqual(list(metadata["nodes"].values()), [tag for tag, _ in tags(self.output)])
-        self.assertCountEqual(metadata["modules"]["children"], ["BertEmbeddings", "BertEncoder", "BertPooler"])
+        self.assertCountEqual(
+            metadata["modules"]["children"], ["BertEmbeddings", "BertEncoder", "BertPooler"]
+        )
 
         ids = np.arange(5, 26).reshape(3, 7)
-        inputs = {"input_ids": ids, "attention_mask": ids % 7 // 7 + (ids < 24), "token_type_ids": ids * 0}
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": ids % 7 // 7 + (ids < 24),
+            "token_type_ids": ids * 0,
+        }
         model = transformers.BertModel.from_pretrained(self.folder / "BertModel")
-        expected = model(**{name: torch.tensor(array) for name, array in inputs.items()}).last_hidden_state
-        np.testing.assert_allclose(OnnxRuntime(self.output)(inputs)["last_hidden_state"], expected.detach(), atol=1e-5)
+        expected = model(
+            **{name: torch.tensor(array) for name, array in inputs.items()}
+        ).last_hidden_state
+        np.testing.assert_allclose(
+            OnnxRuntime(self.output)(inputs)["last_hidden_state"], expected.detach(), atol=1e-5
+        )
 
     def test_a_clean_graph_has_no_tags(self):
         commands.succeeding(*self.words("resnet", "--clean-onnx", "--until", "onnx"))
@@ -104,12 +131,23 @@ class HierarchyTest(HfCase):
 
 class SettingsTest(HfCase):
     def test_a_flag_beats_the_export_config_which_beats_the_config(self):
-        whole = {"loader": {"task": "feature-extraction"}, "export": {"opset_version": 14, "batch_size": 3, "hierarchy_tag_format": "module_only"}}
+        whole = {
+            "loader": {"task": "feature-extraction"},
+            "export": {"opset_version": 14, "batch_size": 3, "hierarchy_tag_format": "module_only"},
+        }
         export = {"opset_version": 15, "batch_size": 2, "output_tensors": [{"name": "tokens"}]}
-        specs = {"input_ids": {"dtype": "int32"}, "position_ids": {"shape": [2, 12], "dtype": "int64"}}
+        specs = {
+            "input_ids": {"dtype": "int32"},
+            "position_ids": {"shape": [2, 12], "dtype": "int64"},
+        }
         commands.succeeding(
             *self.words("BertForSequenceClassification", "--until", "onnx", "--opset", 16),
-            *("--config", self.json_file("a.json", whole), "--export-config", self.json_file("b.json", export)),
+            *(
+                "--config",
+                self.json_file("a.json", whole),
+                "--export-config",
+                self.json_file("b.json", export),
+            ),
             *("--shape-config", self.json_file("c.json", {"sequence_length": 12})),
             *("--input-specs", self.json_file("d.json", specs), "--text", "one; $(two)", "<three>"),
         )
@@ -117,7 +155,10 @@ class SettingsTest(HfCase):
         metadata = {p.key: json.loads(p.value) for p in model.metadata_props}
         self.assertEqual(model.opset_import[0].version, 16)
         self.assertEqual(metadata["winml.io.outputs"], [{"name": "tokens"}])
-        self.assertEqual(metadata["winml.io.inputs"][0], {"name": "input_ids", "dtype": "int32", "shape": [2, 12]})
+        self.assertEqual(
+            metadata["winml.io.inputs"][0],
+            {"name": "input_ids", "dtype": "int32", "shape": [2, 12]},
+        )
         self.assertEqual(metadata["winml.io.inputs"][-1]["name"], "position_ids")
         self.assertIn(("/BertSelfAttention", "1"), tags(self.output))
 
@@ -130,13 +171,23 @@ class SettingsTest(HfCase):
         ("--export-config", {"export_params": False}, "without its weights"),
         ("--export-config", {"dynamic_axes": {"ids": {"0": "n"}}}, "names 'ids'"),
         ("--input-specs", {"colour": {"shape": [1]}}, "takes no input 'colour'"),
-        ("--config", {"loader": {"task": "object-detection"}}, "Its tasks are: feature-extraction, fill-mask"),
+        (
+            "--config",
+            {"loader": {"task": "object-detection"}},
+            "Its tasks are: feature-extraction, fill-mask",
+        ),
     )
     def test_bad_settings_are_refused(self, flag, content, cause):
-        self.assertIn(cause, commands.refusal(*self.words("BertModel", flag, self.json_file("bad.json", content))))
+        self.assertIn(
+            cause,
+            commands.refusal(*self.words("BertModel", flag, self.json_file("bad.json", content))),
+        )
 
     def test_weights_that_would_be_random_are_an_error(self):
-        self.assertIn("classifier.bias", commands.refusal(*self.words("BertModel", "-t", "text-classification")))
+        self.assertIn(
+            "classifier.bias",
+            commands.refusal(*self.words("BertModel", "-t", "text-classification")),
+        )
         file = self.folder / "BertModel" / "model.safetensors"
         weights = safetensors.numpy.load_file(file)
         del weights["encoder.layer.1.output.dense.bias"]
@@ -147,7 +198,9 @@ class SettingsTest(HfCase):
         source, marker = self.folder / "custom", self.folder / "ran"
         source.mkdir()
         (source / "mine.py").write_text(f"open({str(marker)!r}, 'w')")
-        (source / "config.json").write_text(json.dumps({"model_type": "mine", "auto_map": {"AutoConfig": "mine.C"}}))
+        (source / "config.json").write_text(
+            json.dumps({"model_type": "mine", "auto_map": {"AutoConfig": "mine.C"}})
+        )
         self.assertIn("--trust-remote-code", commands.refusal(*self.words("custom")))
         self.assertFalse(marker.exists())
 

@@ -50,7 +50,9 @@ class OwnModelTest(absltest.TestCase):
         module = small()
         report = enginesmith.export(module, SAMPLES, self.output)
         self.assertEqual([gate.status for gate in report.gates[:2]], ["passed", "passed"])
-        self.assertEqual(self.written(), ["m.engine", "m.onnx", "m.plan.json", "m.report.json", "m_fp16.onnx"])
+        self.assertEqual(
+            self.written(), ["m.engine", "m.onnx", "m.plan.json", "m.report.json", "m_fp16.onnx"]
+        )
         self.assertTrue(module.training)
         found = OnnxRuntime(self.output)({"input": SAMPLES[0].numpy()})["output"]
         np.testing.assert_allclose(found, module.eval()(SAMPLES[0]).detach(), atol=1e-6)
@@ -63,9 +65,13 @@ class OwnModelTest(absltest.TestCase):
         words = ("export", "torch", f"{EXAMPLE}:recipe", "-o", self.output)
         report = json.loads(commands.succeeding(*words, "--json", "--opset", 17).out)
         self.assertEqual(report["precision"]["fp16_share"], 1)
-        self.assertEqual(report["engine"]["profiles"], [{"image": [[n, 1, 256, 256] for n in (1, 2, 8)]}])
+        self.assertEqual(
+            report["engine"]["profiles"], [{"image": [[n, 1, 256, 256] for n in (1, 2, 8)]}]
+        )
         self.assertEqual(onnx.load(self.output).opset_import[0].version, 17)
-        failed = commands.enginesmith(*words, "--strategy", "blocklist", "--reuse-onnx", self.output)
+        failed = commands.enginesmith(
+            *words, "--strategy", "blocklist", "--reuse-onnx", self.output
+        )
         self.assertEqual(failed.status, 1)
         self.assertIn("overflow", failed.err)
 
@@ -77,7 +83,9 @@ class OwnModelTest(absltest.TestCase):
 
     def test_a_failed_export_names_the_module_and_the_line(self):
         line = Branching.forward.__code__.co_firstlineno + 1
-        with self.assertRaisesRegex(enginesmith.StageError, rf"in Branching \(1\), at .*own_model_test.py:{line}"):
+        with self.assertRaisesRegex(
+            enginesmith.StageError, rf"in Branching \(1\), at .*own_model_test.py:{line}"
+        ):
             enginesmith.export(nn.Sequential(nn.ReLU(), Branching()), SAMPLES, self.output)
 
     def test_a_user_may_have_packages_named_models_and_common(self):
@@ -85,22 +93,41 @@ class OwnModelTest(absltest.TestCase):
         for name, text in (
             ("common/__init__.py", "WIDTH = 4"),
             ("models/__init__.py", "import common, torch\nnet = torch.nn.Linear(common.WIDTH, 2)"),
-            ("mine.py", "import models, torch\ndef make():\n    return models.net, [torch.ones(1, 4)]\ndef broken():\n    1 / 0"),
+            (
+                "mine.py",
+                "import models, torch\ndef make():\n    return models.net, [torch.ones(1, 4)]\n"
+                "def broken():\n    1 / 0",
+            ),
         ):
             (self.folder / name).parent.mkdir(exist_ok=True)
             (self.folder / name).write_text(text)
         mine = self.folder / "mine.py"
-        self.assertRegex(commands.refusal("export", "torch", f"{mine}:broken"), "mine.py:5: ZeroDivisionError")
-        self.assertIn("it defines make, broken", commands.refusal("export", "torch", f"{mine}:other"))
-        skipped = commands.succeeding("export", "torch", f"{mine}:make", "-o", self.output, "--skip-check")
+        self.assertRegex(
+            commands.refusal("export", "torch", f"{mine}:broken"), "mine.py:5: ZeroDivisionError"
+        )
+        self.assertIn(
+            "it defines make, broken", commands.refusal("export", "torch", f"{mine}:other")
+        )
+        skipped = commands.succeeding(
+            "export", "torch", f"{mine}:make", "-o", self.output, "--skip-check"
+        )
         self.assertEqual((skipped.out.count("NOT RUN"), skipped.out.count("PASSED")), (3, 0))
 
     def test_requiring_a_gpu_fails_without_one(self):
-        options = enginesmith.ExportOptions(self.output, engine=enginesmith.EngineOptions(require_gpu=True))
-        with mock.patch("enginesmith.trt.machine.gpus", list), self.assertRaisesRegex(enginesmith.GateError, "needs a GPU"):
+        options = enginesmith.ExportOptions(
+            self.output, engine=enginesmith.EngineOptions(require_gpu=True)
+        )
+        with (
+            mock.patch("enginesmith.trt.machine.gpus", list),
+            self.assertRaisesRegex(enginesmith.GateError, "needs a GPU"),
+        ):
             enginesmith.export_recipe(enginesmith.recipe_for(small(), SAMPLES), options)
 
     def test_samples_that_cannot_be_used_are_explained(self):
-        for samples, cause in (([], "no samples"), ([SAMPLES[0], torch.ones(3)], "has shape"), ([torch.ones(1, 5)], "fails on its own sample")):
+        for samples, cause in (
+            ([], "no samples"),
+            ([SAMPLES[0], torch.ones(3)], "has shape"),
+            ([torch.ones(1, 5)], "fails on its own sample"),
+        ):
             with self.assertRaisesRegex(enginesmith.InputError, cause):
                 enginesmith.export(small(), samples, self.output)

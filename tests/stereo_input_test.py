@@ -69,7 +69,10 @@ class StereoInputTest(parameterized.TestCase):
 
     def test_another_model_or_a_state_dict(self):
         layer = torch.nn.Linear(2, 2)
-        for content, cause in ((layer, "holds a torch.nn.modules.linear.Linear"), (layer.state_dict(), "state dict")):
+        for content, cause in (
+            (layer, "holds a torch.nn.modules.linear.Linear"),
+            (layer.state_dict(), "state dict"),
+        ):
             torch.save(content, self.bad)
             self.assertIn(cause, self.refusal("--checkpoint", self.bad))
 
@@ -82,7 +85,9 @@ class StereoInputTest(parameterized.TestCase):
         self.assertFalse(marker.exists())
 
     def test_an_unknown_block_is_named(self):
-        stereo_reference.write_checkpoint("pruned", self.bad, lambda p: p.replace(b"FeatureAtt\n", b"NovelGate\n"))
+        stereo_reference.write_checkpoint(
+            "pruned", self.bad, lambda p: p.replace(b"FeatureAtt\n", b"NovelGate\n")
+        )
         self.assertIn("submodule.NovelGate", self.refusal("--checkpoint", self.bad))
 
     def test_a_damaged_pickle_is_read_or_refused_and_never_crashes(self):
@@ -103,7 +108,10 @@ class StereoInputTest(parameterized.TestCase):
     @parameterized.parameters(
         (lambda d: d | {"version": 2}, "Upgrade"),
         (lambda d: d | {"structure": {"block": "Novel"}}, "unknown block 'Novel'"),
-        (lambda d: d | {"structure": d["structure"] | {"classifier": {"block": "ReLU"}}}, "classifier.weight"),
+        (
+            lambda d: d | {"structure": d["structure"] | {"classifier": {"block": "ReLU"}}},
+            "classifier.weight",
+        ),
     )
     def test_a_description_that_does_not_fit_its_weights(self, change, cause):
         weights = Path(shutil.copyfile(load.STARTER, self.folder / "m.safetensors"))
@@ -146,10 +154,19 @@ class StereoInputTest(parameterized.TestCase):
 
         class Hub(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
-                listing = {"id": "a/b", "siblings": [{"rfilename": n} for n in (*files, "README.md")]}
-                body = files.get(self.path.partition("/resolve/main/")[2], json.dumps(listing).encode())
+                listing = {
+                    "id": "a/b",
+                    "siblings": [{"rfilename": n} for n in (*files, "README.md")],
+                }
+                body = files.get(
+                    self.path.partition("/resolve/main/")[2], json.dumps(listing).encode()
+                )
                 self.send_response(200 if "a/b" in self.path else 401)
-                for key, value in (("ETag", "1"), ("X-Repo-Commit", "c" * 40), ("Content-Length", len(body))):
+                for key, value in (
+                    ("ETag", "1"),
+                    ("X-Repo-Commit", "c" * 40),
+                    ("Content-Length", len(body)),
+                ):
                     self.send_header(key, value)
                 self.end_headers()
                 self.wfile.write(body if self.command == "GET" else b"")
@@ -164,7 +181,9 @@ class StereoInputTest(parameterized.TestCase):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.addCleanup(server.shutdown)
         address = f"http://127.0.0.1:{server.server_port}"
-        script = "import sys; from enginesmith.models.stereo.checkpoint.load import *; print(load_checkpoint('a/b')[1])"
+        script = f"import {load.__name__} as load; print(load.load_checkpoint('a/b')[1])"
         environment = os.environ | {"HF_ENDPOINT": address, "HF_HOME": str(self.folder)}
-        printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+        printed = subprocess.check_output(
+            [sys.executable, "-c", script], env=environment, text=True
+        )
         self.assertIn("a/b, model.pth, SHA-256", printed)

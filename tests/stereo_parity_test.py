@@ -31,21 +31,58 @@ class StereoParityTest(parameterized.TestCase):
         folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         case = np.load(stereo_reference.DATA / model / f"{name}.npz")
         checkpoint = stereo_reference.write_checkpoint(model, folder / "model.pth")
-        (height, width), max_disp, iterations = case["disparity"].shape, int(case["max_disp"]), int(case["iters"])
-        inputs = {f"{side}_image": ((case[side] - MEAN) / DEVIATION).transpose(2, 0, 1)[None] for side in ("left", "right")}
+        (height, width), max_disp, iterations = (
+            case["disparity"].shape,
+            int(case["max_disp"]),
+            int(case["iters"]),
+        )
+        inputs = {
+            f"{side}_image": ((case[side] - MEAN) / DEVIATION).transpose(2, 0, 1)[None]
+            for side in ("left", "right")
+        }
 
         # By way of our own format, so that it is shown to lose nothing.
         save_checkpoint(load_checkpoint(str(checkpoint))[0], folder / "own.safetensors")
-        settings = StereoSettings(height, width, max_disp, iterations, normalize=False if flags else None)
+        settings = StereoSettings(
+            height, width, max_disp, iterations, normalize=False if flags else None
+        )
         module = stereo_recipe(str(folder / "own.safetensors"), settings).module
-        self.assertLess(np.abs(PyTorch(module)(inputs)["output"] - case["disparity"]).max(), LIMIT_PX)
+        self.assertLess(
+            np.abs(PyTorch(module)(inputs)["output"] - case["disparity"]).max(), LIMIT_PX
+        )
 
         for side in ("left", "right"):
             Image.fromarray(case[side]).save(folder / f"{side}.png")
         outcome = commands.succeeding(
-            *("export", "stereo", "--model_dir", checkpoint, "--save_path", folder, "--onnx_name", "m.onnx"),
-            *("--height", height, "--width", width, "--max_disp", max_disp, "--valid_iters", iterations),
-            *("--left", folder / "left.png", "--right", folder / "right.png", "--until", "onnx", *flags),
+            *(
+                "export",
+                "stereo",
+                "--model_dir",
+                checkpoint,
+                "--save_path",
+                folder,
+                "--onnx_name",
+                "m.onnx",
+            ),
+            *(
+                "--height",
+                height,
+                "--width",
+                width,
+                "--max_disp",
+                max_disp,
+                "--valid_iters",
+                iterations,
+            ),
+            *(
+                "--left",
+                folder / "left.png",
+                "--right",
+                folder / "right.png",
+                "--until",
+                "onnx",
+                *flags,
+            ),
         )
         found = OnnxRuntime(folder / "m.onnx")(inputs)["disparity"]
         self.assertEqual(found.shape, (1, 1, height, width))
@@ -55,7 +92,9 @@ class StereoParityTest(parameterized.TestCase):
         self.assertIn(f"normalize is {str(normalize).lower()}", outcome.out)
         written = yaml.safe_load((folder / "m.yaml").read_text())
         expected = {"image_size": [height, width], "max_disp": max_disp, "valid_iters": iterations}
-        self.assertEqual(written, written | expected | {"normalize": normalize, "hidden_dims": [128]})
+        self.assertEqual(
+            written, written | expected | {"normalize": normalize, "hidden_dims": [128]}
+        )
         graph = onnx.load(folder / "m.onnx")
         self.assertEqual({o.domain: o.version for o in graph.opset_import}, {"": 17})
         self.assertNotIn("GridSample", {node.op_type for node in graph.graph.node})

@@ -16,7 +16,9 @@ DATA = Path(__file__).parent / "data" / "stereo"
 
 def write_checkpoint(name: str, path: Path, edit: Callable[[bytes], bytes] = bytes) -> Path:
     """`edit` may change the pickle."""
-    manifest, records = (json.loads((DATA / name / f).read_bytes()) for f in ("manifest.json", "records.json"))
+    manifest, records = (
+        json.loads((DATA / name / f).read_bytes()) for f in ("manifest.json", "records.json")
+    )
     tensors = {record: tensor for tensor, record in records.items()}
     skeleton = io.BytesIO(lzma.decompress((DATA / name / "skeleton.pth.xz").read_bytes()))
     with zipfile.ZipFile(skeleton) as source, zipfile.ZipFile(path, "w") as target:

@@ -30,18 +30,26 @@ class StarterTest(absltest.TestCase):
 
     def test_the_motorcycle_is_measured_and_every_result_is_written(self):
         np.save(self.folder / "truth.npy", TRUTH)
-        (self.folder / "K.txt").write_bytes(b"\xef\xbb\xbf1000 0 320 0 1000 240 0 0 1\r\n\r\n0.2\r\n")
-        found = self.disparity(LEFT, RIGHT, "--truth", self.folder / "truth.npy", "--intrinsics", self.folder / "K.txt")
+        (self.folder / "K.txt").write_bytes(
+            b"\xef\xbb\xbf1000 0 320 0 1000 240 0 0 1\r\n\r\n0.2\r\n"
+        )
+        found = self.disparity(
+            LEFT, RIGHT, "--truth", self.folder / "truth.npy", "--intrinsics", self.folder / "K.txt"
+        )
         error = np.abs(found - TRUTH)[KNOWN].mean()
         self.assertLess(error, 3)
         self.assertIn(f"mean error {error:.3f} px", self.outcome.out)
 
         header = b"Pf\n640 480\n-1.0\n"  # Little-endian, and the bottom row first
-        self.assertEqual((self.folder / "l_disparity.pfm").read_bytes(), header + found[::-1].tobytes())
+        self.assertEqual(
+            (self.folder / "l_disparity.pfm").read_bytes(), header + found[::-1].tobytes()
+        )
         depth = np.load(self.folder / "l_depth.npy")
         self.assertAlmostEqual(depth[-1, -1], 200 / found[-1, -1], places=4)
         x, y, z, *colour = plyfile.PlyData.read(self.folder / "l_cloud.ply")["vertex"][-1]
-        np.testing.assert_allclose([x, y, z], depth[-1, -1] * np.array([0.319, 0.239, 1]), rtol=1e-5)
+        np.testing.assert_allclose(
+            [x, y, z], depth[-1, -1] * np.array([0.319, 0.239, 1]), rtol=1e-5
+        )
         self.assertEqual(colour, LEFT[-1, -1].tolist())
 
     def test_fp16_drifts_little_and_the_report_says_whose_weights_these_are(self):
@@ -64,7 +72,9 @@ class StarterTest(absltest.TestCase):
         Image.new("L", (8, 8)).save(picture := self.folder / "a.png")
         (self.folder / "K.txt").write_text("1 2 3")
         run = ("run", "stereo", GRAPH, picture, picture, "-o", self.folder / "out")
-        self.assertIn("holds 3 numbers", commands.refusal(*run, "--intrinsics", self.folder / "K.txt"))
+        self.assertIn(
+            "holds 3 numbers", commands.refusal(*run, "--intrinsics", self.folder / "K.txt")
+        )
         self.assertIn("no known scale", commands.refusal(*run, "--truth", picture))
         self.assertEmpty(list((self.folder / "out").iterdir()))
 
@@ -73,12 +83,20 @@ class OptionsTest(absltest.TestCase):
     def test_a_batch_of_bytes_goes_through_to_an_engine(self):
         folder = Path(self.create_tempdir())
         size = ("--height", 64, "--width", 96, "--max_disp", 32, "--valid_iters", 1)
-        outcome = commands.succeeding("export", "stereo", *size, "--batch", 2, "--uint8", "-o", folder / "m.onnx")
+        outcome = commands.succeeding(
+            "export", "stereo", *size, "--batch", 2, "--uint8", "-o", folder / "m.onnx"
+        )
         self.assertIn("NOT RUN  the engine", outcome.out)
-        self.assertContainsSubset({"m.onnx", "m_fp16.onnx", "m.yaml", "m.engine"}, {p.name for p in folder.iterdir()})
+        self.assertContainsSubset(
+            {"m.onnx", "m_fp16.onnx", "m.yaml", "m.engine"}, {p.name for p in folder.iterdir()}
+        )
         for side, start in (("left", 0), ("right", 9)):
             (folder / side).mkdir()
             for index in range(3):
-                Image.fromarray(data.gravel()[index * 64 :, start:][:60, :90]).save(folder / side / f"{index}.png")
-        commands.succeeding("run", "stereo", folder / "m_fp16.onnx", folder / "left", folder / "right", "-o", folder)
+                Image.fromarray(data.gravel()[index * 64 :, start:][:60, :90]).save(
+                    folder / side / f"{index}.png"
+                )
+        commands.succeeding(
+            "run", "stereo", folder / "m_fp16.onnx", folder / "left", folder / "right", "-o", folder
+        )
         self.assertAlmostEqual(np.median(np.load(folder / "2_disparity.npy")), 9, delta=1)

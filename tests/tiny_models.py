@@ -10,9 +10,25 @@ import transformers as hf
 _LETTERS = string.ascii_lowercase + string.digits
 _WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_LETTERS, *(f"##{c}" for c in _LETTERS)]
 _TEXT = {"vocab_size": len(_WORDS), "pad_token_id": 0}
-_BERT = _TEXT | {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
-_RESNET = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "id2label": {0: "cat", 1: "cup", 2: "rocket"}}
-_SEQ2SEQ = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+_BERT = _TEXT | {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+}
+_RESNET = {
+    "embedding_size": 8,
+    "hidden_sizes": [8, 16],
+    "depths": [1, 1],
+    "id2label": {0: "cat", 1: "cup", 2: "rocket"},
+}
+_SEQ2SEQ = {
+    "d_model": 32,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_ffn_dim": 16,
+    "decoder_ffn_dim": 16,
+}
 _SEQ2SEQ |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
 
 
@@ -28,19 +44,35 @@ def _parts(kind: str) -> list[Any]:
     if kind.startswith("Bert"):
         return [getattr(hf, kind)(hf.BertConfig(**_BERT, max_position_embeddings=48)), tokenizer]
     if kind == "gpt2":
-        config = hf.GPT2Config(**_TEXT, n_embd=16, n_layer=1, n_head=2, n_positions=48, bos_token_id=2, eos_token_id=3)
+        config = hf.GPT2Config(
+            **_TEXT, n_embd=16, n_layer=1, n_head=2, n_positions=48, bos_token_id=2, eos_token_id=3
+        )
         return [hf.GPT2LMHeadModel(config), tokenizer]
     if kind == "t5":
-        config = hf.T5Config(**_TEXT, d_model=16, d_kv=8, d_ff=32, num_layers=1, num_heads=2, decoder_start_token_id=0)
+        config = hf.T5Config(
+            **_TEXT,
+            d_model=16,
+            d_kv=8,
+            d_ff=32,
+            num_layers=1,
+            num_heads=2,
+            decoder_start_token_id=0,
+        )
         return [hf.T5ForConditionalGeneration(config), tokenizer]
     if kind == "resnet":
         processor = hf.ConvNextImageProcessor(size={"shortest_edge": 32})
         return [hf.ResNetForImageClassification(hf.ResNetConfig(**_RESNET)), processor]
     if kind == "detr":
         backbone = hf.ResNetConfig(**_RESNET, out_features=["stage2"])
-        config = hf.DetrConfig(**_SEQ2SEQ, backbone_config=backbone, num_queries=12, num_labels=3, init_std=0.2)
+        config = hf.DetrConfig(
+            **_SEQ2SEQ, backbone_config=backbone, num_queries=12, num_labels=3, init_std=0.2
+        )
         processor = hf.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 96})
         return [hf.DetrForObjectDetection(config), processor]
     tokens = {"bos_token_id": 2, "eos_token_id": 3, "decoder_start_token_id": 2}
     config = hf.WhisperConfig(**_SEQ2SEQ, **_TEXT, **tokens, max_source_positions=50)
-    return [hf.WhisperForConditionalGeneration(config), hf.WhisperFeatureExtractor(chunk_length=1), tokenizer]
+    return [
+        hf.WhisperForConditionalGeneration(config),
+        hf.WhisperFeatureExtractor(chunk_length=1),
+        tokenizer,
+    ]

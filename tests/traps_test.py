@@ -27,9 +27,13 @@ class TrapsTest(parameterized.TestCase):
         self.assertGreaterEqual(report["precision"]["fp16_share"], 0.99)
         commands.succeeding("check", source, self.half, "--samples", unseen, "--budget", 0.002)
         before, after = onnx.load(source), onnx.load(self.half)
-        self.assertEqual((after.graph.input, after.graph.output), (before.graph.input, before.graph.output))
+        self.assertEqual(
+            (after.graph.input, after.graph.output), (before.graph.input, before.graph.output)
+        )
         # ONNX's own evaluator does every step in float16, sums too, so it gets a little more room.
-        results = (ReferenceEvaluator(model).run(None, dict(np.load(unseen))) for model in (before, after))
+        results = (
+            ReferenceEvaluator(model).run(None, dict(np.load(unseen))) for model in (before, after)
+        )
         for expected, found in zip(*results, strict=True):
             self.assertLess(np.linalg.norm(found - expected), 0.004 * np.linalg.norm(expected))
 
@@ -42,7 +46,9 @@ class TrapsTest(parameterized.TestCase):
     )
     def test_check_fails_another_converters_file_and_says_where(self, name, cause):
         source = TRAPS / name / "model.onnx"
-        onnx.save(float16.convert_float_to_float16(onnx.load(source), keep_io_types=True), self.half)
+        onnx.save(
+            float16.convert_float_to_float16(onnx.load(source), keep_io_types=True), self.half
+        )
         outcome = commands.enginesmith("check", source, self.half, "--samples", TRAPS / name)
         self.assertEqual(outcome.status, 1)
         self.assertIn("FAILED", outcome.out)

@@ -2,8 +2,8 @@
 
 load("//tools/lint:conda_tool.bzl", "conda_tool")
 load("//tools/python:environment.bzl", "python_environment")
+load("//tools/rules:gpu.bzl", "gpu")
 load("//tools/rules:hub_model.bzl", "hub_model")
-load("//tools/rules/private:gpu.bzl", "gpu")
 
 def enginesmith_repositories(name = "enginesmith"):
     """Declares the repositories. Each is fetched only when a target needs it.
@@ -25,11 +25,6 @@ def enginesmith_repositories(name = "enginesmith"):
         name = "enginesmith_minilm",
         repository = "sentence-transformers/all-MiniLM-L6-v2",
         revision = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-    )
-    hub_model(
-        name = "enginesmith_detr",
-        repository = "facebook/detr-resnet-50",
-        revision = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
     )
 
 repositories = module_extension(implementation = lambda _ctx: enginesmith_repositories())

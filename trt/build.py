@@ -43,8 +43,14 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
     log = done.stdout.decode(errors="replace")
     _log.debug("%s", log)
     if done.returncode or not target.is_file() or not target.stat().st_size:
-        alone = "" if backend == "rtx" or machine.gpus() else "\nIt builds only on a GPU, and none is seen."
-        raise StageError(f"{product} cannot build {source.name}: {refusals.explain(log, model)}{alone}")
+        alone = (
+            ""
+            if backend == "rtx" or machine.gpus()
+            else "\nIt builds only on a GPU, and none is seen."
+        )
+        raise StageError(
+            f"{product} cannot build {source.name}: {refusals.explain(log, model)}{alone}"
+        )
     version = re.search(r"TensorRT version: ([\d.]+)", log)
     if version and backend == "tensorrt":
         _require_recent(tuple(map(int, version[1].split("."))))
@@ -83,7 +89,7 @@ def _logged_bytes(log: str, kind: str) -> int | None:
 def _runs_on(backend: str, options: EngineOptions) -> str:
     if backend == "rtx":
         targets = ", ".join(map(str, options.rtx_targets or RTX_DEFAULT_TARGETS))
-        return f"GPUs of SM {targets}, under TensorRT-RTX; not under full TensorRT, on H100 or on Jetson"
+        return f"GPUs of SM {targets} under TensorRT-RTX (not full TensorRT, H100 or Jetson)"
     built_on = next(map(str, machine.gpus()), "the GPU that built it")
     where = {
         None: built_on,

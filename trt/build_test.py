@@ -20,10 +20,13 @@ class BuildTest(parameterized.TestCase):
         self.engine = self.folder / "m.engine"
 
     def build(self, model, **options):
-        return build_engine(testing.saved(self.folder, model), self.engine, EngineOptions("rtx", **options))
+        return build_engine(
+            testing.saved(self.folder, model), self.engine, EngineOptions("rtx", **options)
+        )
 
     def convolutions(self, kind="float", dtype="float32"):
-        text = f"g ({kind}[N,64,64,64] x) => ({kind}[N,64,64,64] y) {{ a = Conv(x, w)  r = Relu(a)  y = Conv(r, w) }}"
+        text = f"""g ({kind}[N,64,64,64] x) => ({kind}[N,64,64,64] y) {{
+            a = Conv(x, w)  r = Relu(a)  y = Conv(r, w) }}"""
         return testing.proto(text, w=testing.noise(0, 64, 64, 1, 1).astype(dtype))
 
     def test_the_graphs_types_decide_the_engines_weights(self):
@@ -47,7 +50,9 @@ class BuildTest(parameterized.TestCase):
     def test_a_refused_node_is_named_with_its_module_and_a_way_round(self):
         model = testing.proto("""g (float[8] x) => (int64[1,?] y) {
             r = Relu(x)  ["/head/filter/NonZero"] y = NonZero(r) }""")
-        with self.assertRaisesRegex(StageError, "NonZero node .* in head.filter.*keep shapes fixed"):
+        with self.assertRaisesRegex(
+            StageError, "NonZero node .* in head.filter.*keep shapes fixed"
+        ):
             self.build(model)
 
     @parameterized.parameters(

@@ -13,7 +13,7 @@ _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
 HOW_TO_GET = {
     "tensorrt": "run with `tools/bazel run --config=tensorrt`, or `pip install tensorrt`",
-    "trtexec": f"install TensorRT's system packages; it is looked for on PATH and in {_SYSTEM_TRTEXEC}",
+    "trtexec": f"install TensorRT's system packages, with it on PATH or in {_SYSTEM_TRTEXEC}",
     "rtx": "`pip install tensorrt-rtx`",
 }
 
@@ -62,7 +62,9 @@ def choose_backend(asked: str) -> str:
     """`auto` is full TensorRT where it can run, which takes a GPU; otherwise RTX."""
     if asked != "auto":
         if not is_installed(asked):
-            raise StageError(f"The {asked} back end is not installed. To get it, {HOW_TO_GET[asked]}.")
+            raise StageError(
+                f"The {asked} back end is not installed. To get it, {HOW_TO_GET[asked]}."
+            )
         return asked
     for backend in ("tensorrt", "trtexec", "rtx") if gpus() else ("rtx",):
         if is_installed(backend):

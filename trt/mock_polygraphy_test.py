@@ -21,7 +21,9 @@ RTX_HEADER = b"vtrt" + bytes(20) + bytes([1, 7, 1, 116])
 class MockPolygraphyTest(absltest.TestCase):
     def setUp(self):
         folder = Path(self.create_tempdir())
-        self.graph = testing.saved(folder, testing.proto("g (float[N,3] x) => (float[N,3] y) { y = Neg(x) }"))
+        self.graph = testing.saved(
+            folder, testing.proto("g (float[N,3] x) => (float[N,3] y) { y = Neg(x) }")
+        )
         self.engine = folder / "m.engine"
         self.engine.write_bytes(RTX_HEADER)
 
@@ -30,7 +32,9 @@ class MockPolygraphyTest(absltest.TestCase):
         runner = mock.create_autospec(TrtRunner, instance=True)
         runner.__enter__.return_value = runner
         runner.__exit__.return_value = False
-        runner.get_input_metadata.return_value = {"x": types.SimpleNamespace(dtype=np.float32, shape=(-1, 3))}
+        runner.get_input_metadata.return_value = {
+            "x": types.SimpleNamespace(dtype=np.float32, shape=(-1, 3))
+        }
         runner.engine = types.SimpleNamespace(
             num_optimization_profiles=2, get_tensor_profile_shape=lambda _name, index: RANGES[index]
         )
@@ -51,7 +55,10 @@ class MockPolygraphyTest(absltest.TestCase):
         self.assertIn("at 6x3", gate.reason)
 
     def test_no_gpu_and_the_other_product_are_explained(self):
-        with mock.patch.object(machine, "gpus", list), self.assertRaisesRegex(StageError, "needs a GPU"):
+        with (
+            mock.patch.object(machine, "gpus", list),
+            self.assertRaisesRegex(StageError, "needs a GPU"),
+        ):
             self.enter_context(runners.open_engine(self.engine))
         with self.assertRaisesRegex(InputError, "TensorRT-RTX 1.7.1.116. Rebuild"):
             self.enter_context(runners.open_engine(self.engine, "trtexec"))

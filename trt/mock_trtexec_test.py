@@ -28,7 +28,8 @@ if "--help" in flags:
 with open(os.environ["CALLS"], "a") as calls:
     print(json.dumps(sys.argv[1:]), file=calls)
 if "--saveEngine" in flags:
-    print("[I] TensorRT version: 10.3.0\\n[I] [TRT] Total Activation Memory: 2048\\n[I] [TRT] Total Weights Memory: 512")
+    print("[I] TensorRT version: 10.3.0")
+    print("[I] [TRT] Total Activation Memory: 2048\\n[I] [TRT] Total Weights Memory: 512")
     open(flags["--saveEngine"], "wb").write(b"ftrt" + bytes(20) + bytes([10, 3, 0, 26]))
 elif "FOREIGN" in os.environ:
     sys.exit("[E] Engine deserialization failed")
@@ -53,7 +54,10 @@ class MockTrtexecTest(parameterized.TestCase):
         program.with_suffix(".py").write_text(MOCK)
         settings = {"PATH": str(self.folder), "CALLS": str(self.folder / "calls")}
         self.enter_context(mock.patch.dict(os.environ, settings, VERSION="100300", FACTOR="2"))
-        self.graph, self.engine = testing.saved(self.folder, testing.proto(DOUBLE)), self.folder / "m.engine"
+        self.graph, self.engine = (
+            testing.saved(self.folder, testing.proto(DOUBLE)),
+            self.folder / "m.engine",
+        )
 
     def build(self, **options):
         return build_engine(self.graph, self.engine, EngineOptions("trtexec", PROFILES, **options))
@@ -63,22 +67,46 @@ class MockTrtexecTest(parameterized.TestCase):
 
     def gate(self):
         samples = testing.noise_samples({"x": (2, 3)}, 1)
-        return engine_gate(self.graph, self.engine, samples, [relative_error(0.01)], "trtexec", PROFILES, self.graph)
+        return engine_gate(
+            self.graph,
+            self.engine,
+            samples,
+            [relative_error(0.01)],
+            "trtexec",
+            PROFILES,
+            self.graph,
+        )
 
     def test_every_option_is_spelled_as_trtexec_spells_it(self):
         cache = self.folder / "timing; cache"
-        facts = self.build(workspace=2**30, optimization_level=5, timing_cache=cache, version_compatible=True, hardware_compatibility="ampere+")
+        facts = self.build(
+            workspace=2**30,
+            optimization_level=5,
+            timing_cache=cache,
+            version_compatible=True,
+            hardware_compatibility="ampere+",
+        )
         self.assertEqual(
             self.calls()[0][2:],
             [
                 *("--stronglyTyped", "--skipInference"),
                 *("--profile=0", "--minShapes=x:1x3", "--optShapes=x:2x3", "--maxShapes=x:2x3"),
                 *("--profile=1", "--minShapes=x:3x3", "--optShapes=x:4x3", "--maxShapes=x:5x3"),
-                *("--noTF32", "--memPoolSize=workspace:1024.000000", "--builderOptimizationLevel=5"),
-                *(f"--timingCacheFile={cache}", "--versionCompatible", "--hardwareCompatibilityLevel=ampere+"),
+                *(
+                    "--noTF32",
+                    "--memPoolSize=workspace:1024.000000",
+                    "--builderOptimizationLevel=5",
+                ),
+                *(
+                    f"--timingCacheFile={cache}",
+                    "--versionCompatible",
+                    "--hardwareCompatibilityLevel=ampere+",
+                ),
             ],
         )
-        self.assertEqual((facts.version, facts.activation_bytes, facts.weight_bytes), ("10.3.0", 2048, 512))
+        self.assertEqual(
+            (facts.version, facts.activation_bytes, facts.weight_bytes), ("10.3.0", 2048, 512)
+        )
 
     def test_a_version_before_10_3_is_refused(self):
         os.environ["VERSION"] = "8602"
@@ -90,7 +118,10 @@ class MockTrtexecTest(parameterized.TestCase):
         self.assertEqual(self.gate().status, "passed")
         self.assertEqual(
             [call[-2:] for call in self.calls()[1:]],
-            [[f"--useProfile={p}", f"--shapes=x:{n}x3"] for p, n in ((0, 2), (0, 1), (0, 2), (1, 3), (1, 5))],
+            [
+                [f"--useProfile={p}", f"--shapes=x:{n}x3"]
+                for p, n in ((0, 2), (0, 1), (0, 2), (1, 3), (1, 5))
+            ],
         )
         os.environ["FACTOR"] = "2.2"
         gate = self.gate()

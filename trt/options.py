@@ -59,7 +59,8 @@ class EngineOptions:
         if refused := [flag for flag in lacking if flag in self.given()]:
             other = "tensorrt or trtexec" if backend == "rtx" else "rtx"
             raise InputError(
-                f"The {backend} back end has no {refused[0]}. Leave it out, or use --backend {other}."
+                f"The {backend} back end has no {refused[0]}. "
+                f"Leave it out, or use --backend {other}."
             )
 
 

@@ -47,20 +47,22 @@ def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions)
     return {
         "profiles": ranges or None,
         "tf32": options.tf32,
-        "memory_pool_limits": options.workspace and {trt.MemoryPoolType.WORKSPACE: options.workspace},
+        "memory_pool_limits": options.workspace
+        and {trt.MemoryPoolType.WORKSPACE: options.workspace},
         "builder_optimization_level": options.optimization_level,
         "load_timing_cache": options.timing_cache and str(options.timing_cache),
         "version_compatible": options.version_compatible,
-        "hardware_compatibility_level": level and getattr(trt.HardwareCompatibilityLevel, _HARDWARE[level]),
+        "hardware_compatibility_level": level
+        and getattr(trt.HardwareCompatibilityLevel, _HARDWARE[level]),
     }
 
 
 def _build_here(
     source: Path, target: Path, profiles: Sequence[Profile], options: EngineOptions
 ) -> None:
-    from polygraphy.mod.trt_importer import lazy_import_trt
     from polygraphy.backend import trt as loaders
     from polygraphy.logger import G_LOGGER
+    from polygraphy.mod.trt_importer import lazy_import_trt
 
     trt = lazy_import_trt()
     G_LOGGER.module_severity = G_LOGGER.VERBOSE  # TensorRT's INFO lines give the engine's memory.

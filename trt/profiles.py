@@ -25,13 +25,15 @@ def resolve_profiles(
         raise InputError(f"--axis {min(unknown)}: the graph has no such axis. Its axes: {has}.")
     axes = _stored_axes(metadata) | dict(options.axes)
     dynamic = [n for n, s in inputs.items() if s.shape is None or not _is_static(s.shape)]
-    profiles = []
+    profiles: list[Profile] = []
     for given in options.profiles or [{}]:
         if unknown := given.keys() - inputs.keys():
             raise InputError(
                 f"Shapes are given for {min(unknown)!r}, and the inputs are {', '.join(inputs)}."
             )
-        profile = {name: _from_axes(name, inputs[name], axes) for name in dynamic if name not in given}
+        profile = {
+            name: _from_axes(name, inputs[name], axes) for name in dynamic if name not in given
+        }
         for name, shapes in (profile | dict(given)).items():
             _require_fit(name, inputs[name], shapes)
         profiles.append({name: given.get(name) or profile[name] for name in dynamic})
@@ -50,7 +52,9 @@ def profile_for(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> int
         for p in profiles
     )
     found = ", ".join(f"{name} {spelled(shape)}" for name, shape in shapes.items())
-    raise InputError(f"The engine takes {ranges}; the input is {found}. Build it with wider ranges.")
+    raise InputError(
+        f"The engine takes {ranges}; the input is {found}. Build it with wider ranges."
+    )
 
 
 def at_the_ends(sample: Sample, profiles: Sequence[Profile]) -> list[Sample]:

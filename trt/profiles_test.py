@@ -16,7 +16,9 @@ class ProfilesTest(parameterized.TestCase):
     def test_shapes_beat_an_axis_and_an_axis_beats_the_recipe(self):
         stored = {AXES_KEY: '{"batch": [1, 2, 4]}'}
         self.assertEqual(resolve_profiles(INPUTS, stored, EngineOptions()), [SMALL])
-        self.assertEqual(resolve_profiles(INPUTS, stored, EngineOptions(axes={"batch": (4, 8, 8)})), [LARGE])
+        self.assertEqual(
+            resolve_profiles(INPUTS, stored, EngineOptions(axes={"batch": (4, 8, 8)})), [LARGE]
+        )
         both = EngineOptions(profiles=(SMALL, LARGE), axes={"batch": (9, 9, 9)})
         self.assertEqual(resolve_profiles(INPUTS, stored, both), [SMALL, LARGE])
 

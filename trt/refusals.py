@@ -11,7 +11,7 @@ _WAYS_ROUND = {
     "DeformConv": "express it as GridSample followed by an ordinary convolution",
     "GridSample": "give data and grid one type, and sample a 5-D volume as 4-D slices",
     "NonMaxSuppression": "end the graph before it and suppress on the host, or use full TensorRT",
-    "NonZero": "keep shapes fixed, with Where or TopK in place of boolean indexing, or use full TensorRT",
+    "NonZero": "keep shapes fixed, with Where or TopK for boolean indexing, or use full TensorRT",
     "Resize": "resize with antialias=False, or before the model",
     "RoiAlign": "express it as GridSample and an average, or use full TensorRT",
     "TopK": "keep k at 3840 or below, in two steps if need be",
@@ -27,7 +27,9 @@ def explain(log: str, model: ir.Model) -> str:
     for node in _named_nodes(text, model):
         said = next(line for line in reversed(errors) if str(node.name) in line)
         way = _WAYS_ROUND.get(node.op_type, _OTHERWISE)
-        return f"it refuses the {label(node)}. To get round it, {way}.\n  TensorRT says: {said[:400]}"
+        return (
+            f"it refuses the {label(node)}. To get round it, {way}.\n  TensorRT says: {said[:400]}"
+        )
     lines = errors[:_LINES_SHOWN] or log.strip().splitlines()[-_LINES_SHOWN:]
     return "\n  ".join(["it says:", *(line[:400] for line in lines)])
 

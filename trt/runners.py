@@ -44,11 +44,19 @@ def open_engine(
     """`profiles` and `outputs` tell trtexec what the Python API reads from the engine itself."""
     file = read_engine_file(path)
     if backend != "auto" and (backend == "rtx") != file.is_rtx:
-        raise InputError(f"The {backend} back end cannot load {file}. Rebuild it with that back end.")
+        raise InputError(
+            f"The {backend} back end cannot load {file}. Rebuild it with that back end."
+        )
     if backend != "trtexec" and not machine.gpus():
-        raise StageError(f"Running {file}, needs a GPU, and none is seen. See `enginesmith doctor`.")
+        raise StageError(
+            f"Running {file}, needs a GPU, and none is seen. See `enginesmith doctor`."
+        )
     if backend == "auto":
-        full = "tensorrt" if machine.is_installed("tensorrt") or not machine.trtexec_path() else "trtexec"
+        full = (
+            "tensorrt"
+            if machine.is_installed("tensorrt") or not machine.trtexec_path()
+            else "trtexec"
+        )
         backend = "rtx" if file.is_rtx else full
     if machine.choose_backend(backend) == "trtexec":
         yield _Trtexec(file, profiles or reported_profiles(path), outputs)

@@ -98,4 +98,6 @@ def _inputs(
 
 def _timing(where: str, seconds: Sequence[float], memory_kind: str, memory: int | None) -> Timing:
     median, p99 = 1000 * np.percentile(seconds, (50, 99))
-    return Timing(where, float(median), float(p99), len(seconds) / sum(seconds), memory_kind, memory)
+    return Timing(
+        where, float(median), float(p99), len(seconds) / sum(seconds), memory_kind, memory
+    )

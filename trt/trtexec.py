@@ -58,12 +58,14 @@ def build_arguments(
     if options.version_compatible:
         arguments.append("--versionCompatible")
     if options.hardware_compatibility:
-        arguments.append(f"--hardwareCompatibilityLevel={_HARDWARE[options.hardware_compatibility]}")
+        arguments.append(
+            f"--hardwareCompatibilityLevel={_HARDWARE[options.hardware_compatibility]}"
+        )
     return arguments
 
 
 def transfer_arguments(major: int) -> list[str]:
-    """Copies on, CUDA graphs off and spin wait on, as Polygraphy runs. Version 11 flipped each default."""
+    """Copies on, CUDA graphs off and spin wait on. Version 11 flipped each default."""
     return ["--useSpinWait"] if major < 11 else ["--includeDataTransfers", "--noCudaGraph"]
 
 
@@ -74,5 +76,9 @@ def shape_list(shapes: Mapping[str, Shape]) -> str:
 def named_list(values: Mapping[str, str]) -> str:
     for name in values:
         if "," in name or "'" in name:
-            raise InputError(f"trtexec cannot spell the input name {name!r}. Use --backend tensorrt.")
-    return ",".join(f"'{name}':{value}" if ":" in name else f"{name}:{value}" for name, value in values.items())
+            raise InputError(
+                f"trtexec cannot spell the input name {name!r}. Use --backend tensorrt."
+            )
+    return ",".join(
+        f"'{name}':{value}" if ":" in name else f"{name}:{value}" for name, value in values.items()
+    )

@@ -56,7 +56,9 @@ def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
         if value.is_initializer():
             continue
         if not isinstance(value.type, ir.TensorType):
-            raise InputError(f"The input {value.name!r} is a {value.type}; only tensors can be fed.")
+            raise InputError(
+                f"The input {value.name!r} is a {value.type}; only tensors can be fed."
+            )
         shape = None if value.shape is None else tuple(map(_side, value.shape))
         specs[str(value.name)] = TensorSpec(value.type.dtype.numpy(), shape)
     return specs
@@ -64,7 +66,7 @@ def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
 
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
     tensors = [v.const_value for graph in model.graphs() for v in graph.initializers.values()]
-    for body in (model.graph, *model.functions.values()):
+    for body in (model.graph, *(function.graph for function in model.functions.values())):
         tensors += [a.value for node in body.all_nodes() for a in node.attributes.values()]
     return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
 

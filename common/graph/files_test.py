@@ -28,7 +28,9 @@ class FilesTest(absltest.TestCase):
     def test_a_small_model_is_saved_as_one_file_wherever_its_weights_were(self):
         target = self.folder.parent / "one.onnx"
         self.assertEqual(files.save_model(files.load_model(self.path), target), [target])
-        np.testing.assert_array_equal(onnx.numpy_helper.to_array(onnx.load(target).graph.initializer[0]), WEIGHT)
+        np.testing.assert_array_equal(
+            onnx.numpy_helper.to_array(onnx.load(target).graph.initializer[0]), WEIGHT
+        )
 
     def test_a_model_past_the_limit_gets_a_data_file(self):
         target = self.folder.parent / "two.onnx"
@@ -54,7 +56,11 @@ class FilesTest(absltest.TestCase):
                 files.load_model(self.path)
 
     def test_other_files_are_not_onnx(self):
-        for content, cause in ((b"", "no graph"), (b"\xff" * 99, ""), (b"version https://git-lfs.github", "LFS")):
+        for content, cause in (
+            (b"", "no graph"),
+            (b"\xff" * 99, ""),
+            (b"version https://git-lfs.github", "LFS"),
+        ):
             self.path.write_bytes(content)
             with self.assertRaisesRegex(InputError, f"not an ONNX file.*{cause}"):
                 files.load_model(self.path)

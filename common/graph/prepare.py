@@ -31,7 +31,7 @@ def prepare(model: ir.Model) -> ir.Model:
         for value in graph.initializers.values():
             if (tensor := value.const_value) is None:
                 continue
-            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.dims)
+            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             if isinstance(tensor, ir.TensorProtoTensor) and tensor.dtype != ir.DataType.STRING:
                 # Such a tensor copies its bytes each time it is read.
                 value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)

@@ -19,7 +19,9 @@ def fold_conv_scale(model: ir.Model) -> None:
                 if weight is not None and (array := constant(weight)) is not None:
                     if (weight, scale) not in folded:
                         scaled = array * factors.reshape(-1, *[1] * (array.ndim - 1))
-                        folded[weight, scale] = add_constant(model.graph, f"{weight.name}_x", scaled)
+                        folded[weight, scale] = add_constant(
+                            model.graph, f"{weight.name}_x", scaled
+                        )
                     conv.replace_input_with(index, folded[weight, scale])
             node.outputs[0].replace_all_uses_with(result)
             model.graph.remove(node, safe=True)

@@ -12,12 +12,27 @@ def fold_gather_reshape(model: ir.Model) -> None:
         if node.op_type != "Reshape" or node.domain or (gathered := node.inputs[0]) is None:
             continue
         gather, result = gathered.producer(), node.outputs[0]
-        if gather is None or gather.op_type != "Gather" or gather.domain or len(gathered.uses()) > 1:
+        if (
+            gather is None
+            or gather.op_type != "Gather"
+            or gather.domain
+            or len(gathered.uses()) > 1
+        ):
             continue
         indices = constant(gather.inputs[1])
-        if indices is None or indices.ndim != 1 or gathered.is_graph_output() or result.is_graph_output():
+        if (
+            indices is None
+            or indices.ndim != 1
+            or gathered.is_graph_output()
+            or result.is_graph_output()
+        ):
             continue
-        if not (gathered.shape and result.shape and gathered.shape.is_static() and result.shape.is_static()):
+        if not (
+            gathered.shape
+            and result.shape
+            and gathered.shape.is_static()
+            and result.shape.is_static()
+        ):
             continue
         old, new = gathered.shape.numpy(), result.shape.numpy()
         axis = gather.attributes.get_int("axis", 0) % len(old)

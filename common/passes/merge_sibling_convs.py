@@ -54,7 +54,9 @@ def _merge(
     sizes = add_constant(graph, f"{first.name}_sizes", np.array(list(map(len, arrays)), np.int64))
 
     tape = ir.tape.Tape()
-    wide = tape.op(activations[0].op_type, [tape.op("Conv", [first.inputs[0], *weights], first.attributes)])
+    wide = tape.op(
+        activations[0].op_type, [tape.op("Conv", [first.inputs[0], *weights], first.attributes)]
+    )
     pieces = tape.op_multi_out("Split", [wide, sizes], {"axis": 1}, num_outputs=len(convs))
     for node in tape.nodes:
         node.name = f"{first.name}_merged_{node.op_type}"

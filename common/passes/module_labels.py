@@ -40,7 +40,9 @@ def inherit_labels(model: ir.Model) -> None:
     for node in model.graph.all_nodes():
         if MODULE_KEY not in node.metadata_props:
             around = (*node.predecessors(), *node.successors())
-            labels = (n.metadata_props[MODULE_KEY] for n in around if MODULE_KEY in n.metadata_props)
+            labels = (
+                n.metadata_props[MODULE_KEY] for n in around if MODULE_KEY in n.metadata_props
+            )
             node.metadata_props[MODULE_KEY] = next(labels, "")
 
 

@@ -72,7 +72,9 @@ def _lower(node: ir.Node, opset: int) -> None:
 def _is_default(attribute: ir.Attr, schema: onnx.defs.OpSchema) -> bool:
     with contextlib.suppress(ValueError, KeyError):
         default = onnx.helper.get_attribute_value(schema.attributes[attribute.name].default_value)
-        return bool(attribute.value == (default.decode() if isinstance(default, bytes) else default))
+        return bool(
+            attribute.value == (default.decode() if isinstance(default, bytes) else default)
+        )
     return False
 
 

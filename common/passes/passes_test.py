@@ -27,7 +27,9 @@ WEIGHTS = {
 class PassCase(parameterized.TestCase):
     def rewritten(self, rewrite, body, constants="", rank=4):
         """The operators left, once the result is known to be valid and to compute the same."""
-        text = f"g (float[1,3,3,3] x) => (float[{','.join('?' * rank)}] y) <{constants}> {{ {body} }}"
+        text = (
+            f"g (float[1,3,3,3] x) => (float[{','.join('?' * rank)}] y) <{constants}> {{ {body} }}"
+        )
         text = text.replace("<>", "")
         (expected,) = ReferenceEvaluator(testing.proto(text, **WEIGHTS)).run(None, {"x": X})
         model = testing.prepared(text, **WEIGHTS)
@@ -56,7 +58,9 @@ class FoldConvScaleTest(PassCase):
 class MergeSiblingConvsTest(PassCase):
     def test_two_gates_become_one_convolution(self):
         body = "p = Conv(x, w, b)  z = Sigmoid(p)  q = Conv(x, v, b)  r = Sigmoid(q)  y = Sub(z, r)"
-        self.assertEqual(self.rewritten(merge_sibling_convs, body), ["Conv", "Sigmoid", "Split", "Sub"])
+        self.assertEqual(
+            self.rewritten(merge_sibling_convs, body), ["Conv", "Sigmoid", "Split", "Sub"]
+        )
 
     def test_different_activations_stay_apart(self):
         body = "p = Conv(x, w)  z = Sigmoid(p)  q = Conv(x, v)  r = Tanh(q)  y = Sub(z, r)"
@@ -68,7 +72,9 @@ class FoldGatherReshapeTest(PassCase):
 
     def test_a_split_of_the_gathered_axis_moves_into_the_indices(self):
         constants = "int64[4] i = {2,0,1,1}, int64[5] s = {1,3,2,2,3}"
-        self.assertEqual(self.rewritten(fold_gather_reshape, self.BODY, constants, 5), ["Gather", "Neg"])
+        self.assertEqual(
+            self.rewritten(fold_gather_reshape, self.BODY, constants, 5), ["Gather", "Neg"]
+        )
 
     def test_another_reshape_stays(self):
         constants = "int64[4] i = {2,0,1,1}, int64[5] s = {1,2,2,3,3}"
@@ -77,7 +83,8 @@ class FoldGatherReshapeTest(PassCase):
 
 class RemoveFloat64Test(PassCase):
     def test_no_float64_is_left(self):
-        body = "d = Cast<to=11>(x)  k = Constant<value = double {0.5}>()  m = Mul(d, k)  c = Cos(m)  y = Cast<to=1>(c)"
+        body = """d = Cast<to=11>(x)  k = Constant<value = double {0.5}>()  m = Mul(d, k)
+            c = Cos(m)  y = Cast<to=1>(c)"""
         self.rewritten(remove_float64, body)
         self.assertNotIn("double", onnx.printer.to_text(self.result))
 
@@ -89,7 +96,10 @@ class LowerOpsetTest(PassCase):
             {"body": "y = ReduceMax<noop_with_empty_axes=0>(x)", "constants": ""},
             {"body": "y, rest = Split<axis=1, num_outputs=2>(x)", "constants": ""},
             {"body": "y = Pad(x, p)", "constants": "int64[8] p = {0,0,1,0,0,0,0,2}"},
-            {"body": 'y = Resize<mode="linear", antialias=0>(x, , s)', "constants": "float[4] s = {1,1,2,2}"},
+            {
+                "body": 'y = Resize<mode="linear", antialias=0>(x, , s)',
+                "constants": "float[4] s = {1,1,2,2}",
+            },
             {"body": "y = LayerNormalization<epsilon=0.01>(x, b, per_column)", "constants": ""},
         ),
         opset=(13, 17),

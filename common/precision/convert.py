@@ -7,8 +7,14 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from enginesmith.common.graph.prepare import fresh_name
-from enginesmith.common.precision.operators import FLOAT, HALF, floats, half_slots, has_precision
-from enginesmith.common.precision.operators import takes_either
+from enginesmith.common.precision.operators import (
+    FLOAT,
+    HALF,
+    floats,
+    half_slots,
+    has_precision,
+    takes_either,
+)
 from enginesmith.common.precision.plan import Plan
 from enginesmith.common.runners.kernels import cast
 
@@ -87,7 +93,9 @@ class _Rewrite:
                 array = self._rounded(value.const_value, shift)
                 made = self._constant(f"{value.name}_fp16", array, value)
             elif shift:
-                made = self._cast(self._scaled(self._as(value, FLOAT, 0, reader), shift, reader), dtype, reader)
+                made = self._cast(
+                    self._scaled(self._as(value, FLOAT, 0, reader), shift, reader), dtype, reader
+                )
             else:
                 made = self._cast(value, dtype, reader)
             self._made[value, dtype, shift] = made

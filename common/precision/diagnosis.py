@@ -60,7 +60,9 @@ def _sketches(run: Interpreter, inputs: Arrays) -> dict[ir.Value, _Sketch]:
             if value is not None and value not in found and is_float(array):
                 found[value] = _sketch(array)
         results = compute(arguments)
-        found.update((v, _sketch(a)) for v, a in zip(node.outputs, results, strict=True) if is_float(a))
+        found.update(
+            (v, _sketch(a)) for v, a in zip(node.outputs, results, strict=True) if is_float(a)
+        )
         return results
 
     with contextlib.suppress(InputError):  # What ran before a node failed is still evidence.
@@ -148,7 +150,8 @@ class _Trace:
         if expected and expected.peak > HALF_MAX:
             how = f"overflow: {subject} reaches {number(expected.peak)}, and FP16 ends at 65,504"
         elif expected and constant and expected.peak > 2 * found.peak > 0:
-            how = f"overflow: {subject} was clamped from {number(expected.peak)} to {number(found.peak)}"
+            before, after = number(expected.peak), number(found.peak)
+            how = f"overflow: {subject} was clamped from {before} to {after}"
         elif expected and expected.peak < _SMALLEST_NORMAL:
             how = f"underflow: {subject} is at most {number(expected.peak)}, too small for FP16"
         elif self._lost_to_zero(culprit) and (error < _ROUNDING or error > 0.5):
@@ -157,8 +160,8 @@ class _Trace:
         elif math.isinf(error):
             how = f"overflow: {subject} is not finite"
         else:
-            before = max((self._errors[v] for v in self._inputs(culprit)), default=0.0)
-            how = f"lost digits: {subject} is off by {error:.2g}, from inputs off by {before:.2g}"
+            given = max((self._errors[v] for v in self._inputs(culprit)), default=0.0)
+            how = f"lost digits: {subject} is off by {error:.2g}, from inputs off by {given:.2g}"
         return f"It first goes wrong at the {label(node)}, by {how}."
 
 
@@ -175,9 +178,15 @@ def _paired(
     for node in candidate.graph.all_nodes():
         twin = nodes.get(node.name)
         # A rescaled product's own result differs on purpose; the tensor after it has its name.
-        if twin is None or twin.op_type != node.op_type or (node.outputs[0].name or "").endswith("_scaled"):
+        if (
+            twin is None
+            or twin.op_type != node.op_type
+            or (node.outputs[0].name or "").endswith("_scaled")
+        ):
             continue
-        for ours, theirs in zip((*node.outputs, *node.inputs), (*twin.outputs, *twin.inputs), strict=False):
+        for ours, theirs in zip(
+            (*node.outputs, *node.inputs), (*twin.outputs, *twin.inputs), strict=False
+        ):
             renamed = ours is not None and (ours.producer() is node or ours.is_initializer())
             if ours is not None and renamed and pairs.get(ours) is None:
                 pairs[ours] = theirs

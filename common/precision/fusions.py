@@ -14,7 +14,8 @@ _LONGEST_CHAIN = 8
 
 def fused_groups(model: ir.Model) -> list[list[ir.Node]]:
     """Spelled-out norms and GELUs, and what lies between the two products of an attention."""
-    groups, taken = [], set()
+    groups = []
+    taken: set[ir.Node] = set()
     for node in model.graph.all_nodes():
         group = _norm(node) or _gelu(node) or _attention(node)[1:-1]
         if len(group) > 1 and taken.isdisjoint(group):
@@ -63,7 +64,11 @@ def _norm(node: ir.Node) -> list[ir.Node]:
         group.append(step)
         if scales and not _has_constant(step):
             for kind in ("Mul", "Add"):
-                if (affine := _after(group[-1])) and affine.op_type == kind and _has_constant(affine):
+                if (
+                    (affine := _after(group[-1]))
+                    and affine.op_type == kind
+                    and _has_constant(affine)
+                ):
                     group.append(affine)
             return group
     return []

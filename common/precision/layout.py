@@ -48,7 +48,9 @@ class Layout:
         static: set[ir.Value | None] = {None}
         found = {}
         for node in self.model.graph.all_nodes():
-            known = all(value in static or (value and value.is_initializer()) for value in node.inputs)
+            known = all(
+                value in static or (value and value.is_initializer()) for value in node.inputs
+            )
             if node.op_type in READS_ONLY_SHAPE or (known and node.op_type not in ("If", "Loop")):
                 static.update(node.outputs)
                 if node in self.slots and not is_exact(node) and not is_product(node):
@@ -57,7 +59,7 @@ class Layout:
 
     def beside(self, product: ir.Node) -> list[ir.Node]:
         """The other nodes that round a product's operands or result, seen through followers."""
-        found = []
+        found: list[ir.Node] = []
         for step in (ir.Node.predecessors, ir.Node.successors):
             pending, seen = [product], set()
             while pending:

@@ -60,10 +60,16 @@ def half_slots(node: ir.Node, opset: int) -> tuple[list[int], list[int]] | None:
     if not all(isinstance(value.type, ir.TensorType) for value in values):
         return None
     slots = []
-    for side, present in zip(_allows_half(node.op_type, opset), (node.inputs, node.outputs), strict=True):
+    for side, present in zip(
+        _allows_half(node.op_type, opset), (node.inputs, node.outputs), strict=True
+    ):
         # The last formal parameter stands for all the variadic ones.
-        slots.append([i for i, v in enumerate(present) if floats([v]) and side[min(i, len(side) - 1)]])
-    inputs = [] if takes_either(node) else [i for i in slots[0] if (node.op_type, i) not in _SETTINGS]
+        slots.append(
+            [i for i, v in enumerate(present) if floats([v]) and side[min(i, len(side) - 1)]]
+        )
+    inputs = (
+        [] if takes_either(node) else [i for i in slots[0] if (node.op_type, i) not in _SETTINGS]
+    )
     return (inputs, slots[1]) if inputs or slots[1] else None
 
 

@@ -40,10 +40,10 @@ def plan_as_json(plan: Plan, model: ir.Model) -> dict[str, Any]:
     fp32, rescaled = [], []
     for node in model.graph.all_nodes():
         entry: dict[str, Any] = {"node": node.name, "op": node.op_type, "module": place(node)}
-        if node.name in plan.fp32:
-            fp32.append(entry | {"reason": plan.fp32[node.name]})
-        elif node.name in plan.rescaled:
-            rescale = plan.rescaled[node.name]
+        if (name := str(node.name)) in plan.fp32:
+            fp32.append(entry | {"reason": plan.fp32[name]})
+        elif name in plan.rescaled:
+            rescale = plan.rescaled[name]
             rescaled.append(entry | {"shifts": list(rescale.shifts), "reason": rescale.reason})
     header = {"format": _FORMAT, "version": _VERSION, "graph": fingerprint(model)}
     return header | {"fp32": fp32, "rescaled": rescaled}
@@ -79,7 +79,10 @@ def read_plan(path: Path, model: ir.Model) -> Plan:
         )
     try:
         plan = Plan(
-            {entry["node"]: str(entry.get("reason", "listed in the plan")) for entry in stored["fp32"]},
+            {
+                entry["node"]: str(entry.get("reason", "listed in the plan"))
+                for entry in stored["fp32"]
+            },
             {entry["node"]: _rescale(entry) for entry in stored["rescaled"]},
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:

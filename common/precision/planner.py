@@ -37,13 +37,13 @@ class Planned:
     """A plan, and what was learnt on the way to it."""
 
     plan: Plan
-    cases: Sequence[Case]  # Every sample, with the FP32 graph's outputs
+    cases: list[Case]  # Every sample, with the FP32 graph's outputs
     held_out: Sequence[str]  # The samples that had no say in the plan
 
 
 def pinned(model: ir.Model, patterns: Sequence[str]) -> dict[ir.Node, str]:
     """The nodes that `--keep-fp32` names. A pattern that names none is a mistake."""
-    pins = {}
+    pins: dict[ir.Node, str] = {}
     for pattern in patterns:
         nodes = [node for node in model.graph.all_nodes() if matches(node, pattern)]
         if not nodes:
@@ -73,7 +73,9 @@ def plan_precision(
         search = _Search(convert, layout, survey, searched, metrics, pins)
         plan, met = search.run(min_share)
         candidate = Interpreter(convert(plan))
-        missed = next((c for c in held if met and strain(c, candidate(c.sample.inputs), metrics) > 1), None)
+        missed = next(
+            (c for c in held if met and strain(c, candidate(c.sample.inputs), metrics) > 1), None
+        )
         if missed is None:
             return Planned(plan, cases, [case.sample.name for case in held])
         # The plan was fitted too closely. This sample joins the search, and is no longer a test.
@@ -121,7 +123,9 @@ class _Search:
             self._layout,
             settled,
             self._rescaled,
-            lambda hook: strain(worst, self._survey.interpreter(worst.sample.inputs, hook), self._metrics),
+            lambda hook: strain(
+                worst, self._survey.interpreter(worst.sample.inputs, hook), self._metrics
+            ),
             self._passes(),
         )
         spare = 1 - min_share - self._survey.share(settled)

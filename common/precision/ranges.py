@@ -43,8 +43,8 @@ def overflow(node: ir.Node, survey: Survey) -> str | None:
                 near = "" if peak > HALF_MAX else f", within {HEADROOM}x of the limit"
                 return f"its {role} reaches {number(peak)}{near}"
     if node.op_type in _SQUARING:
-        value = node.outputs[0] if node.op_type == "ReduceL2" else node.inputs[0]
-        if value is not None and (peak := survey.peaks.get(value, 0.0)) ** 2 > HALF_MAX / HEADROOM:
+        root = node.outputs[0] if node.op_type == "ReduceL2" else node.inputs[0]
+        if root is not None and (peak := survey.peaks.get(root, 0.0)) ** 2 > HALF_MAX / HEADROOM:
             return f"the squares inside it reach {number(peak**2)}"
     return None
 
@@ -88,7 +88,11 @@ def unseen_dangers(node: ir.Node) -> Iterator[tuple[ir.Node, str]]:
     is masked. Both are followed to the node that makes them harmless.
     """
     for value in floats(node.inputs):
-        if value.shape is None or not value.shape.is_static() or math.prod(value.shape.numpy()) != 1:
+        if (
+            value.shape is None
+            or not value.shape.is_static()
+            or math.prod(value.shape.numpy()) != 1
+        ):
             continue
         if (array := constant(value)) is None or not np.isfinite(array).all():
             continue
@@ -115,6 +119,8 @@ def _downstream(start: ir.Node, through: set[str]) -> Iterator[ir.Node]:
         yield node
         if node is start or is_exact(node) or node.op_type in through:
             readers = (use.node for value in floats(node.outputs) for use in value.uses())
-            fresh = [n for n in dict.fromkeys(readers) if n not in seen and n.op_type not in BILINEAR]
+            fresh = [
+                n for n in dict.fromkeys(readers) if n not in seen and n.op_type not in BILINEAR
+            ]
             seen.update(fresh)
             pending += fresh

@@ -80,7 +80,10 @@ def find_suspects(
             keep(units, harm)
         while heap and passes > 0:
             whole = heapq.heappop(heap)[2]
-            first, second = whole.units[: len(whole.units) // 2], whole.units[len(whole.units) // 2 :]
+            first, second = (
+                whole.units[: len(whole.units) // 2],
+                whole.units[len(whole.units) // 2 :],
+            )
             harm = measure(first)
             keep(first, harm)
             # The difference is reliable only while it is the larger part.

@@ -26,8 +26,14 @@ class StageCase(parameterized.TestCase):
         self.folder = Path(self.create_tempdir())
 
     def graph(self, body, constants="", opset=18, outputs="float[N,16] y", tail="", **weights):
-        text = f"g (float[N,16] x) => ({outputs}) <{constants}> {{ {body} }} {tail}".replace("<>", "")
-        used = {name: array for name, array in (W | weights).items() if f" {name})" in body or f" {name}," in body}
+        text = f"g (float[N,16] x) => ({outputs}) <{constants}> {{ {body} }} {tail}".replace(
+            "<>", ""
+        )
+        used = {
+            name: array
+            for name, array in (W | weights).items()
+            if f" {name})" in body or f" {name}," in body
+        }
         return testing.proto(text, opset, **used)
 
     def convert(self, model, samples=SAMPLES, budget=0.002, **options):
@@ -35,7 +41,9 @@ class StageCase(parameterized.TestCase):
         with delivering(self.folder / "half", [], report) as delivery:
             source = load_model(testing.saved(self.folder, model))
             metrics = [relative_error(budget)]
-            make_fp16(source, delivery.path(".onnx"), samples, metrics, Fp16Options(**options), delivery)
+            make_fp16(
+                source, delivery.path(".onnx"), samples, metrics, Fp16Options(**options), delivery
+            )
         self.half = onnx.load(self.folder / "half.onnx")
         onnx.checker.check_model(self.half, full_check=True)
         return report.precision
@@ -43,7 +51,9 @@ class StageCase(parameterized.TestCase):
     def error_on(self, model, x):
         """By ONNX's own evaluator, which computes in real float16."""
         with np.errstate(all="ignore"):
-            expected, found = (ReferenceEvaluator(m).run(None, {"x": x})[0] for m in (model, self.half))
+            expected, found = (
+                ReferenceEvaluator(m).run(None, {"x": x})[0] for m in (model, self.half)
+            )
         return relative_l2(expected, found)
 
     def reasons(self, precision):
@@ -56,15 +66,21 @@ class ConversionTest(StageCase):
         model = self.graph(MLP, opset=opset)
         onnx.helper.set_model_props(model, {"author": "somebody"})
         precision = self.convert(model)
-        self.assertEqual((precision.fp16_share, precision.casts, precision.held_out), (1, 2, ("noise 3",)))
-        self.assertEqual((self.half.graph.input, self.half.graph.output), (model.graph.input, model.graph.output))
+        self.assertEqual(
+            (precision.fp16_share, precision.casts, precision.held_out), (1, 2, ("noise 3",))
+        )
+        self.assertEqual(
+            (self.half.graph.input, self.half.graph.output), (model.graph.input, model.graph.output)
+        )
         self.assertEqual(self.half.metadata_props, model.metadata_props)
         self.assertLess(self.error_on(model, testing.noise(9, 7, 16)), 0.002)
 
     def test_products_in_loops_and_functions_become_fp16(self):
-        body = """y = Loop(n, yes, x) <body = b (int64 i, bool go, float[N,16] s) => (bool on, float[N,16] next) {
+        body = """y = Loop(n, yes, x) <body = b (int64 i, bool go, float[N,16] s) =>
+            (bool on, float[N,16] next) {
             on = Identity(go)  next = local.Layer(s, u) }>"""
-        tail = '<domain: "local", opset_import: ["": 18]> Layer (p, q) => (r) { m = MatMul(p, q)  r = Tanh(m) }'
+        tail = """<domain: "local", opset_import: ["": 18]>
+            Layer (p, q) => (r) { m = MatMul(p, q)  r = Tanh(m) }"""
         model = self.graph(body, "int64 n = {3}, bool yes = {1}", tail=tail)
         self.assertEqual(self.convert(model).fp16_share, 1)
         self.assertLess(self.error_on(model, testing.noise(9, 4, 16)), 0.002)
@@ -72,7 +88,10 @@ class ConversionTest(StageCase):
     def test_a_branch_that_no_sample_takes_stays_fp32(self):
         body = """y = If(yes) <then_branch = t () => (float[N,16] a) { a = MatMul(x, u) },
             else_branch = e () => (float[N,16] b) { [untried] b = MatMul(x, u) }>"""
-        self.assertIn("no sample reaches it", self.reasons(self.convert(self.graph(body, "bool yes = {1}")))["untried"])
+        self.assertIn(
+            "no sample reaches it",
+            self.reasons(self.convert(self.graph(body, "bool yes = {1}")))["untried"],
+        )
 
     def test_a_graph_that_is_fp16_already_is_refused(self):
         model = testing.proto("g (float16[N,16] x) => (float16[N,16] y) { y = Neg(x) }")
@@ -82,7 +101,12 @@ class ConversionTest(StageCase):
 
 class RangeTest(StageCase):
     @parameterized.named_parameters(
-        ("result", "Gemm(x, big, bias)", {"big": W["u"] * 5e4, "bias": testing.noise(7, 16, scale=3e4)}, 1),
+        (
+            "result",
+            "Gemm(x, big, bias)",
+            {"big": W["u"] * 5e4, "bias": testing.noise(7, 16, scale=3e4)},
+            1,
+        ),
         ("weights", "MatMul(x, big)", {"big": W["u"] * 1e7}, 1),
         ("tiny_weights", "MatMul(x, big)", {"big": W["u"] * 1e-7}, 1),
         ("input", "MatMul(x, u)", {}, 1e6),
@@ -97,8 +121,8 @@ class RangeTest(StageCase):
         self.assertLess(self.error_on(model, testing.noise(9, 4, 16, scale=2 * scale)), 0.002)
 
     def test_a_norm_goes_to_fp32_whole_with_the_number_that_forces_it(self):
-        body = """a = MatMul(x, big)  [square] s = Mul(a, a)  [mean] m = ReduceMean(s)  [root] r = Sqrt(m)
-            [divide] d = Div(a, r)  y = MatMul(d, v)"""
+        body = """a = MatMul(x, big)  [square] s = Mul(a, a)  [mean] m = ReduceMean(s)
+            [root] r = Sqrt(m)  [divide] d = Div(a, r)  y = MatMul(d, v)"""
         samples = [Sample("ones", {"x": np.ones((1, 16), np.float32)})]
         precision = self.convert(self.graph(body, big=np.full((16, 16), 25, np.float32)), samples)
         self.assertCountEqual(self.reasons(precision), ["square", "mean", "root", "divide"])
@@ -111,7 +135,8 @@ class RangeTest(StageCase):
         self.assertEqual(self.error_on(model, np.zeros((1, 16), np.float32)), 0)
 
     def test_a_mask_holds_for_a_fully_masked_row_that_no_sample_had(self):
-        body = "a = MatMul(x, u)  off = Greater(x, far)  m = Where(off, lowest, a)  p = Softmax(m)  y = MatMul(p, v)"
+        body = """a = MatMul(x, u)  off = Greater(x, far)  m = Where(off, lowest, a)
+            p = Softmax(m)  y = MatMul(p, v)"""
         model = self.graph(body, "float far = {50}, float lowest = {-3e38}")
         self.convert(model)
         self.assertLess(self.error_on(model, np.full((1, 16), 60, np.float32)), 0.002)
@@ -129,8 +154,11 @@ class SearchTest(StageCase):
         twins = np.hstack([W["u"][:, :8], W["u"][:, :8] + 0.01 * W["v"][:, :8]])
         turn = np.linalg.qr(W["w"])[0]
         steps = [f"h{i + 1} = MatMul(h{i}, turn)" for i in range(12)]
-        steps[5] = "[culprit] t = MatMul(h5, twins)  p, q = Split<axis=1, num_outputs=2>(t)  d = Sub(p, q)  h6 = Concat<axis=1>(d, d)"
-        model = self.graph(f"h0 = Identity(x) {' '.join(steps)} y = Identity(h12)", twins=twins, turn=turn)
+        steps[5] = """[culprit] t = MatMul(h5, twins)  p, q = Split<axis=1, num_outputs=2>(t)
+            d = Sub(p, q)  h6 = Concat<axis=1>(d, d)"""
+        model = self.graph(
+            f"h0 = Identity(x) {' '.join(steps)} y = Identity(h12)", twins=twins, turn=turn
+        )
         precision = self.convert(model, budget=0.004)
         products = [entry["node"] for entry in precision.plan["fp32"] if entry["op"] == "MatMul"]
         self.assertEqual(products, ["culprit"])
@@ -149,7 +177,9 @@ class SearchTest(StageCase):
 class PlanTest(StageCase):
     def test_a_pin_gives_the_module_and_the_reason(self):
         (entry,) = self.convert(self.graph(MLP), keep_fp32=("net.sec*",)).plan["fp32"]
-        self.assertEqual((entry["module"], entry["reason"]), ("net.second", "pinned by the pattern 'net.sec*'"))
+        self.assertEqual(
+            (entry["module"], entry["reason"]), ("net.second", "pinned by the pattern 'net.sec*'")
+        )
         with self.assertRaisesRegex(InputError, "'third' matches no node"):
             self.convert(self.graph(MLP), keep_fp32=("third",))
 
@@ -165,7 +195,9 @@ class PlanTest(StageCase):
         self.convert(self.graph(MLP))
         plan = self.folder / "half.plan.json"
         with self.assertRaisesRegex(GateError, "overflow"):
-            self.convert(self.graph(MLP), testing.noise_samples({"x": (4, 16)}, scale=1e5), plan=plan)
+            self.convert(
+                self.graph(MLP), testing.noise_samples({"x": (4, 16)}, scale=1e5), plan=plan
+            )
         with self.assertRaisesRegex(InputError, "another graph"):
             self.convert(self.graph(MLP.replace("Relu", "Tanh")), plan=plan)
         plan.write_text(json.dumps(json.loads(plan.read_text()) | {"version": 2}))
@@ -175,4 +207,8 @@ class PlanTest(StageCase):
     def test_the_blocklist_meets_the_same_gate(self):
         self.assertEqual(self.convert(self.graph(MLP), strategy="blocklist").fp16_share, 1)
         with self.assertRaises(GateError):
-            self.convert(self.graph(MLP), testing.noise_samples({"x": (4, 16)}, scale=1e5), strategy="blocklist")
+            self.convert(
+                self.graph(MLP),
+                testing.noise_samples({"x": (4, 16)}, scale=1e5),
+                strategy="blocklist",
+            )

@@ -41,7 +41,11 @@ class Survey:
             first = next(result for result in results if result is not None)
             self.macs[node] += multiply_adds(node, arguments, first)
         for value, array in zip(node.inputs, arguments, strict=True):
-            if value and not value.producer() and not (value.is_initializer() and value in self.peaks):
+            if (
+                value
+                and not value.producer()
+                and not (value.is_initializer() and value in self.peaks)
+            ):
                 self._widen(value, array)
         for value, array in zip(node.outputs, results, strict=True):
             self._widen(value, array)

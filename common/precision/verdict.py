@@ -47,7 +47,9 @@ def judge_fp16(
     except InputError as error:  # The reference ran on the same samples, so the file is at fault.
         gate = Gate(NAME, COMPARES, "failed", reason=str(error))
     if gate.status == "failed":
-        worst = next((c for c in cases if gate.reason.split("; ")[0].endswith(c.sample.name)), cases[0])
+        worst = next(
+            (c for c in cases if gate.reason.split("; ")[0].endswith(c.sample.name)), cases[0]
+        )
         with progress.task("Looking for the first node that went wrong"):
             if cause := diagnose(reference, model, worst.sample.inputs):
                 gate = dataclasses.replace(gate, reason=f"{gate.reason}. {cause.rstrip('.')}")

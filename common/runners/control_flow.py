@@ -19,7 +19,9 @@ def kernel(node: ir.Node, run: RunGraph) -> Kernel:
     """A function that computes a node that has subgraphs."""
     operators = {"If": _if, "Loop": _loop, "Scan": _scan}
     if node.domain or node.op_type not in operators:
-        raise NotImplementedError("of the operators with subgraphs, If, Loop and Scan are supported")
+        raise NotImplementedError(
+            "of the operators with subgraphs, If, Loop and Scan are supported"
+        )
     return functools.partial(operators[node.op_type], node, run)
 
 
@@ -63,8 +65,8 @@ def _scan(node: ir.Node, run: RunGraph, arguments: Sequence[Any]) -> list[Any]:
         carried = results[:states]
         rows.append(results[states:])
     for i, value in enumerate(body.outputs[states:]):
-        items = [row[i] for row in rows][:: -1 if setting("scan_output_directions", i) else 1]
-        stacked = np.moveaxis(_stacked(items, value), 0, setting("scan_output_axes", i))
+        column = [row[i] for row in rows][:: -1 if setting("scan_output_directions", i) else 1]
+        stacked = np.moveaxis(_stacked(column, value), 0, setting("scan_output_axes", i))
         carried.append(np.ascontiguousarray(stacked))
     return carried
 

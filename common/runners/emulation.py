@@ -29,7 +29,9 @@ class EmulatedFp16:
 
     def feed(self, inputs: Arrays) -> Arrays:
         with np.errstate(over="ignore"):
-            return {k: v.astype(np.float16) if k in self._half_inputs else v for k, v in inputs.items()}
+            return {
+                k: v.astype(np.float16) if k in self._half_inputs else v for k, v in inputs.items()
+            }
 
     def _count(self, node: ir.Node, arguments: list[Any], compute: Kernel) -> list[Any]:
         results = compute(arguments)

@@ -36,7 +36,7 @@ class Interpreter:
         graph = self.model.graph
         arguments = [inputs[str(value.name)] for value in graph.inputs]
         results = self._run(graph, arguments, collections.ChainMap(), hook)
-        outputs = {}
+        outputs: dict[str, np.ndarray] = {}
         for value, result in zip(graph.outputs, results, strict=True):
             if isinstance(result, list):
                 outputs |= {f"{value.name}[{i}]": item for i, item in enumerate(result)}

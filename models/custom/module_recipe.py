@@ -26,7 +26,8 @@ def recipe_for(module: nn.Module, samples: Iterable[SampleLike], **fields: Any) 
     if isinstance(samples, torch.Tensor | np.ndarray | Mapping | Sample):
         samples = [samples]
     named = [_sample(module, sample, index) for index, sample in enumerate(samples)]
-    return Recipe(**{"name": type(module).__name__.lower(), "module": module, "samples": named} | fields)
+    fields.setdefault("name", type(module).__name__.lower())
+    return Recipe(module=module, samples=named, **fields)
 
 
 def _sample(module: nn.Module, sample: SampleLike, index: int) -> Sample:
@@ -44,6 +45,10 @@ def _sample(module: nn.Module, sample: SampleLike, index: int) -> Sample:
         sample = dict(zip(names, given, strict=False))
     for name, value in sample.items():
         if not isinstance(value, torch.Tensor | np.ndarray):
-            raise InputError(f"In sample {index}, {name!r} is a {type(value).__name__}, not a tensor.")
-    arrays = {k: v.numpy(force=True) if isinstance(v, torch.Tensor) else v for k, v in sample.items()}
+            raise InputError(
+                f"In sample {index}, {name!r} is a {type(value).__name__}, not a tensor."
+            )
+    arrays = {
+        k: v.numpy(force=True) if isinstance(v, torch.Tensor) else v for k, v in sample.items()
+    }
     return Sample(f"sample {index}", arrays)

@@ -26,8 +26,12 @@ def recipe_from_file(target: str) -> Recipe:
     try:
         spec.loader.exec_module(module)
         if not callable(make := getattr(module, function, None)):
-            defined = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == _MODULE_NAME]
-            raise InputError(f"{file} has no function {function!r}; it defines {', '.join(defined) or 'none'}.")
+            defined = [
+                n for n, v in vars(module).items() if getattr(v, "__module__", "") == _MODULE_NAME
+            ]
+            raise InputError(
+                f"{file} has no function {function!r}; it defines {', '.join(defined) or 'none'}."
+            )
         result = make()
     except EnginesmithError:
         raise

@@ -15,23 +15,52 @@ if TYPE_CHECKING:
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add, either = parser.add_argument, argparse.BooleanOptionalAction
-    add("-m", "--model", required=True, type=_source, help="a name on huggingface.co, a folder, or its config.json")
+    add(
+        "-m",
+        "--model",
+        required=True,
+        type=_source,
+        help="a name on huggingface.co, a folder, or its config.json",
+    )
     add("-t", "--task", help="by default the one that the checkpoint was saved for")
     _add_trust(parser)
     add("--dynamo", action=either, help="trace with torch.export, not with TorchScript")
     add("--hierarchy", action=either, help="tag each node with its modules' classes (the default)")
-    add("--clean-onnx", action="store_false", dest="hierarchy", default=None, help="the same as --no-hierarchy")
-    add("--torch-module", default="", metavar="LayerNorm,Embedding", help="also tag these torch.nn classes")
-    add("--with-report", action="store_true", help="show the module tree, and write the two htp files")
+    add(
+        "--clean-onnx",
+        action="store_false",
+        dest="hierarchy",
+        default=None,
+        help="the same as --no-hierarchy",
+    )
+    add(
+        "--torch-module",
+        default="",
+        metavar="LayerNorm,Embedding",
+        help="also tag these torch.nn classes",
+    )
+    add(
+        "--with-report",
+        action="store_true",
+        help="show the module tree, and write the two htp files",
+    )
     add("--batch-size", type=int, help="(1)")
     add("--dynamic-batch", action="store_true", help="make the batch axis dynamic")
     add("--dynamic-sequence", action="store_true", help="make the sequence axes dynamic")
     add("--input-specs", type=Path, metavar="JSON", help="shapes and types of inputs, by name")
     add("--shape-config", type=Path, metavar="JSON", help='such as {"sequence_length": 256}')
     add("--export-config", type=Path, metavar="JSON", help="export settings; flags beat them")
-    add("-c", "--config", type=Path, metavar="JSON", help="loader and export settings; --export-config beats them")
+    add(
+        "-c",
+        "--config",
+        type=Path,
+        metavar="JSON",
+        help="loader and export settings; --export-config beats them",
+    )
     many = {"nargs": "+", "action": "extend", "default": []}
-    sample = parser.add_argument_group("your own samples, in place of the bundled ones").add_argument
+    sample = parser.add_argument_group(
+        "your own samples, in place of the bundled ones"
+    ).add_argument
     for flag, kind, text in (
         ("--text", str, "texts, or .txt files of one per line; a pair is 'QUESTION ||| PASSAGE'"),
         ("--images", Path, "photos, or folders of them"),
@@ -46,7 +75,9 @@ def export_output(args: argparse.Namespace) -> Path:
 
 
 def recipe(args: argparse.Namespace) -> Recipe:
-    fields = settings_from_files(args.config, args.export_config, args.shape_config, args.input_specs)
+    fields = settings_from_files(
+        args.config, args.export_config, args.shape_config, args.input_specs
+    )
     flags = {"task": args.task, "dynamo": args.dynamo, "tags": args.hierarchy}
     fields |= {name: value for name, value in flags.items() if value is not None}
     if args.batch_size is not None:
@@ -87,4 +118,8 @@ def _source(text: str) -> str:
 
 
 def _add_trust(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--trust-remote-code", action="store_true", help="run the Python code that comes with the model")
+    parser.add_argument(
+        "--trust-remote-code",
+        action="store_true",
+        help="run the Python code that comes with the model",
+    )

@@ -28,11 +28,15 @@ class Companion:
 
 def files(facts: Companion, saved: Mapping[str, bytes]) -> dict[str, bytes]:
     """Endings and contents. `saved` has transformers' files, each of which becomes `STEM_NAME`."""
-    index = {"format": _FORMAT, "version": _VERSION, "files": list(saved)} | dataclasses.asdict(facts)
+    index = {"format": _FORMAT, "version": _VERSION, "files": list(saved)} | dataclasses.asdict(
+        facts
+    )
     found = {f"_{name}": content for name, content in saved.items()}
     found[_INDEX] = json.dumps(index, indent=2).encode() + b"\n"
     if facts.labels:
-        found["_labels.txt"] = "".join(" ".join(label.split()) + "\n" for label in facts.labels).encode()
+        found["_labels.txt"] = "".join(
+            " ".join(label.split()) + "\n" for label in facts.labels
+        ).encode()
     return found
 
 
@@ -43,7 +47,9 @@ def opened(artifact: Path) -> Iterator[tuple[Companion, Path]]:
     index = read_json_object(path)
     require_format(index, path, _FORMAT, _VERSION)
     try:
-        facts = Companion(**{field.name: index[field.name] for field in dataclasses.fields(Companion)})
+        facts = Companion(
+            **{field.name: index[field.name] for field in dataclasses.fields(Companion)}
+        )
         names = [Path(name).name for name in index["files"]]
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is malformed: {error!r}. Export the model again.") from error

@@ -32,7 +32,9 @@ class Hierarchy:
     """The tree of calls in one run, which can differ from the tree of attributes."""
 
     def __init__(self, model: nn.Module, run: Callable[[], Any], torch_modules: Collection[str]):
-        if unknown := [name for name in torch_modules if not isinstance(getattr(nn, name, None), type)]:
+        if unknown := [
+            name for name in torch_modules if not isinstance(getattr(nn, name, None), type)
+        ]:
             raise InputError(f"--torch-module: torch.nn has no class {unknown[0]!r}.")
         self._modules = dict(model.named_modules(remove_duplicate=False))
         self._paths = {module: path for path, module in model.named_modules()}
@@ -84,7 +86,9 @@ class Hierarchy:
 
 
 def tree_lines(level: Level, describe: Callable[[Level], str] = lambda _: "") -> list[str]:
-    lines = [level.tag.rpartition("/")[2] + (f": {level.path}" if level.path else "") + describe(level)]
+    lines = [
+        level.tag.rpartition("/")[2] + (f": {level.path}" if level.path else "") + describe(level)
+    ]
     for child in level.children:
         first, rest = ("└── ", "    ") if child is level.children[-1] else ("├── ", "│   ")
         head, *tail = tree_lines(child, describe)

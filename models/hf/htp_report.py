@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from enginesmith.common.arrays import Arrays
 from enginesmith.common.graph.files import input_specs, load_model
 from enginesmith.common.graph.modules import TAG_KEY
-from enginesmith.common.arrays import Arrays
 from enginesmith.models.hf.hierarchy import Hierarchy, Level, tree_lines
 from enginesmith.models.hf.settings import HfSettings
 
@@ -61,12 +61,24 @@ class HtpReport:
                 "embed_hierarchy_attributes": embedded,
                 "export_time_seconds": seconds,
             },
-            "model": {"name_or_path": self._settings.model, "class_name": class_name, "framework": "transformers"} | counts,
-            "tracing": {"builder": "enginesmith", "source": "trace", "outputs": outputs} | traced | described,
+            "model": {
+                "name_or_path": self._settings.model,
+                "class_name": class_name,
+                "framework": "transformers",
+            }
+            | counts,
+            "tracing": {"builder": "enginesmith", "source": "trace", "outputs": outputs}
+            | traced
+            | described,
             "modules": _module(self._hierarchy.root),
             "nodes": dict(tags),
             "outputs": {
-                "onnx_model": {"path": path.name, "size_mb": size, "opset_version": opset, "output_names": outputs},
+                "onnx_model": {
+                    "path": path.name,
+                    "size_mb": size,
+                    "opset_version": opset,
+                    "output_names": outputs,
+                },
                 "metadata": {"path": stem.name + METADATA},
                 "report": {"path": stem.name + REPORT},
             },

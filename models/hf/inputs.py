@@ -68,7 +68,9 @@ def make_samples(
         if name not in takes:
             raise InputError(f"The model takes no input {name!r}. It takes {', '.join(takes)}.")
     if "input_ids" in samples[0].inputs:
-        sizes.token_length(model, "sequence_length", {"sequence_length": samples[0].inputs["input_ids"].shape[-1]})
+        sizes.token_length(
+            model, "sequence_length", {"sequence_length": samples[0].inputs["input_ids"].shape[-1]}
+        )
     return [_patched(sample, settings.inputs) for sample in samples]
 
 
@@ -113,7 +115,9 @@ def _decoded(model: Any, features: Features, length: int) -> np.ndarray:
         encoded = model.get_encoder()(**inputs)
         mask = {name: value for name, value in inputs.items() if name == "attention_mask"}
         while tokens.shape[1] < length:
-            result = model(encoder_outputs=encoded, decoder_input_ids=tokens, use_cache=False, **mask)
+            result = model(
+                encoder_outputs=encoded, decoder_input_ids=tokens, use_cache=False, **mask
+            )
             # A model with no head predicts nothing, so it gets common tokens.
             best = result.logits[0, -1].argmax() if "logits" in result else tokens.shape[1] + 100
             tokens = torch.cat([tokens, torch.tensor([[best]])], dim=1)
@@ -121,18 +125,26 @@ def _decoded(model: Any, features: Features, length: int) -> np.ndarray:
 
 
 def start_token(model: Any) -> int:
-    configs = (getattr(model, "generation_config", None), model.config, getattr(model.config, "decoder", None))
+    configs = (
+        getattr(model, "generation_config", None),
+        model.config,
+        getattr(model.config, "decoder", None),
+    )
     names = ("decoder_start_token_id", "bos_token_id", "pad_token_id")
     found = (getattr(config, name, None) for name in names for config in configs)
     return next((token for token in found if isinstance(token, int)), 0)
 
 
-def _batches(singles: Sequence[tuple[str, Features]], size: int, takes: Sequence[str]) -> list[Sample]:
+def _batches(
+    singles: Sequence[tuple[str, Features]], size: int, takes: Sequence[str]
+) -> list[Sample]:
     """In the order of the signature. The last batch is filled up with the first samples."""
     samples = []
     for start in range(0, len(singles), size):
         rows = [singles[(start + offset) % len(singles)][1] for offset in range(size)]
-        inputs = {name: np.concatenate([row[name] for row in rows]) for name in takes if name in rows[0]}
+        inputs = {
+            name: np.concatenate([row[name] for row in rows]) for name in takes if name in rows[0]
+        }
         samples.append(Sample(singles[start][0], inputs))
     return samples
 

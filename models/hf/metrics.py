@@ -32,7 +32,9 @@ class TaskMetrics:
         kind = self._task.kind
         if self._detects:
             return [
-                Metric(f"{prefix}boxes_changed", 0, self._boxes(lambda m: 100 * m.changed_share), "%"),
+                Metric(
+                    f"{prefix}boxes_changed", 0, self._boxes(lambda m: 100 * m.changed_share), "%"
+                ),
                 Metric(f"{prefix}box_px", 4 * scale, self._boxes(lambda m: m.box_error), "px"),
             ]
         if kind == "vectors":
@@ -50,7 +52,12 @@ class TaskMetrics:
         encoder_only = "decoder_input_ids" not in c.inputs and self._task.kind != "label"
         for own, name in self._names.items():
             expected, found = c.reference[name], c.candidate[name]
-            if mask is not None and encoder_only and own in _PER_TOKEN and expected.shape[:2] == mask.shape:
+            if (
+                mask is not None
+                and encoder_only
+                and own in _PER_TOKEN
+                and expected.shape[:2] == mask.shape
+            ):
                 if self._task.kind == "span":  # Its last axis is the choice, so the shape is kept.
                     expected, found = (np.where(mask, a, -np.inf) for a in (expected, found))
                 else:
@@ -62,7 +69,10 @@ class TaskMetrics:
         if self._detects:
             partners = np.stack([m.partner for m in self._matchings(c)])
             images = np.arange(len(partners))[:, None]
-            pairs = {k: (a, b[images, partners] if b.shape[:2] == partners.shape else b) for k, (a, b) in pairs.items()}
+            pairs = {
+                k: (a, b[images, partners] if b.shape[:2] == partners.shape else b)
+                for k, (a, b) in pairs.items()
+            }
         reference, candidate = ({k: both[side] for k, both in pairs.items()} for side in (0, 1))
         return worst_output(Comparison(c.inputs, reference, candidate))
 
@@ -83,11 +93,15 @@ class TaskMetrics:
             width = math.prod(expected.shape[1:]) if expected.ndim == 4 else expected.shape[-1]
             a, b = (side.reshape(-1, width).astype(np.float64) for side in (expected, found))
             lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-            cosines = np.where((a == b).all(axis=1), 1, (a * b).sum(axis=1) / np.maximum(lengths, 1e-300))
+            cosines = np.where(
+                (a == b).all(axis=1), 1, (a * b).sum(axis=1) / np.maximum(lengths, 1e-300)
+            )
             worst = max(worst, 1 - float(cosines.min(initial=1)))
         return worst
 
-    def _boxes(self, figure: Callable[[detections.Matching], float]) -> Callable[[Comparison], float]:
+    def _boxes(
+        self, figure: Callable[[detections.Matching], float]
+    ) -> Callable[[Comparison], float]:
         return lambda c: max(map(figure, self._matchings(c)))
 
     def _matchings(self, c: Comparison) -> Iterator[detections.Matching]:
@@ -96,7 +110,9 @@ class TaskMetrics:
         background = c.reference[logits].shape[-1] > self._config.num_labels
         for image in range(len(c.reference[logits])):
             reference, candidate = (
-                detections.decode(side[logits][image], side[boxes][image], height, width, background)
+                detections.decode(
+                    side[logits][image], side[boxes][image], height, width, background
+                )
                 for side in (c.reference, c.candidate)
             )
             yield detections.match(reference, candidate, SCORE_THRESHOLD)

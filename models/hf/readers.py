@@ -37,16 +37,25 @@ class Job:
     def tokens(self) -> np.ndarray:
         """The input's tokens, without the padding."""
         tokens = self.features["input_ids"][0]
-        return tokens[: self.features["attention_mask"].sum()] if "attention_mask" in self.features else tokens
+        return (
+            tokens[: self.features["attention_mask"].sum()]
+            if "attention_mask" in self.features
+            else tokens
+        )
 
 
 def read(task: Task, job: Job) -> Result:
     needs = {"span": {"start_logits", "end_logits"}, "boxes": {"logits", "pred_boxes"}}
-    if task.kind in ("vectors", "map") or not needs.get(task.kind, {"logits"}) <= job.facts.outputs.keys():
+    if (
+        task.kind in ("vectors", "map")
+        or not needs.get(task.kind, {"logits"}) <= job.facts.outputs.keys()
+    ):
         return _arrays(job, task)
     if task.kind == "token labels":
         return (_transcript if task.is_ctc else _entities if job.facts.labels else _masked)(job)
-    return {"label": _labels, "span": _answer, "next token": _generated, "boxes": _boxes}[task.kind](job)
+    return {"label": _labels, "span": _answer, "next token": _generated, "boxes": _boxes}[
+        task.kind
+    ](job)
 
 
 def _ranked(logits: np.ndarray, name: Callable[[int], str]) -> Result:
@@ -81,7 +90,9 @@ def _transcript(job: Job) -> Result:
 
 def _answer(job: Job) -> Result:
     outputs, count = job.run(job.features), len(job.tokens)
-    spans = np.outer(softmax(outputs["start_logits"][:count]), softmax(outputs["end_logits"][:count]))
+    spans = np.outer(
+        softmax(outputs["start_logits"][:count]), softmax(outputs["end_logits"][:count])
+    )
     start, end = np.unravel_index(np.triu(spans).argmax(), spans.shape)
     text = job.processors.tokenizer.decode(job.tokens[start : end + 1], skip_special_tokens=True)
     return text, {"answer": text, "score": float(spans[start, end])}
@@ -117,11 +128,18 @@ def _boxes(job: Job) -> Result:
     found = detections.decode(outputs["logits"], outputs["pred_boxes"], height, width, background)
     kept = [q for q in np.argsort(-found.scores) if found.scores[q] >= SCORE_THRESHOLD]
     objects = [
-        {"label": labels[found.labels[q]], "score": float(found.scores[q]), "box": found.boxes[q].round(1).tolist()}
+        {
+            "label": labels[found.labels[q]],
+            "score": float(found.scores[q]),
+            "box": found.boxes[q].round(1).tolist(),
+        }
         for q in kept
     ]
     captions = [f"{labels[found.labels[q]]} {found.scores[q]:.2f}" for q in kept]
-    outlines = (Outline(corners(found.boxes[q]), c, found.labels[q]) for q, c in zip(kept, captions, strict=True))
+    outlines = (
+        Outline(corners(found.boxes[q]), c, found.labels[q])
+        for q, c in zip(kept, captions, strict=True)
+    )
     outlined(job.pixels, outlines).save(job.path(".png"))
     return ", ".join(captions) or "no objects", {"objects": objects}
 
@@ -145,4 +163,7 @@ def _arrays(job: Job, task: Task) -> Result:
         vector = first.mean(axis=(1, 2)) if first.ndim == 3 else np.atleast_2d(first).mean(axis=0)
         how = "the mean over the positions"
     head = ", ".join(f"{value:.3f}" for value in vector[:4])
-    return f"{len(vector)} numbers, {how}: {head}, ...", {"outputs": shapes, "vector": vector.tolist()}
+    return f"{len(vector)} numbers, {how}: {head}, ...", {
+        "outputs": shapes,
+        "vector": vector.tolist(),
+    }

@@ -88,7 +88,10 @@ def _side_files(
 ) -> dict[str, bytes]:
     reads = modalities(model)
     # With --samples none has been loaded yet, and the model may have none.
-    wanted = [{"text": "tokenizer", "images": "image_processor", "audio": "audio_processor"}[r] for r in reads]
+    wanted = [
+        {"text": "tokenizer", "images": "image_processor", "audio": "audio_processor"}[r]
+        for r in reads
+    ]
     for name in [*wanted, *["tokenizer"] * (task.kind == "next token" or task.is_ctc)]:
         with contextlib.suppress(InputError):
             getattr(processors, name)
@@ -101,11 +104,17 @@ def _side_files(
         start_token=start_token(model),
         stop_tokens=[] if stops is None else np.ravel(stops).tolist(),
     )
-    return companion.files(facts, processors.files() | {"config.json": model.config.to_json_string().encode()})
+    return companion.files(
+        facts, processors.files() | {"config.json": model.config.to_json_string().encode()}
+    )
 
 
 def _labels(config: Any, task: Task) -> list[str]:
-    if task.kind in ("vectors", "span", "next token") or task.name in ("fill-mask", "depth-estimation") or task.is_ctc:
+    if (
+        task.kind in ("vectors", "span", "next token")
+        or task.name in ("fill-mask", "depth-estimation")
+        or task.is_ctc
+    ):
         return []
     return [str(config.id2label.get(index, index)) for index in range(config.num_labels)]
 
@@ -117,7 +126,9 @@ def _annotate(
     tags: dict[str, str],
     graph: ir.Model,
 ) -> None:
-    weights = (v.const_value for v in graph.graph.initializers.values() if v.dtype == ir.DataType.FLOAT)
+    weights = (
+        v.const_value for v in graph.graph.initializers.values() if v.dtype == ir.DataType.FLOAT
+    )
     if missing and any(tensor is not None and np.isnan(tensor.numpy()).any() for tensor in weights):
         raise pretrained.lacking_error(settings.model, missing)
     for node in graph.graph.all_nodes():
@@ -138,4 +149,6 @@ def _annotate(
         for name, spec in input_specs(graph).items()
     ]
     graph.metadata_props["winml.io.inputs"] = json.dumps(inputs)
-    graph.metadata_props["winml.io.outputs"] = json.dumps([{"name": v.name} for v in graph.graph.outputs])
+    graph.metadata_props["winml.io.outputs"] = json.dumps(
+        [{"name": v.name} for v in graph.graph.outputs]
+    )

@@ -16,7 +16,9 @@ from enginesmith.models.hf.sizes import DEFAULTS
 from enginesmith.models.hf.tasks import task_named
 
 
-def run_hf(path: Path, arguments: Sequence[str], folder: Path, trust_remote_code: bool) -> list[str]:
+def run_hf(
+    path: Path, arguments: Sequence[str], folder: Path, trust_remote_code: bool
+) -> list[str]:
     """Writes a JSON file for each input, with a picture or arrays, and returns a line for each."""
     lines = []
     with (
@@ -25,7 +27,9 @@ def run_hf(path: Path, arguments: Sequence[str], folder: Path, trust_remote_code
     ):
         processors = Processors(str(saved), trust_remote_code)
         items = list(_items(facts.reads, arguments, artifact, processors))
-        for index, (name, features, pixels) in enumerate(progress.track(items, "Running the model")):
+        for index, (name, features, pixels) in enumerate(
+            progress.track(items, "Running the model")
+        ):
             stem = re.sub(r"\W+", "_", name)[:40].strip("_")
             job = readers.Job(
                 lambda inputs: _run(artifact, facts, inputs),
@@ -71,7 +75,9 @@ def _items(
         for name, wave in media.sounds(paths, processors.audio_processor.sampling_rate):
             yield name, processors.audio(wave, _side(artifact, "input_values", 1)) | decoder, None
     else:
-        raise InputError(f"`run hf` feeds one kind of input, and this model reads {' and '.join(reads)}.")
+        raise InputError(
+            f"`run hf` feeds one kind of input, and this model reads {' and '.join(reads)}."
+        )
 
 
 def _run(artifact: Artifact, facts: companion.Companion, features: Features) -> Features:

@@ -94,13 +94,19 @@ def _export_fields(content: Any, path: Path) -> dict[str, Any]:
             f"{path}: export_params is false, but a graph without its weights can be neither "
             "verified nor built into an engine. Remove the key."
         )
-    renamed = {"opset_version": "opset", "dynamo": "dynamo", "do_constant_folding": "fold_constants"}
+    renamed = {
+        "opset_version": "opset",
+        "dynamo": "dynamo",
+        "do_constant_folding": "fold_constants",
+    }
     fields = {ours: given[theirs] for theirs, ours in renamed.items() if theirs in given}
     if given.keys() & {"enable_hierarchy_tags", "clean_onnx"}:
         fields["tags"] = given.get("enable_hierarchy_tags", True) and not given.get("clean_onnx")
     if (style := given.get("hierarchy_tag_format")) is not None:
         if style not in ("full", "module_only"):
-            raise InputError(f"{path}: hierarchy_tag_format is 'full' or 'module_only', not {style!r}.")
+            raise InputError(
+                f"{path}: hierarchy_tag_format is 'full' or 'module_only', not {style!r}."
+            )
         fields["full_tags"] = style == "full"
     if "batch_size" in given:
         fields["sizes"] = _sizes({"batch_size": given["batch_size"]}, path)
@@ -142,7 +148,9 @@ def _name(entry: Any, path: Path) -> str:
 def _input_spec(content: Any, path: Path) -> InputSpec:
     given = _checked(content, _SPEC_KEYS, path)
     shape, dtype, span = given.get("shape"), given.get("dtype"), given.get("value_range")
-    if not all((type(n) is int and 0 < n <= MAX_SIZE) or (type(n) is str and n) for n in shape or ()):
+    if not all(
+        (type(n) is int and 0 < n <= MAX_SIZE) or (type(n) is str and n) for n in shape or ()
+    ):
         raise InputError(f"{path}: the shape {shape} must hold positive sizes or axis names.")
     if dtype is not None and dtype not in DTYPES:
         raise InputError(f"{path}: the dtype {dtype!r} is not one of {', '.join(DTYPES)}.")
@@ -154,6 +162,8 @@ def _input_spec(content: Any, path: Path) -> InputSpec:
 
 
 def _axes(axes: Any, tensor: str, path: Path) -> dict[int, str]:
-    if not isinstance(axes, dict) or not all(k.isdecimal() and v and type(v) is str for k, v in axes.items()):
+    if not isinstance(axes, dict) or not all(
+        k.isdecimal() and v and type(v) is str for k, v in axes.items()
+    ):
         raise InputError(f'{path}: the dynamic_axes of {tensor!r} must look like {{"0": "batch"}}.')
     return {int(index): name for index, name in axes.items()}

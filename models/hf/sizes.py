@@ -65,7 +65,9 @@ def dynamic_axes(settings: HfSettings, model: Any, first: Arrays) -> dict[str, d
     """The inputs' dynamic axes, from the flags, the export config and the input specs."""
     wanted = {"batch_size"} if settings.dynamic_batch else set()
     if settings.dynamic_sequence:
-        lengths = {axis for name in first for axis in AXES.get(name, ()) if "sequence" in (axis or "")}
+        lengths = {
+            str(axis) for name in first for axis in AXES.get(name, ()) if "sequence" in (axis or "")
+        }
         if not lengths:
             raise InputError(f"--dynamic-sequence: none of {', '.join(first)} is a sequence.")
         wanted |= lengths
@@ -81,7 +83,9 @@ def dynamic_axes(settings: HfSettings, model: Any, first: Arrays) -> dict[str, d
         if any(index >= array.ndim for index in names):
             raise InputError(f"dynamic_axes: {name!r} has only {array.ndim} axes.")
         if names:
-            found[name] = {i: _axis(n, roles.get(i), array.shape[i], model) for i, n in names.items()}
+            found[name] = {
+                i: _axis(n, roles.get(i), array.shape[i], model) for i, n in names.items()
+            }
     return found
 
 

@@ -32,13 +32,19 @@ class TaskModel(nn.Module):
         # Embeddings and masks are written for int64, whatever type the graph's input has.
         wide = {k: v if v.is_floating_point() else v.long() for k, v in inputs.items()}
         if self._masks_decoder and "decoder_input_ids" in wide:
-            # With no mask, transformers looks for packed sequences, by operators that do not export.
+            # With no mask, transformers looks for packed sequences, which does not export.
             wide.setdefault("decoder_attention_mask", torch.ones_like(wide["decoder_input_ids"]))
         result = self.model(**wide, **self._options)
         found = {name: value for name, value in result.items() if isinstance(value, Tensor)}
         if self.kept is not None:
             return {name: found[name] for name in self.kept}
-        inner = ("encoder_", "intermediate_", "init_", "enc_", *("last_hidden_state",) * self._has_head)
+        inner = (
+            "encoder_",
+            "intermediate_",
+            "init_",
+            "enc_",
+            *("last_hidden_state",) * self._has_head,
+        )
         return {name: value for name, value in found.items() if not name.startswith(inner)}
 
 

@@ -27,8 +27,20 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--height", type=int, default=_DEFAULTS.height, help="a multiple of 32 (%(default)s)")
     add("--width", type=int, default=_DEFAULTS.width, help="a multiple of 32 (%(default)s)")
-    add("--max_disp", "--max-disp", type=int, default=_DEFAULTS.max_disp, help="in pixels (%(default)s)")
-    add("--valid_iters", "--valid-iters", type=int, default=_DEFAULTS.iterations, help="refinement steps (%(default)s)")
+    add(
+        "--max_disp",
+        "--max-disp",
+        type=int,
+        default=_DEFAULTS.max_disp,
+        help="in pixels (%(default)s)",
+    )
+    add(
+        "--valid_iters",
+        "--valid-iters",
+        type=int,
+        default=_DEFAULTS.iterations,
+        help="refinement steps (%(default)s)",
+    )
     add("--batch", type=int, default=_DEFAULTS.batch, help="pairs per run (%(default)s)")
     add("--uint8", action="store_true", help="take RGB bytes, and normalise inside the graph")
     add("--normalize", type=str.lower, choices=("true", "false"), help="override the checkpoint")

@@ -28,7 +28,9 @@ def read_truth(path: Path) -> np.ndarray:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read the true disparity {path}: {cause}.") from error
     if truth.ndim != 2 or not np.isfinite(truth).any():
-        raise InputError(f"{path} must be one map with some known values; its shape is {truth.shape}.")
+        raise InputError(
+            f"{path} must be one map with some known values; its shape is {truth.shape}."
+        )
     return truth
 
 

@@ -21,7 +21,9 @@ class Pair:
     right: np.ndarray
 
     def resized(self, height: int, width: int) -> "Pair":
-        return Pair(self.name, resized(self.left, height, width), resized(self.right, height, width))
+        return Pair(
+            self.name, resized(self.left, height, width), resized(self.right, height, width)
+        )
 
 
 def paired_files(left: Sequence[Path], right: Sequence[Path]) -> list[tuple[Path, Path]]:
@@ -57,7 +59,10 @@ def motorcycle(height: int, width: int) -> tuple[Pair, np.ndarray]:
     if not 2 / 3 <= scale <= 1:
         rows, columns = (int(np.ceil(side * scale)) for side in truth.shape)
         pair = pair.resized(rows, columns)
-        near = [((np.arange(n) + 0.5) * m / n).astype(int) for n, m in zip((rows, columns), truth.shape, strict=True)]
+        near = [
+            ((np.arange(n) + 0.5) * m / n).astype(int)
+            for n, m in zip((rows, columns), truth.shape, strict=True)
+        ]
         truth = truth[np.ix_(*near)] * (columns / truth.shape[1])
     corner = np.s_[:height, :width]
     return Pair(pair.name, pair.left[corner], pair.right[corner]), truth[corner]
@@ -66,7 +71,9 @@ def motorcycle(height: int, width: int) -> tuple[Pair, np.ndarray]:
 def graph_inputs(pairs: Sequence[Pair], uint8: bool) -> Arrays:
     """One batch, (B, 3, H, W): bytes, or float32 with ImageNet's normalisation."""
     inputs = {}
-    for name, images in zip(INPUTS, ([p.left for p in pairs], [p.right for p in pairs]), strict=True):
+    for name, images in zip(
+        INPUTS, ([p.left for p in pairs], [p.right for p in pairs]), strict=True
+    ):
         batch = np.stack(images)
         if uint8:
             batch = batch.round().clip(0, 255).astype(np.uint8)

@@ -111,4 +111,6 @@ def _require_runnable(network: StereoNetwork, settings: StereoSettings) -> None:
             f"codes has {error.rows} rows."
         ) from error
     except Exception as error:  # Whatever a malformed structure makes PyTorch raise
-        raise InputError(f"The checkpoint's blocks do not fit together: {explained(error)}") from error
+        raise InputError(
+            f"The checkpoint's blocks do not fit together: {explained(error)}"
+        ) from error

@@ -53,7 +53,9 @@ def disparities(artifact: Artifact, pairs: Sequence[Pair], path: Path) -> list[n
         scale = min(height / rows, width / columns, 1)
         size = max(round(rows * scale), 1), max(round(columns * scale), 1)
         small, margins = pair.resized(*size), ((0, height - size[0]), (0, width - size[1]), (0, 0))
-        fitted.append(Pair(pair.name, *(np.pad(i, margins, "edge") for i in (small.left, small.right))))
+        fitted.append(
+            Pair(pair.name, *(np.pad(i, margins, "edge") for i in (small.left, small.right)))
+        )
         sizes.append(size)
     fitted += fitted[-1:] * (batch - len(fitted))
     results = artifact.run(graph_inputs(fitted, artifact.inputs[INPUTS[0]].dtype == np.uint8))

@@ -8,7 +8,15 @@ from pathlib import Path
 
 from enginesmith.common.paths import enter_users_folder
 from enginesmith.tools.benchmarks import fp16_peers, fp16_subjects
-from enginesmith.tools.benchmarks.measuring import ENGINESMITH, ContenderError, Cost, header, measure, peer_python, row
+from enginesmith.tools.benchmarks.measuring import (
+    ENGINESMITH,
+    ContenderError,
+    Cost,
+    header,
+    measure,
+    peer_python,
+    row,
+)
 
 TOOLS = ("enginesmith", "onnxconverter-common", "ONNX Runtime", "AutoCast", "AutoCast 65504")
 
@@ -26,7 +34,9 @@ def _quality(folder: Path, target: Path) -> list[str]:
     """The error, the FP16 share, the Casts and the engine's memory."""
     flags = ["--samples", str(folder / "unseen"), "--budget", "1e30", "--json"]
     checked = subprocess.run(
-        [*ENGINESMITH, "check", folder / "model.onnx", target, *flags], capture_output=True, check=False
+        [*ENGINESMITH, "check", folder / "model.onnx", target, *flags],
+        capture_output=True,
+        check=False,
     )
     report = json.loads(checked.stdout)
     if report["precision"] is None:
@@ -35,7 +45,9 @@ def _quality(folder: Path, target: Path) -> list[str]:
     cells = [f"{figures[0]['value']:.2g}" if figures else "not finite"]
     cells += [f"{precision['fp16_share']:.1%}", str(precision["casts"])]
     try:
-        built = measure([*ENGINESMITH, "build", target, "-o", target.with_suffix(".engine"), "--json"])
+        built = measure(
+            [*ENGINESMITH, "build", target, "-o", target.with_suffix(".engine"), "--json"]
+        )
     except ContenderError:
         return [*cells, "does not build"]
     engine = json.loads(built.output)["engine"]
@@ -50,7 +62,9 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("out/benchmarks/fp16"))
     args, autocast = parser.parse_args(), peer_python("AUTOCAST_LOCK")
     enter_users_folder()
-    header("model (budget)", "tool", "error", "FP16 share", "Casts", "engine MB", "seconds", "peak GiB")
+    header(
+        "model (budget)", "tool", "error", "FP16 share", "Casts", "engine MB", "seconds", "peak GiB"
+    )
     for name in args.models:
         folder, budget = args.output / name, fp16_subjects.SUBJECTS[name].budget
         folder.mkdir(parents=True, exist_ok=True)

@@ -4,7 +4,16 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-_PHOTOS = ("chelsea", "astronaut", "coffee", "rocket", "camera", "retina", "coins", "immunohistochemistry")
+_PHOTOS = (
+    "chelsea",
+    "astronaut",
+    "coffee",
+    "rocket",
+    "camera",
+    "retina",
+    "coins",
+    "immunohistochemistry",
+)
 SEEN = 4  # The first samples go to each tool; the rest judge it.
 
 
@@ -18,10 +27,14 @@ class Subject:
 
 SUBJECTS = {
     "t5-small": Subject("google-t5/t5-small", "feature-extraction", 0.002, {"sequence_length": 64}),
-    "flan-t5-small": Subject("google/flan-t5-small", "feature-extraction", 0.002, {"sequence_length": 64}),
+    "flan-t5-small": Subject(
+        "google/flan-t5-small", "feature-extraction", 0.002, {"sequence_length": 64}
+    ),
     "resnet-50": Subject("microsoft/resnet-50", "image-classification", 0.0025, {}),
     "dinov2-small": Subject("facebook/dinov2-small", "feature-extraction", 0.003, {}),
-    "detr-resnet-50": Subject("facebook/detr-resnet-50", "object-detection", 0.01, {"height": 384, "width": 384}),
+    "detr-resnet-50": Subject(
+        "facebook/detr-resnet-50", "object-detection", 0.01, {"height": 384, "width": 384}
+    ),
 }
 
 

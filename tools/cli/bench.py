@@ -14,10 +14,20 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
     add = parser.add_argument
     add("artifact", type=Path, metavar="ARTIFACT", help=".onnx or .engine")
     flags.add_samples(parser, required=False)
-    add("--shapes", type=engine_flags.shapes, default={}, metavar="NAME:1x3x224x224,...", help="of dynamic inputs")
+    add(
+        "--shapes",
+        type=engine_flags.shapes,
+        default={},
+        metavar="NAME:1x3x224x224,...",
+        help="of dynamic inputs",
+    )
     add("--runs", type=int, default=50, help="timed runs (%(default)s)")
     add("--warm-up", type=int, default=5, help="runs before those (%(default)s)")
-    add("--device", choices=("cpu", "cuda"), help="for an ONNX file; by default CUDA if a GPU is seen")
+    add(
+        "--device",
+        choices=("cpu", "cuda"),
+        help="for an ONNX file; by default CUDA if a GPU is seen",
+    )
     engine_flags.add_backend(parser)
     flags.add_common(parser)
 

@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
     add = parser.add_argument
     add("reference", type=Path, metavar="REFERENCE.onnx")
-    add("candidate", type=Path, metavar="CANDIDATE", help="an .onnx file, or an .engine (needs a GPU)")
+    add(
+        "candidate",
+        type=Path,
+        metavar="CANDIDATE",
+        help="an .onnx file, or an .engine (needs a GPU)",
+    )
     flags.add_samples(parser)
     flags.add_budget(parser)
     engine_flags.add_backend(parser)
@@ -49,7 +54,9 @@ def execute(args: argparse.Namespace) -> Report:
     if is_engine(args.candidate):
         beside = args.candidate.with_name(f"{args.candidate.stem}_fp16.onnx")
         fp16 = args.built_from or (beside if beside.is_file() else None)
-        gate = engine_gate(args.reference, args.candidate, samples, metrics, args.backend, fp16=fp16)
+        gate = engine_gate(
+            args.reference, args.candidate, samples, metrics, args.backend, fp16=fp16
+        )
     elif args.backend != "auto" or args.built_from:
         raise InputError("--backend and --built-from are for an engine, and this is an ONNX file.")
     else:

@@ -23,7 +23,9 @@ class Terminal(contextlib.ExitStack):
     def __init__(self, verbose: bool, quiet: bool) -> None:
         super().__init__()
         self._verbose = verbose
-        self._console = Console(file=sys.stderr, quiet=quiet, markup=False, highlight=False, emoji=False)
+        self._console = Console(
+            file=sys.stderr, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
         self._bars = Progress(
             SpinnerColumn(),
             TextColumn("{task.description}", markup=False),

@@ -31,7 +31,12 @@ def execute(_args: argparse.Namespace) -> Lines:
         "Stages:",
         *(f"  {name}: {state}" for name, state in stages.items()),
     ]
-    data = {"gpus": list(map(str, gpus)), "libraries": libraries, "backends": backends, "stages": stages}
+    data = {
+        "gpus": list(map(str, gpus)),
+        "libraries": libraries,
+        "backends": backends,
+        "stages": stages,
+    }
     return Lines(lines, data)
 
 
@@ -60,7 +65,9 @@ def _stages(libraries: dict[str, str], gpus: Sequence[machine.Gpu]) -> dict[str,
     clash = "no; onnxruntime and onnxruntime-gpu overwrite each other. Remove both and install one"
     return {
         "export to ONNX": "yes" if importlib.util.find_spec("torch") else "no; `pip install torch`",
-        "FP16 and its gate": {0: "no; `pip install onnxruntime`", 1: "yes"}.get(len(runtimes), clash),
+        "FP16 and its gate": {0: "no; `pip install onnxruntime`", 1: "yes"}.get(
+            len(runtimes), clash
+        ),
         "engine build": engine,
         "engine gate, run and bench": on_gpu,
     }

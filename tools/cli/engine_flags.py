@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from enginesmith.common.errors import InputError
-from enginesmith.trt.options import BACKENDS, HARDWARE_LEVELS, RTX_TARGETS, EngineOptions, Profile, Shape
+from enginesmith.trt.options import (
+    BACKENDS,
+    HARDWARE_LEVELS,
+    RTX_TARGETS,
+    EngineOptions,
+    Profile,
+    Shape,
+)
 
 _ENDS = ("min", "opt", "max")
 _UNITS = {"": 10**6, "B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9}
@@ -45,16 +52,64 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
             help=f"the {meaning} input shapes; repeat the three for more profiles",
             **in_order,
         )
-    add("--profile", const="profile", type=int, metavar="N", help="begin profile N, from 0", **in_order)
-    add("--axis", type=_axis, action="append", default=[], metavar="NAME=MIN:BEST:MAX", help="the range of a named dynamic axis")
+    add(
+        "--profile",
+        const="profile",
+        type=int,
+        metavar="N",
+        help="begin profile N, from 0",
+        **in_order,
+    )
+    add(
+        "--axis",
+        type=_axis,
+        action="append",
+        default=[],
+        metavar="NAME=MIN:BEST:MAX",
+        help="the range of a named dynamic axis",
+    )
     add("--workspace", type=_size, metavar="SIZE", help="scratch memory limit, such as 2GiB")
-    add("--optimization-level", "--builderOptimizationLevel", type=int, choices=range(6), help="higher builds for longer")
-    add("--timing-cache", "--timingCacheFile", type=Path, metavar="FILE", help="reuse and update kernel timings")
+    add(
+        "--optimization-level",
+        "--builderOptimizationLevel",
+        type=int,
+        choices=range(6),
+        help="higher builds for longer",
+    )
+    add(
+        "--timing-cache",
+        "--timingCacheFile",
+        type=Path,
+        metavar="FILE",
+        help="reuse and update kernel timings",
+    )
     add("--tf32", action="store_true", help="let FP32 products round their inputs to 10 bits")
-    add("--version-compatible", "--versionCompatible", action="store_true", help="load under later TensorRT versions")
-    add("--hardware-compatibility", choices=HARDWARE_LEVELS, help="run on other GPUs than the builder's")
-    add("--rtx-target", type=int, choices=RTX_TARGETS, nargs="+", action="extend", default=[], help="compute capabilities for TensorRT-RTX")
-    add("--max-memory", type=_size, metavar="SIZE", help="fail if weights and activations need more, such as 500MB")
+    add(
+        "--version-compatible",
+        "--versionCompatible",
+        action="store_true",
+        help="load under later TensorRT versions",
+    )
+    add(
+        "--hardware-compatibility",
+        choices=HARDWARE_LEVELS,
+        help="run on other GPUs than the builder's",
+    )
+    add(
+        "--rtx-target",
+        type=int,
+        choices=RTX_TARGETS,
+        nargs="+",
+        action="extend",
+        default=[],
+        help="compute capabilities for TensorRT-RTX",
+    )
+    add(
+        "--max-memory",
+        type=_size,
+        metavar="SIZE",
+        help="fail if weights and activations need more, such as 500MB",
+    )
 
 
 def engine_options(args: argparse.Namespace, require_gpu: bool = False) -> EngineOptions:
@@ -114,6 +169,10 @@ def _axis(text: str) -> tuple[str, tuple[int, int, int]]:
 def _size(text: str) -> int:
     """Bytes. A bare number is megabytes; K, M and G alone are binary, as in trtexec."""
     match = re.fullmatch(r"(\d+\.?\d*) ?([A-Z]*)", text.upper(), re.ASCII)
-    if not match or match[2] not in _UNITS or not (size := round(float(match[1]) * _UNITS[match[2]])):
+    if (
+        not match
+        or match[2] not in _UNITS
+        or not (size := round(float(match[1]) * _UNITS[match[2]]))
+    ):
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
     return size

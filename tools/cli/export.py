@@ -21,13 +21,30 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         add = choice.add_argument_group("pipeline").add_argument
         add("-o", "--output", type=Path, metavar="STEM.onnx", help="names every file written")
         add("--until", choices=STAGES, default="engine", help="the last stage (%(default)s)")
-        add("--precision", choices=("fp16", "fp32"), default="fp16", help="of the engine (%(default)s)")
-        add("--limit", type=_limit, action="append", default=[], metavar="METRIC=VALUE", help="change a gate's limit")
+        add(
+            "--precision",
+            choices=("fp16", "fp32"),
+            default="fp16",
+            help="of the engine (%(default)s)",
+        )
+        add(
+            "--limit",
+            type=_limit,
+            action="append",
+            default=[],
+            metavar="METRIC=VALUE",
+            help="change a gate's limit",
+        )
         add("--opset", type=int, help="the ONNX opset, exactly")
         add("--require-gpu", action="store_true", help="fail if the engine cannot be run here")
         add("--skip-check", action="store_true", help="record the parity gates as not run")
         for stage in STAGES:
-            add(f"--reuse-{stage}", type=Path, metavar="FILE", help="gate this file in place of making one")
+            add(
+                f"--reuse-{stage}",
+                type=Path,
+                metavar="FILE",
+                help="gate this file in place of making one",
+            )
         flags.add_fp16(choice)
         engine_flags.add_engine(choice)
         flags.add_common(choice)

@@ -11,7 +11,13 @@ DEFAULT_BUDGET = 0.01
 
 def add_common(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output on the screen").add_argument
-    add("-v", "--verbose", action="store_true", default=argparse.SUPPRESS, help="show tracebacks and the libraries' logs")
+    add(
+        "-v",
+        "--verbose",
+        action="store_true",
+        default=argparse.SUPPRESS,
+        help="show tracebacks and the libraries' logs",
+    )
     add("-q", "--quiet", action="store_true", help="show no progress")
     add("--json", action="store_true", help="print the result as JSON")
 

@@ -37,7 +37,9 @@ def execute(args: argparse.Namespace) -> Report:
     if sources & {Path(f"{args.output}{more}").resolve() for more in ("", ".data")}:
         raise InputError(f"-o {args.output} would overwrite the FP32 model. Choose another name.")
     samples = read_samples(args.samples, input_specs(model))
-    report = Report("fp16", args.model.name, origin_of(args.model), samples=[s.name for s in samples])
+    report = Report(
+        "fp16", args.model.name, origin_of(args.model), samples=[s.name for s in samples]
+    )
     with delivering(stem, [ending, PLAN_ENDING], report) as delivery:
         metrics = [relative_error(args.budget)]
         make_fp16(model, delivery.path(ending), samples, metrics, options, delivery)

@@ -15,7 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     for choice, model in model_parsers(parser, argv, "run"):
         choice.add_argument("artifact", type=Path, metavar="ARTIFACT", help=".onnx or .engine")
         model.add_run_arguments(choice)
-        choice.add_argument("-o", "--output", type=Path, default=Path("out/run"), metavar="DIR", help="(%(default)s)")
+        choice.add_argument(
+            "-o",
+            "--output",
+            type=Path,
+            default=Path("out/run"),
+            metavar="DIR",
+            help="(%(default)s)",
+        )
         flags.add_common(choice)
 
 
@@ -26,6 +33,8 @@ def execute(args: argparse.Namespace) -> Lines:
             names = sorted(path.name for path in staging.folder.iterdir())
             staging.publish(names)
         except OSError as error:
-            raise StageError(f"Cannot write to {args.output}: {error.strerror or error}.") from error
+            raise StageError(
+                f"Cannot write to {args.output}: {error.strerror or error}."
+            ) from error
     files = [str(args.output / name) for name in names]
     return Lines([*lines, *(f"Wrote {file}" for file in files)], {"results": lines, "files": files})

@@ -65,6 +65,7 @@ def _precision(precision: Precision) -> str:
 def _engine(engine: EngineFacts) -> Iterator[str]:
     yield (
         f"Engine: {engine.product} {engine.version} ({engine.backend} back end), strongly typed; "
-        f"weights {megabytes(engine.weight_bytes)}, activations {megabytes(engine.activation_bytes)}"
+        f"weights {megabytes(engine.weight_bytes)}, "
+        f"activations {megabytes(engine.activation_bytes)}"
     )
     yield f"It runs on {engine.runs_on}."

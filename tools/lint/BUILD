@@ -9,6 +9,7 @@ _CODE = [
 [
     py_test(
         name = linter + "_test",
+        size = "large",
         srcs = ["lint_test.py"],
         args = [linter.capitalize()],
         data = _CODE,
@@ -16,12 +17,21 @@ _CODE = [
     for linter in ("mypy", "ruff")
 ]
 
-py_test(
-    name = "buildifier_test",
-    srcs = ["lint_test.py"],
-    args = ["Buildifier"],
-    data = _CODE + ["@enginesmith_buildifier//:buildifier"],
-    env = {"BUILDIFIER": "$(rootpath @enginesmith_buildifier//:buildifier)"},
-)
+[
+    py_test(
+        name = linter + "_test",
+        srcs = ["lint_test.py"],
+        args = [linter.capitalize()],
+        data = files + ["@enginesmith_{0}//:{0}".format(linter)],
+        env = {linter.upper(): "$(rootpath @enginesmith_{0}//:{0})".format(linter)},
+    )
+    for linter, files in (
+        (
+            "actionlint",
+            ["//:workflows"],
+        ),
+        ("buildifier", _CODE),
+    )
+]
 
 lint_sources()

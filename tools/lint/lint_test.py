@@ -20,8 +20,10 @@ class LinterCase(absltest.TestCase):
         self.assertNotEmpty(found)
         return found
 
-    def assert_clean(self, *command):
-        result = subprocess.run(command, cwd=self.root, capture_output=True, text=True, check=False)
+    def assert_clean(self, *command, folder="."):
+        result = subprocess.run(
+            command, cwd=self.root / folder, capture_output=True, text=True, check=False
+        )
         self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
 
 
@@ -37,7 +39,15 @@ class Mypy(LinterCase):
     def test_finds_nothing_in_the_source(self):
         del os.environ["PYTHONPATH"]
         source = [name for name in self.files("*.py") if not name.endswith("_test.py")]
-        self.assert_clean(sys.executable, "-P", "-m", "mypy", *source)
+        self.assert_clean(
+            sys.executable,
+            "-P",
+            "-m",
+            "mypy",
+            "--config-file=enginesmith/pyproject.toml",
+            *source,
+            folder="..",
+        )
 
 
 class Buildifier(LinterCase):
@@ -46,3 +56,8 @@ class Buildifier(LinterCase):
         files = self.files("*.bzl", "*.bazel", "BUILD", "WORKSPACE")
         # The rules here are our own, whatever their names suggest.
         self.assert_clean(program, "-mode=check", "-lint=warn", "-warnings=-native-py", *files)
+
+
+class Actionlint(LinterCase):
+    def test_finds_nothing(self):
+        self.assert_clean(Path(os.environ["ACTIONLINT"]).resolve(), *self.files("*.yml"))

@@ -7,13 +7,13 @@ package(default_visibility = ["//visibility:public"])
 # Who may import a model: the command, the tests and other workspaces, but never a sibling.
 package_group(
     name = "model_users",
+    includes = [":all_models"],
     packages = [
-        "public",
         "-//common/...",
         "-//models/...",
         "-//trt/...",
+        "public",
     ],
-    includes = [":all_models"],
 )
 
 package_group(

@@ -108,7 +108,10 @@ def _edgenext_conv(record: Record) -> nn.Module:
 def _edgenext_attention(record: Record) -> nn.Module:
     xca, codes = record["xca"], record.get("pos_embd")
     attention = CrossCovariance(
-        pointwise(xca["qkv"]), parameter(xca["temperature"]), pointwise(xca["proj"]), xca["num_heads"]
+        pointwise(xca["qkv"]),
+        parameter(xca["temperature"]),
+        pointwise(xca["proj"]),
+        xca["num_heads"],
     )
     positions = codes and FourierPositions(
         block(codes["token_projection"]), codes["hidden_dim"], codes["temperature"], codes["scale"]

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from enginesmith.common.errors import InputError
-from enginesmith.common.hub import is_repository_name, repository_files, download
+from enginesmith.common.hub import download, is_repository_name, repository_files
 from enginesmith.common.report import origin_of
 from enginesmith.models.stereo.checkpoint.nvidia import read_nvidia
 from enginesmith.models.stereo.checkpoint.stored import Checkpoint, read_stored

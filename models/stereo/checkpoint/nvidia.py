@@ -19,7 +19,9 @@ from enginesmith.models.stereo.network.model import StereoNetwork
 from enginesmith.models.stereo.network.update import ConvGru, MotionEncoder, SelectiveGru, Update
 from enginesmith.models.stereo.network.upsampling import UpsamplingWeights
 
-_ROOTS = tuple(f"core.foundation_stereo.{n}" for n in ("FastFoundationStereo", "FoundationStereoLite"))
+_ROOTS = tuple(
+    f"core.foundation_stereo.{n}" for n in ("FastFoundationStereo", "FoundationStereoLite")
+)
 # Classes that have one place in the network, where the code below reads their parts.
 _FIXED = (
     *map(kind_of, (nn.ModuleList, nn.ModuleDict, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d)),
@@ -154,7 +156,9 @@ def _update(record: Record) -> Update:
         for name in ("small_gru", "large_gru")
     )
     return Update(
-        MotionEncoder(rectified("convc1", "convc2"), rectified("convd1", "convd2"), rectified("conv")),
+        MotionEncoder(
+            rectified("convc1", "convc2"), rectified("convd1", "convd2"), rectified("conv")
+        ),
         SelectiveGru(block(gru["conv0"]), block(gru["conv1"]), small, large),
         block(record["disp_head"]),
     )

@@ -16,7 +16,9 @@ class LeanFormsTest(parameterized.TestCase):
     def test_the_band_of_a_product_is_the_correlation(self, width, depth):
         left, right = torch.randn(2, 2, 3, 4, 5, width)
         copies = torch.stack([F.pad(right, (d, 0))[..., :width] for d in range(depth)], dim=3)
-        torch.testing.assert_close(correlation(left, right, depth), (left[:, :, :, None] * copies).sum(2))
+        torch.testing.assert_close(
+            correlation(left, right, depth), (left[:, :, :, None] * copies).sum(2)
+        )
         torch.testing.assert_close(shifted(right[:, 0], depth), copies[:, 0])
 
     @parameterized.parameters((1, 4), (2, 1), (3, 2))
@@ -32,6 +34,10 @@ class LeanFormsTest(parameterized.TestCase):
                 table = F.avg_pool2d(table, (1, 2**level))
                 x = centre.reshape(48, 1, 1) / 2**level + torch.arange(-radius, radius + 1)
                 grid = torch.stack([x / (table.shape[3] - 1) * 2 - 1, x * 0], dim=3)
-                expected.append(F.grid_sample(table, grid, align_corners=True).reshape(2, 2, 12, -1))
+                expected.append(
+                    F.grid_sample(table, grid, align_corners=True).reshape(2, 2, 12, -1)
+                )
         found = Lookup(radius)(disparity, LookupTables(levels)(volume, pair))
-        torch.testing.assert_close(found, torch.cat(expected, dim=3).permute(0, 3, 1, 2), atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            found, torch.cat(expected, dim=3).permute(0, 3, 1, 2), atol=1e-4, rtol=0
+        )

@@ -72,7 +72,7 @@ class TapPositions(nn.Module):
     """Turns a disparity into table rows and a fraction; this needs every bit of float32."""
 
     def forward(self, disparity: Tensor, tables: Tables, radius: int) -> tuple[Tensor, Tensor]:
-        """Returns rows (2 * radius + 2, B, 2 * levels, H, W) and fractions (B, 2 * levels, H, W)."""
+        """Returns rows (taps + 1, B, 2 * levels, H, W) and fractions (B, 2 * levels, H, W)."""
         position = disparity * tables.slope + tables.origin
         whole = position.floor()
         offsets = torch.arange(-radius, radius + 2, dtype=torch.int32, device=disparity.device)
@@ -98,7 +98,10 @@ class Lookup(nn.Module):
         rows, fractions = self.positions(disparity, tables, self.radius)
         levels, channels = rows.shape[2] // 2, tables.volume.shape[1]
         volume_rows, correlation_rows = rows.split([levels, levels], dim=2)
-        read = F.embedding(volume_rows, tables.volume), F.embedding(correlation_rows, tables.correlation)
+        read = (
+            F.embedding(volume_rows, tables.volume),
+            F.embedding(correlation_rows, tables.correlation),
+        )
         samples = torch.cat(read, dim=5).permute(1, 2, 5, 0, 3, 4)
 
         is_correlation = torch.arange(channels + 1, device=rows.device) // channels

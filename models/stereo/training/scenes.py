@@ -123,7 +123,9 @@ def _shade(
     grain = textures.sample(atlas, m.grain, v * 0.9, u * 0.9)
     # Shadows fall across surfaces, so an edge in the light need not be an edge in depth.
     disparity = hit.disparity.nan_to_num(neginf=-1.0)
-    shadow = textures.sample(atlas, materials.pattern[:, :1, None], (x + view * disparity) * 0.12, y * 0.12)[..., :1]
+    shadow = textures.sample(
+        atlas, materials.pattern[:, :1, None], (x + view * disparity) * 0.12, y * 0.12
+    )[..., :1]
     # A reflection lies behind its mirror, so it moves less between the views.
     mirrored = (x + view * disparity * 0.7 + m.offset) * 0.15
     reflection = textures.sample(atlas, m.grain, mirrored, y * 0.15)[..., :1]

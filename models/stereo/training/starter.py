@@ -1,5 +1,6 @@
 """The starter's structure: every part of Fast-FoundationStereo, thin enough to commit."""
 
+import itertools
 import math
 
 import torch
@@ -71,7 +72,7 @@ def starter_network() -> StereoNetwork:
 def _features() -> FeaturePyramid:
     stages = [nn.Sequential(_residual2d(_MAPS[0]))]
     decoder = []
-    for fine, coarse in zip(_MAPS, _MAPS[1:], strict=False):
+    for fine, coarse in itertools.pairwise(_MAPS):
         stages.append(nn.Sequential(_conv2d(fine, coarse, stride=2), _convnext(coarse)))
         up = nn.Sequential(
             nn.ConvTranspose2d(coarse, fine, 4, 2, 1, bias=False),

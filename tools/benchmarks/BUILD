@@ -1,0 +1,39 @@
+load("//tools/lint:sources.bzl", "lint_sources")
+load("//tools/python:defs.bzl", "py_binary", "py_library")
+
+py_library(
+    name = "benchmarks",
+    srcs = glob(["*.py"]),
+    deps = [
+        "//models",
+        "//tests:support",
+        "//tools/cli",
+    ],
+)
+
+[
+    py_binary(
+        name = name,
+        srcs = [name + ".py"],
+        deps = [":benchmarks"],
+    )
+    for name in ("fp16_depth", "hub_models", "stereo_accuracy", "stereo_graph")
+]
+
+# Each installs its peer, so `//...` leaves them out.
+[
+    py_binary(
+        name = name,
+        srcs = [name + ".py"],
+        data = ["@enginesmith_{}//:lock.txt".format(peer)],
+        env = {peer.upper() + "_LOCK": "$(rootpath @enginesmith_{}//:lock.txt)".format(peer)},
+        tags = ["manual"],
+        deps = [":benchmarks"],
+    )
+    for name, peer in (
+        ("fp16", "autocast"),
+        ("winml", "winml"),
+    )
+]
+
+lint_sources()
