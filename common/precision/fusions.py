@@ -9,6 +9,8 @@ from enginesmith.common.precision.operators import READS_ONLY_SHAPE, is_exact
 _REDUCTIONS = {"ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare"}
 _FROM_SUM_TO_LENGTH = {"Add", "Cast", "Clip", "Expand", "Max", "Pow", "Reciprocal", "Sqrt"}
 _AROUND_SOFTMAX = {"Add", "Div", "Mul", "Sub"}
+_CURVES = {"Erf", "Sigmoid", "Tanh"}
+_POINTWISE = {"Add", "Div", "Mul", "Pow"}
 _LONGEST_CHAIN = 8
 
 
@@ -17,7 +19,7 @@ def fused_groups(model: ir.Model) -> list[list[ir.Node]]:
     groups = []
     taken: set[ir.Node] = set()
     for node in model.graph.all_nodes():
-        group = _norm(node) or _gelu(node) or _attention(node)[1:-1]
+        group = _norm(node) or activation(node) or _attention(node)[1:-1]
         if len(group) > 1 and taken.isdisjoint(group):
             groups.append(group)
             taken.update(group)
@@ -74,14 +76,25 @@ def _norm(node: ir.Node) -> list[ir.Node]:
     return []
 
 
-def _gelu(node: ir.Node) -> list[ir.Node]:
-    if node.op_type != "Erf" or not (scale := _before(node, {"Div", "Mul"})):
-        return []
-    group = [scale, node]
-    for kind in ("Add", "Mul", "Mul"):
-        if (step := _after(group[-1])) and step.op_type == kind:
-            group.append(step)
-    return group
+def activation(node: ir.Node) -> list[ir.Node]:
+    """The spelled-out function of one tensor around an Erf, Tanh or Sigmoid: a GELU or a SiLU."""
+    source = node.inputs[0] if node.op_type in _CURVES else None
+    for _ in range(_LONGEST_CHAIN):
+        if source is None or len(source.uses()) > 1:
+            break
+        step = source.producer()
+        data = [v for v in step.inputs if v and not v.is_initializer()] if step else []
+        source = data[0] if step and data and step.op_type in _POINTWISE else None
+    group: list[ir.Node] = []
+    known, pending = {source}, [source] if source else []
+    while pending:
+        for reader in pending.pop().consumers():
+            ready = all(v in known or (v and v.is_initializer()) for v in reader.inputs)
+            if ready and reader.op_type in _POINTWISE | _CURVES and reader not in group:
+                group.append(reader)
+                known.update(reader.outputs)
+                pending += reader.outputs
+    return group if node in group and len(group) <= 2 * _LONGEST_CHAIN else []
 
 
 def _attention(node: ir.Node) -> list[ir.Node]:

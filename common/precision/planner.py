@@ -1,35 +1,23 @@
 """Finds the least that must stay FP32: ranges first, then a search on the output's error."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from enginesmith.common import progress
-from enginesmith.common.arrays import Arrays, Sample
+from enginesmith.common.arrays import Sample
 from enginesmith.common.errors import InputError
-from enginesmith.common.gate import Case, fault, record
+from enginesmith.common.gate import Case, record
 from enginesmith.common.graph.modules import matches
-from enginesmith.common.graph.products import is_product
-from enginesmith.common.metrics import Comparison, Metric
-from enginesmith.common.precision import ranges
+from enginesmith.common.metrics import Metric
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.layout import Layout
-from enginesmith.common.precision.plan import Plan, Rescale
-from enginesmith.common.precision.selection import select
-from enginesmith.common.precision.sensitivity import Suspect, find_suspects
+from enginesmith.common.precision.plan import Plan
+from enginesmith.common.precision.search import Search, strain
 from enginesmith.common.precision.survey import Survey
 from enginesmith.common.runners.interpreter import Interpreter
 
-# The search stops at this share of the budget, because unseen inputs err a little more.
-AIM = 0.8
 _HELD_OUT = 4  # One sample in this many, and at least one of two, is kept out of the search.
-# The number of sensitivity passes depends on the graph's work, never on a clock, so that the same
-# input always gives the same plan. An element moved is counted as this many multiply-adds.
-_ELEMENT_WORK = 60
-_SEARCH_WORK = 1.2e12
-_PASSES = (16, 128)
 
 
 @dataclass(frozen=True)
@@ -70,7 +58,7 @@ def plan_precision(
     held = record(survey.interpreter, samples[count:], "Running the held-out samples")
     cases = searched + held
     while True:
-        search = _Search(convert, layout, survey, searched, metrics, pins)
+        search = Search(convert, layout, survey, searched, metrics, pins)
         plan, met = search.run(min_share)
         candidate = Interpreter(convert(plan))
         missed = next(
@@ -82,122 +70,3 @@ def plan_precision(
         held.remove(missed)
         searched.insert(0, missed)
         survey(missed.sample.inputs)
-
-
-def strain(case: Case, outputs: Arrays, metrics: Sequence[Metric]) -> float:
-    """The largest share of its limit that a metric uses; above 1 fails."""
-    if fault(case.expected, outputs):
-        return math.inf
-    comparison = Comparison(case.sample.inputs, case.expected, outputs)
-    values = ((metric.measure(comparison), metric.limit) for metric in metrics)
-    return max((v / limit if limit else math.inf for v, limit in values if v > 0), default=0.0)
-
-
-class _Search:
-    def __init__(
-        self,
-        convert: Converter,
-        layout: Layout,
-        survey: Survey,
-        cases: Sequence[Case],
-        metrics: Sequence[Metric],
-        pins: Mapping[ir.Node, str],
-    ) -> None:
-        self._convert, self._layout, self._survey = convert, layout, survey
-        self._cases, self._metrics = list(cases), metrics
-        self._kept, self._rescaled = _from_ranges(layout, survey)
-        self._kept |= pins
-        self._tried: dict[frozenset[str], float] = {}
-
-    def run(self, min_share: float) -> tuple[Plan, bool]:
-        """The plan, and whether it is within the budget on these samples."""
-        first = self._plan([])
-        with progress.task("Trying the plan that ranges give"):
-            # Where a pass takes many seconds, a wider margin alone is not worth a search.
-            if self._strain(first, math.inf) <= (AIM if self._passes() > _PASSES[0] else 1):
-                return first, True
-        settled = {node for node in self._layout.nodes if node.name in first.fp32}
-        settled -= self._layout.followers - self._kept.keys()
-        worst = self._cases[0]
-        suspects = find_suspects(
-            self._layout,
-            settled,
-            self._rescaled,
-            lambda hook: strain(
-                worst, self._survey.interpreter(worst.sample.inputs, hook), self._metrics
-            ),
-            self._passes(),
-        )
-        spare = 1 - min_share - self._survey.share(settled)
-        with progress.task("Choosing the nodes that stay FP32") as advance:
-            for aim in (AIM, 1.0):
-
-                def passes(some: Sequence[Suspect], aim: float = aim) -> bool:
-                    advance()
-                    return self._strain(self._plan(some), 1.0) <= aim
-
-                chosen = [] if passes([]) else select(suspects, self._survey, spare, passes)
-                if passes(chosen):
-                    return self._plan(chosen), True
-        return self._plan(chosen), False
-
-    def _plan(self, suspects: Sequence[Suspect]) -> Plan:
-        measured = {node: _reason(suspect) for suspect in suspects for node in suspect.nodes}
-        beside = {
-            node: f"would round the tensors of {product.name}"
-            for product in filter(is_product, measured)
-            for node in self._layout.beside(product)
-        }
-        return self._layout.plan(beside | measured | self._kept, self._rescaled)
-
-    def _strain(self, plan: Plan, enough: float) -> float:
-        """The worst strain, or the first above `enough`. The worst sample is tried first next."""
-        key = frozenset(plan.fp32)
-        if key not in self._tried:
-            candidate, worst = Interpreter(self._convert(plan)), 0.0
-            for case in list(self._cases):
-                value = self._attempt(candidate, case)
-                if value > worst:
-                    worst = value
-                    self._cases.remove(case)
-                    self._cases.insert(0, case)
-                if worst > enough:
-                    break
-            self._tried[key] = worst
-        return self._tried[key]
-
-    def _attempt(self, candidate: Interpreter, case: Case) -> float:
-        try:
-            return strain(case, candidate(case.sample.inputs), self._metrics)
-        except InputError:  # Rounding can send an index out of bounds.
-            return math.inf
-
-    def _passes(self) -> int:
-        work = self._survey.macs.total() + _ELEMENT_WORK * self._survey.elements.total()
-        affordable = int(_SEARCH_WORK * self._survey.runs / max(work, 1))
-        return min(max(affordable, _PASSES[0]), _PASSES[1])
-
-
-def _from_ranges(
-    layout: Layout, survey: Survey
-) -> tuple[dict[ir.Node, str], dict[ir.Node, Rescale]]:
-    kept, rescaled = layout.shape_arithmetic(), {}
-    for node in layout.slots:
-        if node not in survey.reached:
-            kept[node] = "no sample reaches it, so it was not measured"
-        elif rescale := ranges.rescale(node, survey):
-            rescaled[node] = rescale
-        elif reason := ranges.overflow(node, survey):
-            kept[node] = reason
-    for node in layout.slots:
-        for endangered, reason in ranges.unseen_dangers(node):
-            kept.setdefault(endangered, reason)
-    return kept, rescaled
-
-
-def _reason(suspect: Suspect) -> str:
-    others = len(suspect.nodes) - 1
-    subject = f"with {others} neighbour{'s' * (others > 1)}, " if others else ""
-    if suspect.harm >= 1e12:
-        return f"{subject}its rounding gives NaN or infinity"
-    return f"{subject}its rounding moves the output by {math.sqrt(suspect.harm):.3g} of the budget"
