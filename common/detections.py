@@ -11,8 +11,6 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-# The best queries are judged even below the threshold, so that two empty lists never pass as equal.
-ALWAYS_JUDGED = 10
 SCORE_SLACK = 0.05  # A score may move this far, and two classes this close are a tie.
 _SAME_REGION = 0.5  # Intersection over union
 
@@ -63,8 +61,14 @@ class Matching:
         return self.partner[self.ours]
 
 
-def match(reference: Detections, candidate: Detections, threshold: float) -> Matching:
-    """Pairs the queries one to one, and judges those that either side scores above `threshold`."""
+def match(
+    reference: Detections, candidate: Detections, threshold: float, at_least: int = 0
+) -> Matching:
+    """Pairs the queries one to one, and judges those that either side scores above `threshold`.
+
+    The reference's best `at_least` are judged whatever they score. With none to judge the figures
+    are NaN, since two empty lists are no evidence.
+    """
     extent = max(float(np.abs(reference.boxes).max()), 1.0)
     cost = cdist(reference.boxes / extent, candidate.boxes / extent, "cityblock")
     cost += cdist(reference.chances, candidate.chances, "chebyshev")
@@ -73,7 +77,9 @@ def match(reference: Detections, candidate: Detections, threshold: float) -> Mat
     paired = Detections(candidate.chances[partner], candidate.boxes[partner])
 
     judged = np.maximum(reference.scores, paired.scores) >= threshold
-    judged[np.argsort(-reference.scores, kind="stable")[:ALWAYS_JUDGED]] = True
+    judged[np.argsort(-reference.scores, kind="stable")[:at_least]] = True
+    if not judged.any():
+        return Matching(partner, rows[:0], math.nan, math.nan)
     offset = np.abs(reference.boxes - paired.boxes).max(axis=1)
     same_place = (overlap(reference.boxes, paired.boxes) >= _SAME_REGION) | (offset < 1)
     slack = SCORE_SLACK * np.minimum(reference.scores / threshold, 1)

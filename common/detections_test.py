@@ -24,11 +24,14 @@ class DetectionsTest(absltest.TestCase):
                 match(FOUND, Detections(chances, BOXES), 0.5).changed_share, 1 / 3
             )
 
-    def test_with_nothing_above_the_threshold_the_best_queries_are_still_judged(self):
+    def test_two_empty_lists_are_no_evidence_unless_the_best_queries_are_judged(self):
         faint = Detections(CHANCES / 100, BOXES)
-        self.assertEqual(match(faint, Detections(faint.chances, BOXES + 500), 0.5).changed_share, 1)
+        self.assertTrue(np.isnan(match(faint, faint, 0.5).changed_share))
         self.assertEqual(
-            match(faint, Detections(faint.chances[:, ::-1], BOXES), 0.5).changed_share, 1
+            match(faint, Detections(faint.chances, BOXES + 500), 0.5, 3).changed_share, 1
+        )
+        self.assertEqual(
+            match(faint, Detections(faint.chances[:, ::-1], BOXES), 0.5, 3).changed_share, 1
         )
 
     def test_decoding_gives_corners_in_pixels_and_drops_the_background(self):

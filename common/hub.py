@@ -31,30 +31,32 @@ def download(repository: str, name: str) -> Path:
 @contextlib.contextmanager
 def reaching(repository: str) -> Iterator[None]:
     """Explains a failure of the hub's client."""
-    from huggingface_hub import errors
-
     try:
         yield
-    except errors.GatedRepoError as error:
-        raise InputError(
-            f"{repository} is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
-        ) from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise InputError(
-            f"{repository} is neither a local path nor a repository on huggingface.co that you "
-            "can read. Check the name; a private one needs HF_TOKEN."
-        ) from error
-    except errors.RemoteEntryNotFoundError as error:
-        raise InputError(f"{repository} lacks a file: {str(error).splitlines()[-1]}") from error
-    except errors.HfHubHTTPError as error:
-        raise InputError(
-            f"{repository} is not a local path, and the hub refuses it with HTTP status "
-            f"{error.response.status_code}. Check the name and your access, or give a local copy."
-        ) from error
-    except InputError:
-        raise
     except Exception as error:  # Offline mode, DNS and TLS each fail in a way of their own.
-        raise InputError(
-            f"{repository} is not a local path, and huggingface.co cannot be reached "
-            f"({str(error).splitlines()[0][:200]}). Check the network, or give a local copy."
-        ) from error
+        raise InputError(f"{repository} {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    from huggingface_hub import errors
+
+    if isinstance(error.__cause__, errors.HfHubHTTPError):
+        error = error.__cause__  # The client reports some refusals as a file not in its cache.
+    if isinstance(error, errors.GatedRepoError):
+        return "is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return (
+            "is neither a local path nor a repository on huggingface.co that you can read. Check "
+            "the name; a private one needs HF_TOKEN."
+        )
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return f"lacks a file: {str(error).splitlines()[-1]}"
+    if isinstance(error, errors.HfHubHTTPError):
+        return (
+            f"is not a local path, and the hub refuses it (HTTP {error.response.status_code}): it "
+            "is unknown, private or gated. Check the name and your access, or give a local copy."
+        )
+    return (
+        "is not a local path, and huggingface.co cannot be reached "
+        f"({type(error.__cause__ or error).__name__}). Check the network, or give a local copy."
+    )

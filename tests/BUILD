@@ -35,6 +35,7 @@ py_library(
     for name, data in {
         "command_test": [],
         "hf_test": [],
+        "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],
         "own_model_test": [],
         "stereo_input_test": [],

@@ -54,12 +54,14 @@ class TasksTest(HfCase):
         ("t5", "token_disagreement", "a cat", "a cat: '"),
         ("resnet", "top1_disagreement", "photo.JPG", "rocket 0.3"),
         ("detr", "box_px", "photo.JPG", "photo_JPG.png"),
+        ("trocr", "token_disagreement", "photo.JPG", "photo.JPG: '"),
+        ("wav2vec2", "token_disagreement", SPEECH, "0_speech_0_wav.json"),
         ("whisper", "token_disagreement", SPEECH, "speech_0.wav: '"),
     )
     def test_each_kind_of_model_passes_its_own_metric_and_runs(self, kind, metric, given, shown):
         report = json.loads(commands.succeeding(*self.words(kind, "--until", "fp16", "--json")).out)
         self.assertIn(metric, [figure["metric"] for figure in report["gates"][1]["figures"]])
-        generative = kind in ("gpt2", "t5", "whisper")
+        generative = kind in ("gpt2", "t5", "trocr", "whisper")
         self.assertEqual("key-value cache" in " ".join(report["notes"]), generative)
         if given == "photo.JPG":
             Image.fromarray(data.chelsea()).save(given := self.folder / given)
@@ -94,13 +96,15 @@ class HierarchyTest(HfCase):
             "LayerNorm",
             "--with-report",
         )
-        outcome = commands.succeeding(*self.words("BertModel", *flags, "--keep-fp32", "BertPooler"))
+        outcome = commands.succeeding(
+            *self.words("BertModel", *flags, "--keep-fp32", "BertEmbeddings")
+        )
         deep = "/BertModel/BertEncoder/BertLayer.1/BertAttention/BertSelfOutput/LayerNorm"
         for path in (self.output, self.output.with_name("m_fp16.onnx")):
             self.assertTrue(all(tag and depth == str(tag.count("/")) for tag, depth in tags(path)))
             self.assertIn((deep, "6"), tags(path))
         plan = json.loads(self.output.with_name("m.plan.json").read_text())
-        self.assertIn("/BertModel/BertPooler", {entry["module"] for entry in plan["fp32"]})
+        self.assertIn("/BertModel/BertEmbeddings", {entry["module"] for entry in plan["fp32"]})
         self.assertIn("── BertLayer.1: encoder.layer.1", outcome.out)
 
         metadata = json.loads(self.output.with_name("m_htp_metadata.json").read_text())
@@ -157,7 +161,7 @@ class SettingsTest(HfCase):
         self.assertEqual(metadata["winml.io.outputs"], [{"name": "tokens"}])
         self.assertEqual(
             metadata["winml.io.inputs"][0],
-            {"name": "input_ids", "dtype": "int32", "shape": [2, 12]},
+            {"name": "input_ids", "dtype": "int32", "shape": [2, 12], "value_range": [0, 77]},
         )
         self.assertEqual(metadata["winml.io.inputs"][-1]["name"], "position_ids")
         self.assertIn(("/BertSelfAttention", "1"), tags(self.output))

@@ -1,15 +1,11 @@
 """`export stereo` refuses bad input with status 2, and touches no earlier output."""
 
-import http.server
 import json
 import os
 import pickle
 import random
 import shutil
-import subprocess
-import sys
 import tempfile
-import threading
 import zipfile
 from pathlib import Path
 
@@ -148,42 +144,3 @@ class StereoInputTest(parameterized.TestCase):
     def test_a_folder_that_cannot_be_written(self):
         below_a_file = self.out / "fast_foundationstereo.onnx" / "deeper"
         self.assertIn("Cannot write to", self.refusal("--save_path", below_a_file))
-
-    def test_a_hub_repository_is_read_from_a_mock_hub(self):
-        files = {"v1/model.pth": self.pruned.read_bytes()}
-
-        class Hub(http.server.BaseHTTPRequestHandler):
-            def do_GET(self):
-                listing = {
-                    "id": "a/b",
-                    "siblings": [{"rfilename": n} for n in (*files, "README.md")],
-                }
-                body = files.get(
-                    self.path.partition("/resolve/main/")[2], json.dumps(listing).encode()
-                )
-                self.send_response(200 if "a/b" in self.path else 401)
-                for key, value in (
-                    ("ETag", "1"),
-                    ("X-Repo-Commit", "c" * 40),
-                    ("Content-Length", len(body)),
-                ):
-                    self.send_header(key, value)
-                self.end_headers()
-                self.wfile.write(body if self.command == "GET" else b"")
-
-            def do_HEAD(self):
-                self.do_GET()
-
-            def log_message(self, *_):
-                pass
-
-        server = self.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Hub))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        self.addCleanup(server.shutdown)
-        address = f"http://127.0.0.1:{server.server_port}"
-        script = f"import {load.__name__} as load; print(load.load_checkpoint('a/b')[1])"
-        environment = os.environ | {"HF_ENDPOINT": address, "HF_HOME": str(self.folder)}
-        printed = subprocess.check_output(
-            [sys.executable, "-c", script], env=environment, text=True
-        )
-        self.assertIn("a/b, model.pth, SHA-256", printed)

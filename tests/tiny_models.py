@@ -69,6 +69,24 @@ def _parts(kind: str) -> list[Any]:
         )
         processor = hf.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 96})
         return [hf.DetrForObjectDetection(config), processor]
+    if kind == "trocr":
+        seeing = hf.ViTConfig(**_BERT, image_size=32, patch_size=16)
+        writing = hf.TrOCRConfig(
+            **_TEXT, d_model=16, decoder_layers=1, decoder_attention_heads=2, decoder_ffn_dim=16
+        )
+        both = hf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(seeing, writing)
+        return [
+            hf.VisionEncoderDecoderModel(both),
+            hf.ViTImageProcessor(size={"height": 32, "width": 32}),
+            tokenizer,
+        ]
+    if kind == "wav2vec2":
+        convs = {"conv_dim": [8, 8], "conv_stride": [20, 20], "conv_kernel": [20, 20]}
+        return [
+            hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(**_BERT, **convs, num_conv_pos_embeddings=4)),
+            hf.Wav2Vec2FeatureExtractor(),
+            tokenizer,
+        ]
     tokens = {"bos_token_id": 2, "eos_token_id": 3, "decoder_start_token_id": 2}
     config = hf.WhisperConfig(**_SEQ2SEQ, **_TEXT, **tokens, max_source_positions=50)
     return [

@@ -22,10 +22,14 @@ def prepare(model: ir.Model) -> ir.Model:
         common.NameFixPass(),
         common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False),
     )
+    declared = [value.shape and value.shape.copy() for value in model.graph.outputs]
     try:
         steps(model)
     except ir.passes.PassError as error:
         raise InputError(f"The ONNX graph is malformed: {error.__cause__ or error}") from error
+    # Inference would put numbers, or names of its own, in place of the file's dynamic axes.
+    for value, shape in zip(model.graph.outputs, declared, strict=True):
+        value.shape = shape or value.shape
     _name_nodes(model)
     for graph in model.graphs():
         for value in graph.initializers.values():

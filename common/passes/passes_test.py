@@ -9,6 +9,7 @@ from enginesmith.common import testing
 from enginesmith.common.errors import StageError
 from enginesmith.common.passes.fold_conv_scale import fold_conv_scale
 from enginesmith.common.passes.fold_gather_reshape import fold_gather_reshape
+from enginesmith.common.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.passes.opset import lower_opset
 from enginesmith.common.passes.remove_float64 import remove_float64
@@ -79,6 +80,15 @@ class FoldGatherReshapeTest(PassCase):
     def test_another_reshape_stays(self):
         constants = "int64[4] i = {2,0,1,1}, int64[5] s = {1,2,2,3,3}"
         self.assertIn("Reshape", self.rewritten(fold_gather_reshape, self.BODY, constants, 5))
+
+
+class IdleGathersTest(PassCase):
+    @parameterized.parameters(("0,1,2", "Reshape"), ("0,2,1", "Gather"))
+    def test_only_a_gather_of_everything_in_order_is_a_reshape(self, indices, expected):
+        body, constants = "g = Gather<axis=1>(x, i)  y = Neg(g)", f"int64[1,3] i = {{{indices}}}"
+        self.assertEqual(
+            self.rewritten(reshape_idle_gathers, body, constants, 5), [expected, "Neg"]
+        )
 
 
 class RemoveFloat64Test(PassCase):

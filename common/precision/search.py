@@ -19,7 +19,7 @@ from enginesmith.common.precision.plan import Plan, Rescale
 from enginesmith.common.precision.selection import select
 from enginesmith.common.precision.sensitivity import Suspect, find_suspects
 from enginesmith.common.precision.survey import Survey
-from enginesmith.common.runners.interpreter import Interpreter
+from enginesmith.common.runners.interpreter import Hook, Interpreter
 
 # The search stops at this share of the budget, because unseen inputs err a little more.
 AIM = 0.8
@@ -72,28 +72,35 @@ class Search:
                     return wider if better else first, True
         settled = {node for node in self._layout.nodes if node.name in first.fp32}
         settled -= self._layout.followers - self._kept.keys()
-        worst = self._cases[0]
-        suspects = find_suspects(
-            self._layout,
-            settled,
-            self._rescaled,
-            lambda hook: strain(
-                worst, self._survey.interpreter(worst.sample.inputs, hook), self._metrics
-            ),
-            self._passes(),
-        )
         spare = 1 - min_share - self._survey.share(settled)
+        probed = self._cases[0]
+        suspects = self._suspects(probed, settled)
+        chosen = self._choose(suspects, spare, AIM)
+        if not self._within(chosen, AIM) and self._cases[0] is not probed:
+            # Another sample is now the worst, and other nodes may harm it.
+            suspects += self._suspects(self._cases[0], settled)
+            chosen = self._choose(suspects, spare, AIM)
+        if not self._within(chosen, AIM):
+            chosen = self._choose(suspects, spare, 1)
+        return self._plan(chosen), self._within(chosen, 1)
+
+    def _suspects(self, case: Case, settled: set[ir.Node]) -> list[Suspect]:
+        def strain_with(hook: Hook) -> float:
+            return strain(case, self._survey.interpreter(case.sample.inputs, hook), self._metrics)
+
+        return find_suspects(self._layout, settled, self._rescaled, strain_with, self._passes())
+
+    def _choose(self, suspects: Sequence[Suspect], spare: float, aim: float) -> list[Suspect]:
         with progress.task("Choosing the nodes that stay FP32") as advance:
-            for aim in (AIM, 1.0):
 
-                def passes(some: Sequence[Suspect], aim: float = aim) -> bool:
-                    advance()
-                    return self._strain(self._plan(some), 1.0) <= aim
+            def passes(some: Sequence[Suspect]) -> bool:
+                advance()
+                return self._within(some, aim)
 
-                chosen = [] if passes([]) else select(suspects, self._survey, spare, passes)
-                if passes(chosen):
-                    return self._plan(chosen), True
-        return self._plan(chosen), False
+            return [] if passes([]) else select(suspects, self._survey, spare, passes)
+
+    def _within(self, suspects: Sequence[Suspect], aim: float) -> bool:
+        return self._strain(self._plan(suspects), 1.0) <= aim
 
     def _free_margin(self) -> dict[ir.Node, str]:
         """Sums, and activations that subtract nearly equal numbers. They hold no multiply-add."""

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
+import onnx_ir as ir
+
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.fusions import attention_products
 from enginesmith.common.precision.sensitivity import Suspect
@@ -34,10 +36,11 @@ def select(
         return work + _ALL_OTHERS * (elements + len(nodes) / len(survey.reached)) / 2
 
     ranked = []
+    taken: set[ir.Node] = set()  # Suspects from two samples overlap.
     for suspect in sorted(suspects, key=lambda s: -s.harm / cost(s)):
-        if (share := survey.share(suspect.nodes)) <= spare_share + 1e-12:
+        if survey.share(taken.union(suspect.nodes)) <= spare_share + 1e-12:
             ranked.append(suspect)
-            spare_share -= share
+            taken.update(suspect.nodes)
     chosen = _shortest_prefix(ranked, passes, known_to_fail=0)
     if chosen is None:
         return ranked

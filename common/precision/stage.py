@@ -20,6 +20,7 @@ from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
 from enginesmith.common.precision.plan import Plan, plan_as_json, plan_text, read_plan
 from enginesmith.common.precision.planner import pinned, plan_precision
+from enginesmith.common.precision.survey import fill_in_types
 from enginesmith.common.precision.verdict import COMPARES, NAME, judge_fp16
 from enginesmith.common.runners.interpreter import Interpreter
 
@@ -37,7 +38,8 @@ def make_fp16(
     skip_check: bool = False,
 ) -> None:
     """Writes `target` and its plan from the FP32 `model`, which it prepares in place."""
-    layout = Layout(prepare(model))
+    fill_in_types(prepare(model), samples[0].inputs)
+    layout = Layout(model)
     if not layout.nodes:
         raise InputError("The graph has no float32 node to convert. Is it FP16 already?")
     pins = pinned(model, options.keep_fp32)

@@ -85,6 +85,18 @@ class ConversionTest(StageCase):
         self.assertEqual(self.convert(model).fp16_share, 1)
         self.assertLess(self.error_on(model, testing.noise(9, 4, 16)), 0.002)
 
+    def test_an_outputs_named_axis_stays_although_its_size_can_be_inferred(self):
+        model = self.graph(MLP, outputs="float[rows,classes] y")
+        self.convert(model)
+        self.assertEqual(self.half.graph.output, model.graph.output)
+
+    def test_products_after_a_vendors_operator_become_fp16(self):
+        model = self.graph(
+            MLP.replace("Relu", "com.microsoft.Gelu") + " z = MatMul(y, w)", outputs="float[N,16] z"
+        )
+        model.opset_import.add(domain="com.microsoft", version=1)
+        self.assertEqual(self.convert(model).fp16_share, 1)
+
     def test_a_branch_that_no_sample_takes_stays_fp32(self):
         body = """y = If(yes) <then_branch = t () => (float[N,16] a) { a = MatMul(x, u) },
             else_branch = e () => (float[N,16] b) { [untried] b = MatMul(x, u) }>"""

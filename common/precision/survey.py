@@ -56,6 +56,20 @@ class Survey:
             self.peaks[value] = max(self.peaks.get(value, 0.0), peak(array))
 
 
+def fill_in_types(model: ir.Model, inputs: Arrays) -> None:
+    """Types, by running the graph, what inference cannot: all that follows a vendor's operator."""
+
+    def note(node: ir.Node, arguments: list[Any], compute: Kernel) -> list[Any]:
+        results = compute(arguments)
+        for value, result in zip(node.outputs, results, strict=True):
+            if value.type is None and isinstance(result, np.ndarray):
+                value.dtype = ir.DataType.from_numpy(result.dtype)
+        return results
+
+    if any(v.name and v.type is None for node in model.graph.all_nodes() for v in node.outputs):
+        Interpreter(model)(inputs, note)
+
+
 def peak(array: np.ndarray) -> float:
     """The largest finite magnitude. Half precision holds infinities, so they do not count."""
     largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))

@@ -1,16 +1,19 @@
 """The relative error, and each task's own unit. Padding is not judged."""
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from enginesmith.common import detections
+from enginesmith.common.arrays import Runner, Sample
 from enginesmith.common.metrics import EXPORT_BUDGET, FP16_BUDGET, Comparison, Metric, worst_output
 from enginesmith.models.hf.tasks import Task
 
 SCORE_THRESHOLD = 0.5
+_BEST_QUERIES = 10
 _TIE = 0.05  # Logits this close are chances within 5 % of each other; either may win.
 _PER_TOKEN = {"last_hidden_state", "logits", "start_logits", "end_logits"}
 
@@ -21,12 +24,28 @@ class TaskMetrics:
     def __init__(self, task: Task, config: Any, names: Mapping[str, str]) -> None:
         self._task, self._config, self._names = task, config, names
         self._detects = task.kind == "boxes" and {"logits", "pred_boxes"} <= names.keys()
+        self._at_least = 0
 
     def for_onnx(self) -> list[Metric]:
         return [Metric("onnx_error", EXPORT_BUDGET, self._error), *self._own("onnx_", 0.01)]
 
     def for_fp16(self) -> list[Metric]:
-        return [Metric("fp16_error", FP16_BUDGET, self._error), *self._own("", 1)]
+        # The queries that find nothing are a detector's padding.
+        error = functools.partial(self._error, every_query=False)
+        return [Metric("fp16_error", FP16_BUDGET, error), *self._own("", 1)]
+
+    def look_for_objects(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
+        """If a detector finds nothing on any sample, its best queries are judged. Returns notes."""
+        for sample in samples if self._detects else ():
+            outputs = dict(zip(self._names.values(), run(sample.inputs).values(), strict=True))
+            if any(
+                len(m.ours) for m in self._matchings(Comparison(sample.inputs, outputs, outputs))
+            ):
+                return []
+        self._at_least = _BEST_QUERIES
+        return [
+            f"No sample shows an object, so the {_BEST_QUERIES} best queries are judged."
+        ] * self._detects
 
     def _own(self, prefix: str, scale: float) -> list[Metric]:
         kind = self._task.kind
@@ -64,15 +83,20 @@ class TaskMetrics:
                     expected, found = expected[mask != 0], found[mask != 0]
             yield own, expected, found
 
-    def _error(self, c: Comparison) -> float:
+    def _error(self, c: Comparison, every_query: bool = True) -> float:
         pairs = {own: (expected, found) for own, expected, found in self._real(c)}
         if self._detects:
-            partners = np.stack([m.partner for m in self._matchings(c)])
-            images = np.arange(len(partners))[:, None]
-            pairs = {
-                k: (a, b[images, partners] if b.shape[:2] == partners.shape else b)
-                for k, (a, b) in pairs.items()
-            }
+            matchings = list(self._matchings(c))
+            rows = [np.arange(len(m.partner)) if every_query else m.ours for m in matchings]
+            if not sum(map(len, rows)):
+                return math.nan
+            images = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+            ours = np.concatenate(rows)
+            theirs = np.concatenate([m.partner[r] for m, r in zip(matchings, rows, strict=True)])
+            per_query = (len(matchings), len(matchings[0].partner))
+            for own, (expected, found) in pairs.items():
+                if expected.shape[:2] == per_query:
+                    pairs[own] = expected[images, ours], found[images, theirs]
         reference, candidate = ({k: both[side] for k, both in pairs.items()} for side in (0, 1))
         return worst_output(Comparison(c.inputs, reference, candidate))
 
@@ -102,7 +126,7 @@ class TaskMetrics:
     def _boxes(
         self, figure: Callable[[detections.Matching], float]
     ) -> Callable[[Comparison], float]:
-        return lambda c: max(map(figure, self._matchings(c)))
+        return lambda c: float(np.fmax.reduce([figure(m) for m in self._matchings(c)]))
 
     def _matchings(self, c: Comparison) -> Iterator[detections.Matching]:
         height, width = c.inputs["pixel_values"].shape[-2:]
@@ -115,4 +139,4 @@ class TaskMetrics:
                 )
                 for side in (c.reference, c.candidate)
             )
-            yield detections.match(reference, candidate, SCORE_THRESHOLD)
+            yield detections.match(reference, candidate, SCORE_THRESHOLD, self._at_least)

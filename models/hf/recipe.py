@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common import pretrained
+from enginesmith.common.arrays import Sample
 from enginesmith.common.errors import InputError
 from enginesmith.common.graph.files import input_specs
 from enginesmith.common.graph.modules import MODULE_KEY, module_path
@@ -47,6 +48,7 @@ def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
     metrics = TaskMetrics(task, config, names)
 
     notes = [f"Task: {task.name}, as {type(model).__name__}."]
+    notes += metrics.look_for_objects(PyTorch(wrapper), samples)
     notes += [_ONE_PASS] if task.kind == "next token" else []
     notes += [f"Not in the checkpoint, and not exported: {', '.join(missing)}."] if missing else []
     notes += ["\n".join(tree_lines(hierarchy.root))] if settings.with_report else []
@@ -66,7 +68,9 @@ def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
         origin=pretrained.origin(source, config),
         notes=notes,
         side_files=_side_files(model, task, processors, names),
-        annotate=functools.partial(_annotate, settings, hierarchy, missing, tags),
+        annotate=functools.partial(
+            _annotate, settings, hierarchy, missing, tags, _value_ranges(config, samples)
+        ),
         describe=(lambda path, stem: report(path, stem, tags)) if settings.with_report else None,
     )
 
@@ -119,11 +123,25 @@ def _labels(config: Any, task: Task) -> list[str]:
     return [str(config.id2label.get(index, index)) for index in range(config.num_labels)]
 
 
+def _value_ranges(config: Any, samples: Sequence[Sample]) -> dict[str, list[float]]:
+    """What winml's consumers draw calibration data from; the upper end is not included."""
+    ranges = {}
+    for name, first in samples[0].inputs.items():
+        values = np.concatenate([sample.inputs[name].reshape(-1) for sample in samples])
+        if first.dtype.kind == "f":
+            ranges[name] = [float(values.min()), float(values.max())]
+        else:
+            words = getattr(config, "vocab_size", 0) if name.endswith("input_ids") else 0
+            ranges[name] = [0, max(int(values.max()) + 1, words, 2)]
+    return ranges
+
+
 def _annotate(
     settings: HfSettings,
     hierarchy: Hierarchy,
     missing: list[str],
     tags: dict[str, str],
+    ranges: Mapping[str, list[float]],
     graph: ir.Model,
 ) -> None:
     weights = (
@@ -145,7 +163,7 @@ def _annotate(
                 raise InputError(f"dynamic_axes: the output {value.name!r} has no axis {index}.")
             value.shape = ir.Shape([name if i == index else n for i, n in enumerate(value.shape)])
     inputs = [
-        {"name": name, "dtype": str(spec.dtype), "shape": spec.shape}
+        {"name": name, "dtype": str(spec.dtype), "shape": spec.shape, "value_range": ranges[name]}
         for name, spec in input_specs(graph).items()
     ]
     graph.metadata_props["winml.io.inputs"] = json.dumps(inputs)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,8 +13,6 @@ from enginesmith.common.errors import InputError
 from enginesmith.common.pretrained import lacking_error
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.hf.tasks import Task
-
-_OPTIONAL_HEADS = {"pooler_output"}  # Many checkpoints never trained it, and nobody reads it then.
 
 
 class TaskModel(nn.Module):
@@ -60,17 +59,17 @@ def settle_outputs(
         for name in missing:
             state[name].fill_(torch.nan)
     outputs = PyTorch(wrapper)(sample.inputs)
-    spoilt = {name for name, array in outputs.items() if missing and (array != array).any()}
-    names = [name for name in outputs if name not in spoilt]
-    if spoilt - _OPTIONAL_HEADS or spoilt & set(asked) or not names:
-        raise lacking_error(source, missing)
-    if set(asked) <= set(names):
-        renamed = {name: name for name in asked or names}
-    elif len(asked) <= len(names) and len(set(asked)) == len(asked):
-        renamed = dict(zip(names, asked, strict=False))
+    # As in winml, a bare model gives its hidden state; a pooler is often not even trained.
+    usual = ["last_hidden_state"] if "last_hidden_state" in outputs else list(outputs)
+    if set(asked) <= outputs.keys():
+        renamed = {name: name for name in asked or usual}
+    elif len(asked) <= len(outputs) and len(set(asked)) == len(asked):
+        renamed = dict(zip(outputs, asked, strict=False))
     else:
         raise InputError(
-            f"output_tensors names {', '.join(asked)}, and the model returns {', '.join(names)}."
+            f"output_tensors names {', '.join(asked)}, and the model returns {', '.join(outputs)}."
         )
+    if missing and any(np.isnan(outputs[name]).any() for name in renamed):
+        raise lacking_error(source, missing)
     wrapper.kept = list(renamed)
     return renamed

@@ -23,6 +23,7 @@ class Subject:
     task: str
     budget: float
     sizes: dict[str, int]
+    outputs: tuple[str, ...] = ()
 
 
 SUBJECTS = {
@@ -31,7 +32,13 @@ SUBJECTS = {
         "google/flan-t5-small", "feature-extraction", 0.002, {"sequence_length": 64}
     ),
     "resnet-50": Subject("microsoft/resnet-50", "image-classification", 0.0025, {}),
-    "dinov2-small": Subject("facebook/dinov2-small", "feature-extraction", 0.003, {}),
+    "dinov2-small": Subject(
+        "facebook/dinov2-small",
+        "feature-extraction",
+        0.003,
+        {},
+        ("last_hidden_state", "pooler_output"),
+    ),
     "detr-resnet-50": Subject(
         "facebook/detr-resnet-50", "object-detection", 0.01, {"height": 384, "width": 384}
     ),
@@ -53,7 +60,7 @@ def _write(subject: Subject, folder: Path) -> None:
     photos = [] if "sequence_length" in subject.sizes else [folder / f"{n}.bmp" for n in _PHOTOS]
     for path in photos:
         Image.fromarray(getattr(data, path.stem)()).save(path)
-    settings = HfSettings(subject.model, subject.task, sizes=subject.sizes)
+    settings = HfSettings(subject.model, subject.task, sizes=subject.sizes, outputs=subject.outputs)
     recipe = hf_recipe(settings, Sources(images=photos))
     feeds = [dict(sample.inputs) for sample in recipe.samples]
     for part, some in (("seen", feeds[:SEEN]), ("unseen", feeds[SEEN:])):

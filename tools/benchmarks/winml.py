@@ -17,8 +17,9 @@ _NO_TELEMETRY = {"CI": "true"}  # winml never sends any where this is set.
 
 def _facts(path: Path) -> tuple[int, set[str], dict[str, Any]]:
     model = onnx.load(path, load_external_data=False)
-    notes = (entry for node in model.graph.node for entry in node.metadata_props)
-    tags = {entry.value for entry in notes if entry.key == "winml.hierarchy.tag"}
+    # From the JSON file, because winml's optimiser takes the tags off a transformer's nodes.
+    described = json.loads(path.with_name(f"{path.stem}_htp_metadata.json").read_bytes())
+    tags = set(described["nodes"].values())
     stored = {
         p.key: json.loads(p.value) for p in model.metadata_props if p.key.startswith("winml.io")
     }

@@ -1,0 +1,72 @@
+"""Our side of the hub, against a mock of it on loopback."""
+
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from absl.testing import parameterized
+
+from enginesmith.models.stereo.checkpoint import load
+
+FILES = {
+    f"v1/m{suffix}": load.STARTER.with_suffix(suffix).read_bytes()
+    for suffix in (".safetensors", ".json")
+}
+REFUSALS = {"a/gated": (403, "GatedRepo"), "a/unknown": (404, "RepoNotFound")}
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        status, code = next((r for name, r in REFUSALS.items() if name in self.path), (200, ""))
+        listing = {"id": "a/b", "siblings": [{"rfilename": name} for name in (*FILES, "README.md")]}
+        body = FILES.get(self.path.partition("/resolve/main/")[2], json.dumps(listing).encode())
+        self.send_response(status)
+        headers = {"ETag": len(body), "X-Repo-Commit": "c" * 40, "X-Error-Code": code}
+        for key, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+class MockHubTest(parameterized.TestCase):
+    def python(self, *arguments, **more):
+        """A process of its own, since the hub's client reads its address once, on import."""
+        server = self.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Hub))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self.addCleanup(server.shutdown)
+        address, home = f"http://127.0.0.1:{server.server_port}", Path(self.create_tempdir())
+        environment = os.environ | {"HF_ENDPOINT": address, "HF_HOME": str(home)} | more
+        return subprocess.run(
+            [sys.executable, *arguments],
+            env=environment,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    def test_a_repositorys_only_checkpoint_is_found(self):
+        script = f"import {load.__name__} as m; print(m.load_checkpoint('a/b')[1])"
+        done = self.python("-c", script)
+        self.assertIn("a/b, m.safetensors, SHA-256", done.stdout, done.stderr)
+
+    @parameterized.parameters(
+        ("a/gated", "0", "is gated"),
+        ("a/unknown", "0", "neither a local path nor a repository"),
+        ("a/b", "1", "cannot be reached"),
+    )
+    def test_a_model_that_cannot_be_had_exits_2_with_the_cause(self, name, offline, cause):
+        done = self.python(
+            "-m", "enginesmith.tools.cli.main", "export", "hf", "-m", name, HF_HUB_OFFLINE=offline
+        )
+        self.assertEqual(done.returncode, 2)
+        self.assertIn(cause, done.stderr)
