@@ -56,10 +56,6 @@ class Matching:
     changed_share: float  # Of the judged ones: lost, gained, relabelled or rescored
     box_error: float  # Pixels, the worst coordinate among `ours`
 
-    @property
-    def theirs(self) -> np.ndarray:
-        return self.partner[self.ours]
-
 
 def match(
     reference: Detections, candidate: Detections, threshold: float, at_least: int = 0

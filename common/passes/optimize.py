@@ -5,12 +5,14 @@ import onnxscript.optimizer
 from onnx_ir.passes import common
 
 from enginesmith.common.passes.constants import add_constant, constant
+from enginesmith.common.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.passes.fold_conv_scale import fold_conv_scale
 from enginesmith.common.passes.fold_gather_reshape import fold_gather_reshape
 from enginesmith.common.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.passes.module_labels import inherit_labels
 from enginesmith.common.passes.remove_float64 import remove_float64
+from enginesmith.common.passes.subpixel_deconv import subpixel_deconv
 
 # Elements of a folded constant: index tables and position codes fit, broadcast masks do not.
 _LARGEST_FOLD = 2**20
@@ -27,6 +29,8 @@ def optimize(model: ir.Model) -> None:
     fold_conv_scale(model)
     merge_sibling_convs(model)
     fold_gather_reshape(model)
+    fold_conv_input(model)
+    subpixel_deconv(model)
     common.RemoveUnusedNodesPass()(model)
     inherit_labels(model)
 

@@ -7,18 +7,21 @@ from onnx_ir.passes import common
 
 from enginesmith.common import testing
 from enginesmith.common.errors import StageError
+from enginesmith.common.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.passes.fold_conv_scale import fold_conv_scale
 from enginesmith.common.passes.fold_gather_reshape import fold_gather_reshape
 from enginesmith.common.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.passes.opset import lower_opset
 from enginesmith.common.passes.remove_float64 import remove_float64
+from enginesmith.common.passes.subpixel_deconv import subpixel_deconv
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 
 X = testing.noise(0, 1, 3, 3, 3)
 WEIGHTS = {
     "w": testing.noise(1, 3, 3, 1, 1),
     "v": testing.noise(2, 3, 3, 1, 1),
+    "cube": testing.noise(6, 3, 3, 4, 4, 4),
     "b": testing.noise(3, 3),
     "per_channel": testing.noise(4, 3, 1, 1),
     "per_column": testing.noise(5, 3),
@@ -56,6 +59,21 @@ class FoldConvScaleTest(PassCase):
         self.assertIn("Mul", self.rewritten(fold_conv_scale, body))
 
 
+class FoldConvInputTest(PassCase):
+    CONSTANTS = "float half = {0.5}, int64[3] turn = {2,0,1}, int64[3] twice = {2,0,0}"
+
+    @parameterized.parameters(
+        ("g = Gather<axis=1>(x, turn)  y = Conv(g, w, b)", ["Conv"]),
+        ("g = Gather<axis=2>(x, turn)  y = Conv(g, w, b)", ["Gather", "Conv"]),
+        ("g = Gather<axis=1>(x, twice)  y = Conv(g, w, b)", ["Gather", "Conv"]),
+        ("g = Mul(x, half)  y = Conv(g, w, b)", ["Conv"]),
+        ("h = Mul(half, x)  g = Mul(x, h)  y = Conv(g, w, b)", ["Mul", "Conv"]),
+        ("g = Mul(x, half)  c = Conv(g, w, b)  y = Add(c, g)", ["Mul", "Conv", "Add"]),
+    )
+    def test_only_a_channel_order_or_a_factor_that_nothing_else_reads_is_folded(self, body, left):
+        self.assertEqual(self.rewritten(fold_conv_input, body, self.CONSTANTS), left)
+
+
 class MergeSiblingConvsTest(PassCase):
     def test_two_gates_become_one_convolution(self):
         body = "p = Conv(x, w, b)  z = Sigmoid(p)  q = Conv(x, v, b)  r = Sigmoid(q)  y = Sub(z, r)"
@@ -89,6 +107,17 @@ class IdleGathersTest(PassCase):
         self.assertEqual(
             self.rewritten(reshape_idle_gathers, body, constants, 5), [expected, "Neg"]
         )
+
+
+class SubpixelDeconvTest(PassCase):
+    @parameterized.parameters((1, 0, False), (0, 0, True), (1, 10**6, True))
+    def test_only_a_large_doubling_becomes_a_convolution(self, pad, smallest, stays):
+        body = f"""r = Reshape(x, s)
+            t = ConvTranspose<strides=[2,2,2], pads={[pad] * 6}>(r, cube, b)  y = Neg(t)"""
+        left = self.rewritten(
+            lambda m: subpixel_deconv(m, smallest), body, "int64[5] s = {1,3,3,1,3}", 5
+        )
+        self.assertEqual("ConvTranspose" in left, stays)
 
 
 class RemoveFloat64Test(PassCase):

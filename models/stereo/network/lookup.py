@@ -102,11 +102,16 @@ class Lookup(nn.Module):
             F.embedding(volume_rows, tables.volume),
             F.embedding(correlation_rows, tables.correlation),
         )
-        samples = torch.cat(read, dim=5).permute(1, 2, 5, 0, 3, 4)
+        # Moving one axis is a fast transpose in every runtime; a general one is ten times slower.
+        samples = torch.cat(read, dim=5).movedim(5, 3)
 
         is_correlation = torch.arange(channels + 1, device=rows.device) // channels
         source = torch.arange(levels, device=rows.device)[:, None] + is_correlation * levels
         weight = fractions.index_select(1, source.flatten()).to(samples.dtype)
-        weight = weight.reshape(batch, levels, channels + 1, 1, height, width)
-        below, above = samples[:, :, :, :-1], samples[:, :, :, 1:]
-        return (below + (above - below) * weight).reshape(batch, -1, height, width)
+        weight = weight.reshape(batch, levels, channels + 1, height, width)
+        below, above = samples[:-1], samples[1:]
+        taps = below + (above - below) * weight
+        by_tap = (taps.transpose(0, 1) if batch > 1 else taps).reshape(batch, -1, height, width)
+        # The weights expect the taps innermost. On export this moves into the next convolution.
+        order = torch.arange(by_tap.shape[1], device=rows.device).view(len(taps), -1).T
+        return by_tap.index_select(1, order.flatten())
