@@ -28,7 +28,9 @@ def show(result: Report | Lines, args: argparse.Namespace) -> None:
 
 
 def megabytes(count: int | None) -> str:
-    return "unknown" if count is None else f"{count / 1e6:,.1f} MB"
+    if count is None:
+        return "unknown"
+    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"
 
 
 def _report(report: Report) -> Iterator[str]:
