@@ -82,6 +82,7 @@ class CacheTest(WorkspaceCase):
             port = probe.getsockname()[1]
         (self.scratch / "nginx.conf").write_text(NGINX.format(self.scratch, port))
         server = subprocess.Popen(["nginx", "-e", "stderr", "-c", self.scratch / "nginx.conf"])
+        self.addCleanup(server.wait)
         self.addCleanup(server.terminate)
         time.sleep(1)
         return f"--remote_cache=http://127.0.0.1:{port}"

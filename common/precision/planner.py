@@ -14,6 +14,7 @@ from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan
 from enginesmith.common.precision.search import Search, strain
+from enginesmith.common.precision.sensitivity import Suspect
 from enginesmith.common.precision.survey import Survey
 from enginesmith.common.runners.interpreter import Interpreter
 
@@ -57,9 +58,10 @@ def plan_precision(
     searched = record(survey, samples[:count], "Measuring ranges")
     held = record(survey.interpreter, samples[count:], "Running the held-out samples")
     cases = searched + held
+    suspects: list[Suspect] = []
     while True:
         search = Search(convert, layout, survey, searched, metrics, pins)
-        plan, met = search.run(min_share)
+        plan, met = search.run(min_share, suspects)
         candidate = Interpreter(convert(plan))
         missed = next(
             (c for c in held if met and strain(c, candidate(c.sample.inputs), metrics) > 1), None

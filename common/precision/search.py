@@ -57,8 +57,11 @@ class Search:
         self._kept |= pins
         self._tried: dict[frozenset[str], float] = {}
 
-    def run(self, min_share: float) -> tuple[Plan, bool]:
-        """The plan, and whether it is within the budget on these samples."""
+    def run(self, min_share: float, suspects: list[Suspect]) -> tuple[Plan, bool]:
+        """The plan, and whether it is within the budget on these samples.
+
+        `suspects` holds what earlier searches of this graph measured, and is added to.
+        """
         first = self._plan([])
         with progress.task("Trying the plan that ranges give"):
             # Where a pass takes many seconds, a wider margin alone is not worth more of them.
@@ -73,8 +76,9 @@ class Search:
         settled = {node for node in self._layout.nodes if node.name in first.fp32}
         settled -= self._layout.followers - self._kept.keys()
         spare = 1 - min_share - self._survey.share(settled)
-        probed = self._cases[0]
-        suspects = self._suspects(probed, settled)
+        probed = None if suspects else self._cases[0]
+        if probed:
+            suspects += self._suspects(probed, settled)
         chosen = self._choose(suspects, spare, AIM)
         if not self._within(chosen, AIM) and self._cases[0] is not probed:
             # Another sample is now the worst, and other nodes may harm it.
