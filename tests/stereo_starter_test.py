@@ -15,6 +15,7 @@ FILES = Path(__file__).parents[1] / "models" / "stereo" / "fp16_files"
 GRAPH = FILES / "fast_foundationstereo.onnx"
 LEFT, RIGHT, TRUTH = (array[:480, :640] for array in data.stereo_motorcycle())
 KNOWN = np.isfinite(TRUTH)
+SGBM_PX = 1.71  # The mean error of OpenCV's semi-global matching on this pair
 
 
 class StarterTest(absltest.TestCase):
@@ -37,7 +38,7 @@ class StarterTest(absltest.TestCase):
             LEFT, RIGHT, "--truth", self.folder / "truth.npy", "--intrinsics", self.folder / "K.txt"
         )
         error = np.abs(found - TRUTH)[KNOWN].mean()
-        self.assertLess(error, 3)
+        self.assertLess(error, SGBM_PX)
         self.assertIn(f"mean error {error:.3f} px", self.outcome.out)
 
         header = b"Pf\n640 480\n-1.0\n"  # Little-endian, and the bottom row first
@@ -60,7 +61,7 @@ class StarterTest(absltest.TestCase):
         self.assertRegex(report["notes"][0], "starter weights.*NVIDIA.*--checkpoint")
 
     def test_a_darker_camera_is_tolerated(self):
-        self.assertLess(np.abs(self.disparity(LEFT, RIGHT // 2) - TRUTH)[KNOWN].mean(), 3)
+        self.assertLess(np.abs(self.disparity(LEFT, RIGHT // 2) - TRUTH)[KNOWN].mean(), SGBM_PX)
 
     def test_a_near_scene_at_another_size_is_measured_in_its_own_pixels(self):
         wall = np.asarray(Image.fromarray(data.gravel()).resize((1580, 700)))
