@@ -41,7 +41,7 @@ class BuildTest(parameterized.TestCase):
         options = {"workspace": 2**30, "optimization_level": 1, "tf32": True, "rtx_targets": (75,)}
         facts = self.build(self.convolutions(), profiles=(large, small), **options)
         self.assertGreaterEqual(facts.activation_bytes, 64 * 64**3 * 4)
-        self.assertIn("SM 75,", facts.runs_on)
+        self.assertIn("SM 75 under", facts.runs_on)
         self.assertEqual(memory_gate(facts, 10**9).status, "passed")
         self.assertEqual(memory_gate(facts, 10**7).status, "failed")
         with mock.patch.object(machine, "gpus", lambda: [machine.Gpu("H100", 90)]):
