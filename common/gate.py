@@ -12,6 +12,8 @@ from enginesmith.common.arrays import Arrays, Runner, Sample, is_float
 from enginesmith.common.errors import InputError
 from enginesmith.common.metrics import Comparison, Metric
 
+SKIPPED = "--skip-check was given"  # The reason of a gate that the user turned off
+
 
 @dataclass(frozen=True)
 class Figure:

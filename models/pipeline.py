@@ -8,7 +8,7 @@ from pathlib import Path
 from enginesmith.common import progress
 from enginesmith.common.delivery import Delivery, delivering, stem_of
 from enginesmith.common.errors import InputError
-from enginesmith.common.gate import Gate, judge, record
+from enginesmith.common.gate import SKIPPED, Gate, judge, record
 from enginesmith.common.graph.files import input_specs, load_model, save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.validate import checker_rejection
@@ -31,7 +31,6 @@ from enginesmith.trt.profiles import AXES_KEY, resolve_profiles
 
 _ENDINGS = {"onnx": ".onnx", "fp16": "_fp16.onnx", "engine": ".engine"}
 _ONNX_GATE = ("onnx", "FP32 ONNX against PyTorch")
-_SKIPPED = "--skip-check was given"
 
 
 def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
@@ -102,7 +101,7 @@ def _onnx_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> N
     if problem := checker_rejection(path):
         delivery.require(Gate(*_ONNX_GATE, "failed", reason=problem))
     if options.skip_check:
-        delivery.require(Gate(*_ONNX_GATE, "not run", reason=_SKIPPED))
+        delivery.require(Gate(*_ONNX_GATE, "not run", reason=SKIPPED))
         return
     gate = judge(*_ONNX_GATE, cases, OnnxRuntime(path), recipe.onnx_metrics)
     delivery.require(gate, "The graph does not compute what the module does on that sample.")
@@ -138,7 +137,7 @@ def _engine_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) ->
         profiles = resolve_profiles(input_specs_of(recipe), recipe.metadata, options.engine)
         if options.engine.max_memory is not None:
             delivery.require(memory_gate(facts, options.engine.max_memory))
-    if reason := _SKIPPED if options.skip_check else parity.why_not_here(engine, options.engine):
+    if reason := SKIPPED if options.skip_check else parity.why_not_here(engine, options.engine):
         needed = options.engine.require_gpu
         delivery.require(
             Gate(parity.NAME, parity.COMPARES, "failed" if needed else "not run", (), reason)

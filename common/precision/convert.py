@@ -67,8 +67,7 @@ class _Rewrite:
         for node in nodes:
             half_inputs, half_outputs = slots.get(node) or ([], [])
             rescale = plan.rescaled.get(str(node.name)) if half_inputs else None
-            # A bias is added to the scaled product, so it takes both shifts.
-            shifts = (*rescale.shifts, sum(rescale.shifts)) if rescale else ()
+            shifts = rescale.all_shifts if rescale else ()
             for index in () if takes_either(node) else was_float[node]:
                 value, dtype = node.inputs[index], HALF if index in half_inputs else FLOAT
                 assert value is not None

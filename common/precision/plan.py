@@ -26,6 +26,11 @@ class Rescale:
     shifts: tuple[int, int]
     reason: str
 
+    @property
+    def all_shifts(self) -> tuple[int, int, int]:
+        """The operands', and then their sum, by which the result and any bias move."""
+        return *self.shifts, sum(self.shifts)
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -17,7 +17,7 @@ from enginesmith.common.precision.fusions import activation
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan, Rescale
 from enginesmith.common.precision.selection import select
-from enginesmith.common.precision.sensitivity import Suspect, find_suspects
+from enginesmith.common.precision.sensitivity import RUINOUS, Suspect, find_suspects
 from enginesmith.common.precision.survey import Survey
 from enginesmith.common.runners.interpreter import Hook, Interpreter
 
@@ -173,6 +173,6 @@ def _from_ranges(
 def _reason(suspect: Suspect) -> str:
     others = len(suspect.nodes) - 1
     subject = f"with {others} neighbour{'s' * (others > 1)}, " if others else ""
-    if suspect.harm >= 1e12:
+    if suspect.harm >= RUINOUS:
         return f"{subject}its rounding gives NaN or infinity"
     return f"{subject}its rounding moves the output by {math.sqrt(suspect.harm):.3g} of the budget"

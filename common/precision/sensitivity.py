@@ -26,7 +26,7 @@ from enginesmith.common.runners.kernels import Kernel, cast
 
 Unit = Sequence[ir.Node]  # Nodes that change precision together.
 
-_RUINOUS = 1e12  # Stands for NaN and overflow, so that such runs can still be ordered.
+RUINOUS = 1e12  # Stands for NaN and overflow, so that such runs can still be ordered.
 # A run that does less than this share of all the harm is not worth splitting. The total is capped,
 # or one overflow would make everything else look negligible.
 _NEGLIGIBLE, _MOST_HARM = 0.025, 6
@@ -66,7 +66,7 @@ def find_suspects(
             passes -= 1
             strain = strain_with(rounding.hook([node for unit in units for node in unit]))
             advance()
-            return min(strain**2, _RUINOUS)
+            return min(strain**2, RUINOUS)
 
         def keep(units: Sequence[Unit], harm: float) -> None:
             if len(units) > 1 and harm > negligible:
@@ -146,7 +146,7 @@ class _Rounding:
         inputs, outputs = self._layout.slots[node]
         shifts = [0] * (len(arguments) + 3)
         if node in self._rescaled:
-            shifts[:3] = *self._rescaled[node].shifts, sum(self._rescaled[node].shifts)
+            shifts[:3] = self._rescaled[node].all_shifts
         # Rounding rows of a table after they are read is the same, and far less work.
         for index in () if node.op_type.startswith("Gather") else inputs:
             if is_product(node) or node.inputs[index] not in self._from_product:

@@ -10,7 +10,7 @@ from enginesmith.common import progress
 from enginesmith.common.arrays import Sample
 from enginesmith.common.delivery import Delivery
 from enginesmith.common.errors import InputError
-from enginesmith.common.gate import Gate, record
+from enginesmith.common.gate import SKIPPED, Gate, record
 from enginesmith.common.graph.files import save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.metrics import Metric
@@ -61,7 +61,7 @@ def make_fp16(
     if stored:
         delivery.path(PLAN_ENDING).write_text(plan_text(stored), encoding="utf-8")
     if skip_check:
-        delivery.require(Gate(NAME, COMPARES, "not run", reason="--skip-check was given"))
+        delivery.require(Gate(NAME, COMPARES, "not run", reason=SKIPPED))
         return
     gate, precision = judge_fp16(model, target, cases, metrics, min_share)
     if precision:

@@ -34,10 +34,10 @@ def judge_fp16(
     unsorted nodes, which runtimes accept.
     """
     with progress.task("Validating the FP16 file"):
-        load_model(path)
+        model = load_model(path)
         if problem := (ours and checker_rejection(path)) or runtime_rejection(path):
             return Gate(NAME, COMPARES, "failed", reason=problem), None
-        model = prepare(load_model(path))
+        prepare(model)
     if (names := set(input_specs(model))) != (theirs := set(input_specs(reference))):
         reason = f"its inputs are {sorted(names)}, and the reference's are {sorted(theirs)}"
         return Gate(NAME, COMPARES, "failed", reason=reason), None
