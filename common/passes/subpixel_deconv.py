@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from enginesmith.common.passes.constants import add_constant, constant
 
-SMALLEST_RESULT = 2**23  # Elements. Below this the buffer is small, and the shuffle buys nothing.
+SMALLEST_RESULT = 2**22  # Elements. Below this the buffer is small, and the shuffle buys nothing.
 _DOUBLING = {"strides": [2] * 3, "pads": [1] * 6, "dilations": [1] * 3, "output_padding": [0] * 3}
 _DEFAULTS = _DOUBLING | {"strides": [1] * 3, "pads": [0] * 6}
 

@@ -14,14 +14,16 @@ class Tables:
     """What no iteration changes.
 
     Each pixel owns a run of rows in each table: a zero, then every pyramid level followed by
-    a zero. A tap outside its level is clamped onto one of those zeros.
+    a zero. A tap outside its level is clamped onto one of those zeros. In `volume` the runs are
+    interleaved, so that neighbouring pixels at one disparity read neighbouring rows.
     The other fields have one entry per level of `volume`, then one per level of `correlation`.
     """
 
     volume: Tensor  # (rows, C)
     correlation: Tensor  # (rows, 1)
     first_row: Tensor  # (B, 2 * levels, H, W)
-    length: Tensor  # (2 * levels, 1, 1)
+    zero_after: Tensor  # (B, 2 * levels, H, W): the row that follows the level
+    step: Tensor  # (2 * levels, 1, 1): from one row of a run to the next
     origin: Tensor  # (2 * levels, 1, W): the position read at disparity 0
     slope: Tensor  # (2 * levels, 1, 1): how that position moves with the disparity
 
@@ -40,32 +42,38 @@ class LookupTables(nn.Module):
         device = volume.device
         left, right = self.unit(pair, 1).transpose(1, 2).chunk(2)
         all_pairs = left.transpose(2, 3) @ right
-        costs = volume.permute(0, 3, 4, 2, 1).reshape(-1, depth, channels)
+        costs = volume.movedim(1, 4).reshape(batch, depth, -1, channels)
 
         level = torch.arange(float(self.levels), device=device).view(-1, 1, 1)
         pixel = torch.arange(batch * height * width, device=device).view(batch, 1, height, width)
         shrink = 0.5**level
         lengths = [(shrink * side).long() for side in (depth, width)]
-        first_rows = [pixel * ((n + 1).sum() + 1) + (n + 1).cumsum(0) - n for n in lengths]
+        steps = [torch.full_like(lengths[0], step) for step in (height * width, 1)]
+        first_rows = [
+            (pixel // step * ((n + 1).sum() + 1) + (n + 1).cumsum(0) - n) * step + pixel % step
+            for n, step in zip(lengths, steps, strict=True)
+        ]
+        first_row, step = torch.cat(first_rows, dim=1).int(), torch.cat(steps).int()
         column = torch.arange(float(width), device=device) * shrink
         return Tables(
             volume=self._pyramid(costs),
             correlation=self._pyramid(all_pairs.reshape(-1, width, 1)),
-            first_row=torch.cat(first_rows, dim=1).int(),
-            length=torch.cat(lengths).int(),
+            first_row=first_row,
+            zero_after=first_row + torch.cat(lengths).int() * step,
+            step=step,
             origin=torch.cat([column * 0, column]),
             slope=torch.cat([shrink, -shrink]),
         )
 
     def _pyramid(self, level: Tensor) -> Tensor:
-        """(pixels, length, C) to (rows, C)."""
-        zero = level.new_zeros(len(level), 1, level.shape[2])
+        """(N, length, ..., C) to (rows, C)."""
+        zero = level.new_zeros(len(level), 1, *level.shape[2:])
         runs = [zero, level, zero]
         for _ in range(1, self.levels):
             even = level.shape[1] // 2 * 2
             level = (level[:, 0:even:2] + level[:, 1:even:2]) * 0.5
             runs += [level, zero]
-        return torch.cat(runs, dim=1).flatten(0, 1)
+        return torch.cat(runs, dim=1).flatten(0, -2)
 
 
 class TapPositions(nn.Module):
@@ -76,8 +84,9 @@ class TapPositions(nn.Module):
         position = disparity * tables.slope + tables.origin
         whole = position.floor()
         offsets = torch.arange(-radius, radius + 2, dtype=torch.int32, device=disparity.device)
-        taps = (whole.int() + offsets.view(-1, 1, 1, 1, 1)).clamp_min(-1)
-        return torch.minimum(taps, tables.length) + tables.first_row, position - whole
+        at_zero = offsets.view(-1, 1, 1, 1, 1) * tables.step + tables.first_row
+        rows = torch.maximum(whole.int() * tables.step + at_zero, tables.first_row - tables.step)
+        return torch.minimum(rows, tables.zero_after), position - whole
 
 
 class Lookup(nn.Module):
