@@ -1,7 +1,21 @@
 load("//tools/lint:sources.bzl", "lint_sources")
 load("//tools/python:defs.bzl", "py_library")
 
-exports_files(["pyproject.toml"])
+exports_files([
+    "LICENSE",
+    "README.md",
+    "py.typed",
+    "pyproject.toml",
+])
+
+filegroup(
+    name = "manual",
+    srcs = glob(["docs/*.md"]) + [
+        "README.md",
+        "//third_party:README.md",
+    ],
+    visibility = ["//tests:__pkg__"],
+)
 
 filegroup(
     name = "workflows",
@@ -17,10 +31,7 @@ py_library(
         "api.py",
     ],
     visibility = ["//visibility:public"],
-    deps = [
-        "//models:pipeline",
-        "//models/custom:recipes",
-    ],
+    deps = ["//models:pipeline"],
 )
 
 lint_sources()

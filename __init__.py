@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from enginesmith.common.recipe import Axis as Axis
     from enginesmith.common.recipe import Recipe as Recipe
     from enginesmith.common.report import Report as Report
-    from enginesmith.models.custom.module_recipe import recipe_for as recipe_for
+    from enginesmith.models.module_recipe import recipe_for as recipe_for
     from enginesmith.models.options import ExportOptions as ExportOptions
     from enginesmith.models.pipeline import export_recipe as export_recipe
     from enginesmith.trt.options import EngineOptions as EngineOptions
@@ -34,7 +34,7 @@ _HOMES = {
     "common.precision.options": ("Fp16Options",),
     "common.recipe": ("Axis", "Recipe"),
     "common.report": ("Report",),
-    "models.custom.module_recipe": ("recipe_for",),
+    "models.module_recipe": ("recipe_for",),
     "models.options": ("ExportOptions",),
     "models.pipeline": ("export_recipe",),
     "trt.options": ("EngineOptions",),

@@ -7,10 +7,11 @@ from typing import Literal
 
 from torch import nn
 
-from enginesmith.common.metrics import FP16_BUDGET, relative_error
+from enginesmith.common.metrics import relative_error
+from enginesmith.common.precision.options import FP16_BUDGET
 from enginesmith.common.recipe import Axis
 from enginesmith.common.report import Report
-from enginesmith.models.custom.module_recipe import SampleLike, recipe_for
+from enginesmith.models.module_recipe import SampleLike, recipe_for
 from enginesmith.models.options import ExportOptions
 from enginesmith.models.pipeline import export_recipe
 

@@ -11,13 +11,13 @@ package(default_visibility = [
 
 py_package(
     name = "common",
+    data = ["page/report.html"],
     exclude = ["testing.py"],
     test_deps = [":testing"],
 )
 
 py_library(
     name = "testing",
-    testonly = True,
     srcs = ["testing.py"],
     deps = [":common"],
 )

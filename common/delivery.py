@@ -7,10 +7,13 @@ from pathlib import Path
 from enginesmith.common.errors import GateError, InputError, StageError
 from enginesmith.common.gate import Gate
 from enginesmith.common.json_file import read_json_object
+from enginesmith.common.page.render import render
 from enginesmith.common.report import FileRecord, Report
 from enginesmith.common.staging import Staging, staged
 
-_REPORT, _FAILED = ".report.json", ".failed.json"
+# Each is a JSON file and an HTML page.
+_REPORT, _FAILED = ".report", ".failed"
+_FORMS = (".html", ".json")
 _LONGEST_NAME = 200  # Bytes. File systems allow 255, and endings are added to it.
 
 
@@ -28,37 +31,39 @@ class Delivery:
         return self.folder / (self._stem + ending)
 
     def require(self, gate: Gate, advice: str = "") -> None:
-        """Records the verdict. A failure ends the run, and leaves only `STEM.failed.json`."""
+        """Records the verdict. A failure ends the run, and leaves only `STEM.failed.*`."""
         self.report.gates.append(gate)
         if gate.status == "failed":
-            self._write_report(_FAILED)
-            self._staging.publish([self._stem + _FAILED])
+            self._staging.publish(self._write_report(_FAILED))
             raise GateError(
                 f"The {gate.name} gate failed: {gate.reason}. {advice}".rstrip()
-                + f"\nNo deployable file was written or changed. See {self.report.path}.",
+                + f"\nNo deployable file was written or changed. See {self.report.page}.",
                 self.report,
             )
 
     def _publish(self) -> None:
         self.report.files = {p.name: FileRecord.of(p) for p in sorted(self.folder.iterdir())}
-        self._write_report(_REPORT)
         # The report comes last, so that its presence means the set is whole.
-        self._staging.publish([*self.report.files, self._stem + _REPORT], self._superseded)
+        self._staging.publish([*self.report.files, *self._write_report(_REPORT)], self._superseded)
 
-    def _write_report(self, ending: str) -> None:
-        self.path(ending).write_text(self.report.as_json(), encoding="utf-8")
-        self.report.path = self._staging.destination / (self._stem + ending)
+    def _write_report(self, kind: str) -> list[str]:
+        page, stored = (self._staging.folder / (self._stem + kind + form) for form in _FORMS)
+        page.write_bytes(render(self.report))
+        stored.write_text(self.report.as_json(), encoding="utf-8")
+        self.report.page = self._staging.destination / page.name
+        self.report.path = self._staging.destination / stored.name
+        return [page.name, stored.name]
 
     def _superseded(self) -> Iterator[str]:
         """What the last run of this command wrote, this one did not, and nobody has changed."""
         folder = self._staging.destination
-        yield self._stem + _FAILED
+        yield from (self._stem + _FAILED + form for form in _FORMS)
         with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
-            last = read_json_object(folder / (self._stem + _REPORT))
+            last = read_json_object(folder / f"{self._stem}{_REPORT}.json")
             for name, record in (
                 last["files"].items() if last["command"] == self.report.command else ()
             ):
-                ours = name.startswith(self._stem) and Path(name).name == name
+                ours = Path(name).name == name
                 stale = ours and name not in self.report.files and (folder / name).is_file()
                 if stale and FileRecord.of(folder / name).sha256 == record["sha256"]:
                     yield name
@@ -70,7 +75,8 @@ def delivering(stem: Path, endings: Iterable[str], report: Report) -> Iterator[D
     if len(stem.name.encode()) > _LONGEST_NAME:
         raise InputError(f"The output name {stem.name!r} is longer than {_LONGEST_NAME} bytes.")
     with staged(stem.parent) as staging:
-        staging.check_names(stem.name + ending for ending in (*endings, _REPORT, _FAILED))
+        reports = (kind + form for kind in (_REPORT, _FAILED) for form in _FORMS)
+        staging.check_names(stem.name + ending for ending in (*endings, *reports))
         delivery = Delivery(staging, stem.name, report)
         try:
             yield delivery

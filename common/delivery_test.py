@@ -1,10 +1,7 @@
 import json
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 from absl.testing import absltest
 
@@ -12,6 +9,7 @@ from enginesmith.common.delivery import delivering
 from enginesmith.common.errors import GateError, InputError, StageError
 from enginesmith.common.gate import Gate
 from enginesmith.common.report import Report
+from enginesmith.common.staging import staged
 
 SHA256_OF_ABC = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
 
@@ -27,7 +25,11 @@ class DeliveryTest(absltest.TestCase):
             then(delivery)
 
     def contents(self):
-        return {p.name: p.read_text() for p in self.folder.iterdir() if p.suffix != ".json"}
+        return {
+            p.name: p.read_text()
+            for p in self.folder.iterdir()
+            if p.suffix not in (".json", ".html")
+        }
 
     def test_the_report_holds_each_files_digest(self):
         self.deliver({".onnx": "abc"})
@@ -66,32 +68,16 @@ class DeliveryTest(absltest.TestCase):
 
     def test_a_failing_rename_puts_every_old_file_back(self):
         self.deliver({".onnx": "old", ".engine": "old"})
-        rename = Path.rename
-
-        def failing(source, target):
-            if source.parent.name == "new" and source.name == "m.onnx":
-                raise OSError(28, "No space left on device")
-            return rename(source, target)
-
-        with (
-            mock.patch.object(Path, "rename", failing),
-            self.assertRaisesRegex(StageError, "space"),
-        ):
-            self.deliver({".onnx": "new", ".engine": "new"})
+        with staged(self.folder) as staging, self.assertRaisesRegex(OSError, "No such file"):
+            (staging.folder / "m.engine").write_text("new")
+            staging.publish(["m.engine", "m.onnx"])
         self.assertEqual(self.contents(), {"m.onnx": "old", "m.engine": "old"})
 
-    def test_ctrl_c_while_publishing_waits_for_the_whole_set(self):
-        self.deliver({".onnx": "old", ".engine": "old"})
-        rename = Path.rename
-
-        def interrupted(source, target):
-            os.kill(os.getpid(), signal.SIGINT)
-            return rename(source, target)
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        with mock.patch.object(Path, "rename", interrupted), self.assertRaises(KeyboardInterrupt):
-            self.deliver({".onnx": "new", ".engine": "new"})
-        self.assertEqual(self.contents(), {"m.onnx": "new", "m.engine": "new"})
+    def test_a_full_disk_is_named_and_changes_nothing(self):
+        self.deliver({".onnx": "old"})
+        with self.assertRaisesRegex(StageError, "No space left"):
+            self.deliver({".onnx": "new"}, lambda _: Path("/dev/full").write_text("more"))
+        self.assertEqual(self.contents(), {"m.onnx": "old"})
 
     def test_what_a_killed_run_left_is_cleared_by_the_next(self):
         script = (

@@ -17,6 +17,10 @@ class Outline:
     kind: int  # Chooses the colour
 
 
+def colour_of(kind: int) -> tuple[int, ...]:
+    return tuple(int(255 * c) for c in colorsys.hsv_to_rgb(kind * _GOLDEN % 1, 0.9, 0.75))
+
+
 def corners(box: Sequence[float]) -> list[tuple[float, float]]:
     left, top, right, bottom = box
     return [(left, top), (right, top), (right, bottom), (left, bottom)]
@@ -28,9 +32,7 @@ def outlined(pixels: np.ndarray, outlines: Iterable[Outline]) -> Image.Image:
     pen, size = ImageDraw.Draw(picture), max(max(picture.size) // 60, 11)
     font = ImageFont.load_default(size)
     for outline in outlines:
-        colour = tuple(
-            int(255 * c) for c in colorsys.hsv_to_rgb(outline.kind * _GOLDEN % 1, 0.9, 0.75)
-        )
+        colour = colour_of(outline.kind)
         pen.line([*outline.points, outline.points[0]], colour, max(size // 6, 2))
         corner = tuple(max(min(axis), 0) for axis in zip(*outline.points, strict=True))
         left, top, right, bottom = pen.textbbox((corner[0], corner[1]), outline.caption, font)

@@ -30,6 +30,15 @@ class Figure:
     def passed(self) -> bool:
         return self.value <= self.limit
 
+    @property
+    def is_judged(self) -> bool:
+        """A figure with no limit is only reported."""
+        return self.limit < math.inf
+
+    @property
+    def strain(self) -> float:
+        return math.inf if math.isnan(self.value) else share_of_limit(self.value, self.limit)
+
     def __str__(self) -> str:
         if math.isnan(self.value):
             return f"{self.metric} has nothing to compare on any sample"
@@ -56,6 +65,23 @@ class Case:
     expected: Arrays
 
 
+@dataclass
+class Worst:
+    """Where `judge` leaves the sample that came nearest to a limit, or went furthest past one."""
+
+    sample: str = ""
+    comparison: Comparison | None = None
+    strain: float = -math.inf
+    is_faulty: bool = False
+
+
+def share_of_limit(value: float, limit: float) -> float:
+    """Above 1 fails. Any amount misses a limit of 0, and a larger one misses it by more."""
+    if not value > 0 or limit == math.inf:
+        return 0.0
+    return value / limit if limit else 1 + value
+
+
 def record(reference: Runner, samples: Sequence[Sample], description: str) -> list[Case]:
     """Runs the reference once, so that it need not stay in memory beside the candidate."""
     cases = [Case(s, reference(s.inputs)) for s in progress.track(samples, description)]
@@ -70,21 +96,31 @@ def record(reference: Runner, samples: Sequence[Sample], description: str) -> li
 
 
 def judge(
-    name: str, compares: str, cases: Sequence[Case], candidate: Runner, metrics: Sequence[Metric]
+    name: str,
+    compares: str,
+    cases: Sequence[Case],
+    candidate: Runner,
+    metrics: Sequence[Metric],
+    worst: Worst | None = None,
 ) -> Gate:
     """Passes only if `candidate` is within every limit on every case."""
     if not cases or not metrics:
         raise InputError(f"The {name} gate needs at least one sample and one metric.")
-    worst = {m.name: Figure(m.name, math.nan, m.limit, m.unit) for m in metrics}
+    worst = worst or Worst()
+    figures = {m.name: Figure(m.name, math.nan, m.limit, m.unit) for m in metrics}
     for case in progress.track(cases, f"Checking {compares}"):
-        outputs = candidate(case.sample.inputs)
-        if problem := fault(case.expected, outputs):
-            return Gate(name, compares, "failed", reason=f"{problem} on {case.sample.name}")
+        name_of_sample, inputs = case.sample.name, case.sample.inputs
+        comparison = Comparison(inputs, case.expected, candidate(inputs))
+        if problem := fault(comparison):
+            worst.sample, worst.comparison, worst.is_faulty = name_of_sample, comparison, True
+            return Gate(name, compares, "failed", reason=f"{problem} on {name_of_sample}")
         for m in metrics:
-            value = float(m.measure(Comparison(case.sample.inputs, case.expected, outputs)))
-            if not math.isnan(value) and not value <= worst[m.name].value:
-                worst[m.name] = Figure(m.name, value, m.limit, m.unit, case.sample.name)
-    return verdict(name, compares, tuple(worst.values()))
+            value = float(m.measure(comparison))
+            if not math.isnan(value) and not value <= figures[m.name].value:
+                figures[m.name] = Figure(m.name, value, m.limit, m.unit, name_of_sample)
+            if (strain := share_of_limit(value, m.limit)) > worst.strain:
+                worst.sample, worst.comparison, worst.strain = name_of_sample, comparison, strain
+    return verdict(name, compares, tuple(figures.values()))
 
 
 def verdict(name: str, compares: str, figures: tuple[Figure, ...]) -> Gate:
@@ -92,16 +128,22 @@ def verdict(name: str, compares: str, figures: tuple[Figure, ...]) -> Gate:
     return Gate(name, compares, "failed" if missed else "passed", figures, "; ".join(missed))
 
 
-def fault(expected: Arrays, found: Arrays) -> str | None:
-    """What makes `found` wrong whatever the metrics say."""
-    for name, reference in expected.items():
-        if name not in found:
-            return f"output {name!r} is missing"
-        array = found[name]
-        if array.shape != reference.shape:
-            return f"output {name!r} has shape {array.shape}, not {reference.shape}"
-        if is_float(array) and np.isnan(array).any():
+def fault(c: Comparison) -> str | None:
+    """What makes the candidate wrong whatever the metrics say."""
+    if problem := fault_in_shapes(c):
+        return problem
+    for name, reference in c.reference.items():
+        if is_float(array := c.candidate[name]) and np.isnan(array).any():
             return f"output {name!r} holds NaN"
         if is_float(array) and (np.isinf(array) & (array != reference)).any():
             return f"output {name!r} holds an infinity that the reference lacks"
+    return None
+
+
+def fault_in_shapes(c: Comparison) -> str | None:
+    for name, reference in c.reference.items():
+        if name not in c.candidate:
+            return f"output {name!r} is missing"
+        if (shape := c.candidate[name].shape) != reference.shape:
+            return f"output {name!r} has shape {shape}, not {reference.shape}"
     return None

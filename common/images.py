@@ -1,32 +1,57 @@
 """Reads pictures as users save them."""
 
+import contextlib
+import itertools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageOps
 
 from enginesmith.common.errors import InputError
+from enginesmith.common.limits import MAX_PIXELS
 
-MAX_PIXELS = 150_000_000  # Above the largest phone and medium-format sensors.
-_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_SUFFIXES = {".bmp", ".heic", ".heif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".webp"}
+_SUFFIXES |= {".tif", ".tiff"}
+_DAMAGED = (OSError, EOFError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError)
+
+pillow_heif.register_heif_opener()
 
 
 def read_rgb(path: Path) -> np.ndarray:
     """An upright float32 (H, W, 3) array on the 0..255 scale."""
+    with opened(path) as image:
+        return to_rgb(image)
+
+
+def read_frames(path: Path) -> Iterator[tuple[np.ndarray, int]]:
+    """Each page of a TIFF, or the one picture of another file, and how many there are."""
+    with opened(path) as image:
+        count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+    for index in range(count):
+        with opened(path) as image:
+            image.seek(index)
+            pixels = to_rgb(image)
+        yield pixels, count
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Whatever goes wrong while the picture is decoded becomes an error that names the file."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-            return to_rgb(image)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
+            yield image
+    except _DAMAGED as error:
+        cause = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
         raise InputError(f"Cannot read the image {path}: {cause}.") from error
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:
     """As `read_rgb`, for an open image. An alpha channel is dropped."""
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
     upright = ImageOps.exif_transpose(image)
     if upright.mode == "F":
         raise ValueError("its pixels are floats of no known scale; save it with 8 or 16 bits")
@@ -44,7 +69,9 @@ def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
 
 
-def image_files(paths: Iterable[Path], suffixes: Iterable[str] = ()) -> list[Path]:
+def image_files(
+    paths: Iterable[Path], suffixes: Iterable[str] = (), recursive: bool = False
+) -> list[Path]:
     """The given files, and the images (or files with `suffixes`) in the given folders, by name."""
     wanted = _SUFFIXES | set(suffixes)
     files = []
@@ -52,8 +79,19 @@ def image_files(paths: Iterable[Path], suffixes: Iterable[str] = ()) -> list[Pat
         if not path.is_dir():
             files.append(path)
             continue
-        inside = [p for p in path.iterdir() if p.suffix.lower() in wanted and p.name[0] != "."]
+        below = path.rglob("*") if recursive else path.iterdir()
+        inside = [p for p in below if p.suffix.lower() in wanted and p.name[0] != "."]
         if not inside:
             raise InputError(f"The folder {path} holds no images ({', '.join(sorted(wanted))}).")
         files += sorted(inside)
     return files
+
+
+def result_stems(files: Iterable[Path]) -> dict[Path, str]:
+    """A name for each file's results: its stem, with a number where two files share one."""
+    stems: dict[Path, str] = {}
+    for file in dict.fromkeys(files):
+        numbered = (f"{file.stem}_{number}" for number in itertools.count(2))
+        names = itertools.chain([file.stem], numbered)
+        stems[file] = next(name for name in names if name not in stems.values())
+    return stems

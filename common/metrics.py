@@ -2,19 +2,23 @@
 
 import dataclasses
 import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from enginesmith.common.arrays import Arrays, is_float
+from enginesmith.common.errors import InputError
 
 # The exporter and a runtime may order sums differently; real faults are orders larger.
 EXPORT_BUDGET = 1e-4
-FP16_BUDGET = 0.01
+
+_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Comparison:
     """What a metric sees of one sample."""
 
@@ -63,6 +67,26 @@ def worst_output(comparison: Comparison) -> float:
 def relative_error(limit: float, name: str = "relative_error") -> Metric:
     """The metric behind `--budget`."""
     return Metric(name, limit, worst_output)
+
+
+def once_per_sample(analyse: Callable[[Comparison], _T]) -> Callable[[Comparison], _T]:
+    """Lets several metrics read one costly analysis."""
+    results: weakref.WeakKeyDictionary[Comparison, _T] = weakref.WeakKeyDictionary()
+
+    def remembered(comparison: Comparison) -> _T:
+        if comparison not in results:
+            results[comparison] = analyse(comparison)
+        return results[comparison]
+
+    return remembered
+
+
+def with_known_limits(metrics: Sequence[Metric], limits: Mapping[str, float]) -> tuple[Metric, ...]:
+    """As `with_limits`, where these are all the metrics of a run."""
+    if unknown := limits.keys() - {metric.name for metric in metrics}:
+        known = ", ".join(f"{metric.name}={metric.limit:g}" for metric in metrics)
+        raise InputError(f"--limit {min(unknown)}: this run has no such metric. It has {known}.")
+    return with_limits(metrics, limits)
 
 
 def with_limits(metrics: Sequence[Metric], limits: Mapping[str, float]) -> tuple[Metric, ...]:

@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from enginesmith.common.arrays import Sample
-from enginesmith.common.metrics import EXPORT_BUDGET, FP16_BUDGET, Metric, relative_error
+from enginesmith.common.metrics import EXPORT_BUDGET, Metric, relative_error
+from enginesmith.common.precision.options import FP16_BUDGET
 
 if TYPE_CHECKING:
     import onnx_ir as ir
     from torch import nn
+
+    from enginesmith.common.pictures import Illustrator
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class Recipe:
         side_files: Ending (such as `.yaml`) to content; written beside the graph, under its stem.
         metadata: Goes into the ONNX files.
         annotate: Adds to the exported graph's metadata, before it is saved.
+        reference: Where `module` is a form written for export, the model that it has to equal.
+            It is called and returns as `module` does.
+        pictures: From a sample's two results to pictures by their captions, for the HTML report.
+        identity: Text that changes whenever the module's function does, such as a digest of its
+            weights. With it, a rerun after an interruption reuses the finished stages.
+        disposable: The module's weights may be freed once the graph is written.
         describe: Given the verified FP32 file and the output's stem, returns more side files.
     """
 
@@ -73,3 +82,7 @@ class Recipe:
     metadata: Mapping[str, str] = field(default_factory=dict)
     annotate: Callable[[ir.Model], None] | None = None
     describe: Callable[[Path, Path], Mapping[str, bytes]] | None = None
+    reference: nn.Module | None = None
+    pictures: Illustrator | None = None
+    identity: str | None = None
+    disposable: bool = False

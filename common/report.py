@@ -9,11 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pydantic
+
+from enginesmith.common.errors import InputError
+from enginesmith.common.exhibits import Exhibits
 from enginesmith.common.gate import Gate
+from enginesmith.common.json_file import require_format
 
 FORMAT, VERSION = "enginesmith.report", 1
 _LIBRARIES = (
     *("numpy", "onnx", "onnx-ir", "onnxconverter-common", "onnxruntime", "onnxruntime-gpu"),
+    *("model-compression-toolkit", "ultralytics"),
     *("onnxscript", "polygraphy", "tensorrt", "tensorrt-rtx", "torch", "transformers"),
 )
 
@@ -68,14 +74,35 @@ class Report:
     engine: EngineFacts | None = None
     files: dict[str, FileRecord] = field(default_factory=dict)
     path: Path | None = None  # Where it was written; its files are in the same folder.
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # A model's own facts
+    page: Path | None = None  # The HTML
+    exhibits: Exhibits = field(default_factory=Exhibits, repr=False)
+
+    @classmethod
+    def from_stored(cls, content: dict[str, Any], path: Path) -> "Report":
+        """`content` is that of the JSON file `path`."""
+        require_format(content, path, FORMAT, VERSION)
+        try:
+            report = pydantic.TypeAdapter(cls).validate_python(content | {"path": path})
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise InputError(
+                f"The report {path} is malformed at {where}: {first['msg']}."
+            ) from error
+        if outside := [name for name in report.files if Path(name).name != name]:
+            raise InputError(f"The report {path} lists {outside[0]!r}, which is not beside it.")
+        return report
 
     @property
     def passed(self) -> bool:
         """No gate failed. Some may not have run."""
         return all(gate.status != "failed" for gate in self.gates)
 
-    def as_json(self) -> str:
-        fields = {k: v for k, v in dataclasses.asdict(self).items() if k != "path"}
+    def as_json(self, whole: bool = False) -> str:
+        """`whole` adds the exhibits, which are no part of the format."""
+        left_out = {"path", "page", *([] if whole else ["exhibits"])}
+        fields = {k: v for k, v in dataclasses.asdict(self).items() if k not in left_out}
         content = {"format": FORMAT, "version": VERSION, "passed": self.passed} | fields
         return json.dumps(_finite(content | {"libraries": library_versions()}), indent=2) + "\n"
 
@@ -83,6 +110,12 @@ class Report:
 def origin_of(path: Path) -> str:
     """Names a source file without its folder, which would differ from machine to machine."""
     return f"{path.name}, SHA-256 {FileRecord.of(path).sha256}"
+
+
+def megabytes(count: int | None) -> str:
+    if count is None:
+        return "unknown"
+    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"
 
 
 def library_versions() -> dict[str, str]:

@@ -5,6 +5,8 @@ import fcntl
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +16,7 @@ from types import FrameType
 from enginesmith.common.errors import InputError
 
 _PREFIX = ".enginesmith-"
+_MOVER = Path(__file__).with_name("mover.py")
 
 
 class Staging:
@@ -31,21 +34,28 @@ class Staging:
     ) -> None:
         """Moves `names` to the destination, in order, and removes the `superseded()` files there.
 
-        Every old file leaves before the first new one arrives, so that even a kill cannot leave
-        a mixture. After an error the old files are put back.
+        Every old file leaves before the first new one arrives, the last name's first. After an
+        error the old files are put back. The moves are made by a process of their own, which
+        finishes them even if this one is killed.
         """
         names = list(names)
         self.check_names(names)
-        with _locked(self.destination), _signals_deferred(), contextlib.ExitStack() as undo:
-            old = [n for n in {*names, *superseded()} if (self.destination / n).is_file()]
+        with locked(self.destination) as lock, _signals_deferred():
+            leaving = dict.fromkeys([*reversed(names), *superseded()])
+            old = [name for name in leaving if (self.destination / name).is_file()]
             moves = [(self.destination / name, self._replaced / name) for name in old]
             moves += [(self.folder / name, self.destination / name) for name in names]
-            for source, target in moves:
-                source.rename(target)
-                undo.callback(target.rename, source)
-            undo.pop_all()
-            for name in old:
-                (self._replaced / name).unlink()
+            paths = [path for move in moves for path in move]
+            done = subprocess.run(
+                [sys.executable, "-I", "-S", _MOVER, self._replaced, *paths],
+                capture_output=True,
+                check=False,
+                start_new_session=True,
+                pass_fds=[lock],  # So that no other run sees the folder until it has finished
+            )
+            if done.returncode:
+                cause = done.stdout.decode().strip() or "the files could not be renamed"
+                raise OSError(0, cause)
 
     def check_names(self, names: Iterable[str]) -> None:
         """Refuses names that a file could not take, which is best known before the work."""
@@ -63,11 +73,12 @@ def staged(destination: Path) -> Iterator[Staging]:
     with contextlib.ExitStack() as stack:
         try:
             destination.mkdir(parents=True, exist_ok=True)
-            with _locked(destination):
+            with locked(destination):
                 _remove_abandoned(destination)
-                scratch = tempfile.TemporaryDirectory(prefix=_PREFIX, dir=destination)
-                stack.enter_context(_locked(Path(scratch.name)))
-                staging = Staging(destination, Path(stack.enter_context(scratch)))
+                scratch = tempfile.mkdtemp(prefix=_PREFIX, dir=destination)
+                stack.enter_context(locked(Path(scratch)))
+                stack.callback(_remove, Path(scratch))
+                staging = Staging(destination, Path(scratch))
         except OSError as error:
             cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(
@@ -77,19 +88,25 @@ def staged(destination: Path) -> Iterator[Staging]:
 
 
 def _remove_abandoned(destination: Path) -> None:
-    """Clears what a killed run left, unless it holds files that the run was replacing."""
+    """Clears what a killed run left."""
     for scratch in destination.glob(f"{_PREFIX}*/"):
-        with contextlib.suppress(OSError), _locked(scratch, fcntl.LOCK_NB):
-            if not any((scratch / "old").iterdir()):
-                shutil.rmtree(scratch)
+        with contextlib.suppress(OSError), locked(scratch, wait=False):
+            _remove(scratch)
+
+
+def _remove(scratch: Path) -> None:
+    """Old files are there only if the machine stopped in mid-move, and may be the only copy."""
+    if not any(scratch.glob("old/*")):
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextlib.contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+def locked(folder: Path, wait: bool = True) -> Iterator[int]:
+    """Raises BlockingIOError if another process holds the folder and `wait` is false."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-        yield
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield descriptor
     finally:
         os.close(descriptor)
 

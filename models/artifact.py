@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
-from enginesmith.common.arrays import Runner
-from enginesmith.common.errors import InputError
+from enginesmith.common.arrays import Arrays, Runner
+from enginesmith.common.errors import InputError, StageError
 from enginesmith.common.graph.files import input_specs, load_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.runners.emulation import EmulatedFp16
@@ -20,8 +21,32 @@ from enginesmith.trt.runners import open_engine
 
 @dataclass(frozen=True)
 class Artifact:
+    path: Path
     run: Runner
     inputs: Mapping[str, TensorSpec]
+    metadata: Mapping[str, str] = field(default_factory=dict)  # An engine has none.
+
+    def image_shape(self, names: Sequence[str], kind: str) -> tuple[int, ...]:
+        """(B, C, H, W) of the first of `names`, which have to be the inputs. A free B is 1."""
+        shape = self.inputs[names[0]].shape if set(self.inputs) == set(names) else None
+        sides = [n if isinstance(n, int) else int(not axis) for axis, n in enumerate(shape or ())]
+        if len(sides) != 4 or not all(sides):
+            found = ", ".join(f"{name} {spec}" for name, spec in self.inputs.items())
+            raise InputError(
+                f"{self.path} is not a {kind} graph: it takes {found}, not "
+                f"{' and '.join(names)} of one fixed size."
+            )
+        return tuple(sides)
+
+    def results(self, inputs: Arrays, needed: Sequence[str]) -> Arrays:
+        """Every output, once those that are `needed` are known to be there and finite."""
+        outputs = self.run(inputs)
+        for name in needed:
+            if name not in outputs or not np.isfinite(outputs[name]).all():
+                raise StageError(
+                    f"{self.path} gives no finite {name!r}. Try `enginesmith check` on it."
+                )
+        return outputs
 
 
 @contextlib.contextmanager
@@ -29,14 +54,13 @@ def open_artifact(path: Path, outputs: Sequence[str] = ()) -> Iterator[Artifact]
     """An FP16 graph is run with real rounding, so that its faults show as they would on a GPU."""
     if is_engine(path):
         with open_engine(path, outputs=outputs) as engine:
-            yield Artifact(engine, engine.inputs or _inputs_beside(path))
+            yield Artifact(path, engine, engine.inputs or _inputs_beside(path))
         return
     model = load_model(path)
     weights = model.graph.initializers.values()
     is_half = any(value.dtype == ir.DataType.FLOAT16 for value in weights)
-    yield Artifact(
-        EmulatedFp16(prepare(model)) if is_half else OnnxRuntime(path), input_specs(model)
-    )
+    run: Runner = EmulatedFp16(prepare(model)) if is_half else OnnxRuntime(path)
+    yield Artifact(path, run, input_specs(model), model.metadata_props)
 
 
 def side_file(artifact: Path, ending: str) -> Path:

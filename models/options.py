@@ -1,5 +1,8 @@
 """What a user can choose about an export, whatever the model."""
 
+import argparse
+import contextlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +27,9 @@ class ExportOptions:
         opset: By default the recipe's.
         reuse: Stage to a file that is taken in place of making it. It is gated all the same.
         skip_check: Records the gates that compare outputs as not run.
+        only_fp16: `STEM.onnx` is the FP16 graph. The FP32 one is made and gated, and not kept.
+        external_data: Whether a graph over 2 GB may have its weights in a second file.
+        command: What reproduces the run, for the HTML report.
     """
 
     output: Path | None = None
@@ -35,6 +41,9 @@ class ExportOptions:
     engine: EngineOptions = field(default_factory=EngineOptions)
     reuse: Mapping[str, Path] = field(default_factory=dict)
     skip_check: bool = False
+    only_fp16: bool = False
+    external_data: bool = True
+    command: str = ""
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -47,6 +56,8 @@ class ExportOptions:
             raise InputError("--until is onnx, fp16 or engine, and --precision is fp16 or fp32.")
         if self.until not in self.stages:
             raise InputError("--until fp16 contradicts --precision fp32. Use --until onnx.")
+        if self.only_fp16 and "fp16" not in self.stages:
+            raise InputError("-q fp16 contradicts --until onnx and --precision fp32.")
         for stage in self.reuse:
             if stage not in self.stages:
                 raise InputError(f"--reuse-{stage} was given, but this run has no {stage} stage.")
@@ -67,3 +78,12 @@ class ExportOptions:
         for name, limit in self.limits.items():
             if not 0 <= limit < float("inf"):
                 raise InputError(f"The limit of {name} must be a finite number, at least 0.")
+
+
+def limit_flag(text: str) -> tuple[str, float]:
+    """The value of `--limit`."""
+    name, _, value = text.partition("=")
+    with contextlib.suppress(ValueError):
+        if 0 <= float(value) < math.inf:
+            return name, float(value)
+    raise argparse.ArgumentTypeError(f"{text!r} is not METRIC=VALUE, with a number of at least 0")

@@ -1,9 +1,13 @@
 """A recipe's samples: checked against each other, and stretched along its dynamic axes."""
 
+import numpy as np
+
 from enginesmith.common.arrays import Sample
 from enginesmith.common.errors import InputError
 from enginesmith.common.recipe import Recipe
 from enginesmith.common.samples import TensorSpec, fitted, reshaped
+
+_SMALLEST_LARGER = 4
 
 
 def input_specs_of(recipe: Recipe) -> dict[str, TensorSpec]:
@@ -41,5 +45,23 @@ def at_other_sizes(recipe: Recipe) -> list[Sample]:
     for name, axes in recipe.dynamic_axes.items():
         sides = list(enumerate(first.inputs[name].shape))
         smaller[name] = [axes[i].smallest if i in axes else n for i, n in sides]
-        larger[name] = [min(axes[i].largest, max(2 * n, 4)) if i in axes else n for i, n in sides]
-    return [reshaped(first, smaller), reshaped(first, larger)]
+        larger[name] = [
+            min(axes[i].largest, max(2 * n, _SMALLEST_LARGER)) if i in axes else n for i, n in sides
+        ]
+    changed = [reshaped(first, smaller), reshaped(_joined(recipe), larger)]
+    return [
+        s for s in changed if any(a.shape != first.inputs[n].shape for n, a in s.inputs.items())
+    ]
+
+
+def _joined(recipe: Recipe) -> Sample:
+    """The samples as one batch, if they make one. Copies of one would hide rows that mix."""
+    first = recipe.samples[0]
+    if not all(0 in recipe.dynamic_axes.get(name, ()) for name in first.inputs):
+        return first
+    alike = [
+        sample.inputs
+        for sample in recipe.samples[:_SMALLEST_LARGER]
+        if all(array.shape == first.inputs[name].shape for name, array in sample.inputs.items())
+    ]
+    return Sample(first.name, {n: np.concatenate([s[n] for s in alike]) for n in first.inputs})

@@ -51,7 +51,8 @@ class OwnModelTest(absltest.TestCase):
         report = enginesmith.export(module, SAMPLES, self.output)
         self.assertEqual([gate.status for gate in report.gates[:2]], ["passed", "passed"])
         self.assertEqual(
-            self.written(), ["m.engine", "m.onnx", "m.plan.json", "m.report.json", "m_fp16.onnx"]
+            self.written(),
+            ["m.engine", "m.onnx", "m.plan.json", "m.report.html", "m.report.json", "m_fp16.onnx"],
         )
         self.assertTrue(module.training)
         found = OnnxRuntime(self.output)({"input": SAMPLES[0].numpy()})["output"]
@@ -59,7 +60,7 @@ class OwnModelTest(absltest.TestCase):
         self.assertNotIn(b".py", self.output.read_bytes())
 
         enginesmith.export(module, SAMPLES, self.output, precision="fp32")
-        self.assertEqual(self.written(), ["m.engine", "m.onnx", "m.report.json"])
+        self.assertEqual(self.written(), ["m.engine", "m.onnx", "m.report.html", "m.report.json"])
 
     def test_the_example_overflows_without_the_planner_and_passes_with_it(self):
         words = ("export", "torch", f"{EXAMPLE}:recipe", "-o", self.output)
@@ -79,7 +80,7 @@ class OwnModelTest(absltest.TestCase):
         with self.assertRaisesRegex(enginesmith.GateError, "onnx gate failed") as raised:
             enginesmith.export(Counting(), SAMPLES, self.output)
         self.assertFalse(raised.exception.report.passed)
-        self.assertEqual(self.written(), ["m.failed.json"])
+        self.assertEqual(self.written(), ["m.failed.html", "m.failed.json"])
 
     def test_a_failed_export_names_the_module_and_the_line(self):
         line = Branching.forward.__code__.co_firstlineno + 1

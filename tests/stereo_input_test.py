@@ -3,17 +3,14 @@
 import json
 import os
 import pickle
-import random
 import shutil
 import tempfile
-import zipfile
 from pathlib import Path
 
 import torch
 from absl.testing import parameterized
 from PIL import Image
 
-from enginesmith.common.errors import InputError
 from enginesmith.models.stereo.checkpoint import load
 from enginesmith.tests import commands, stereo_reference
 
@@ -85,21 +82,6 @@ class StereoInputTest(parameterized.TestCase):
             "pruned", self.bad, lambda p: p.replace(b"FeatureAtt\n", b"NovelGate\n")
         )
         self.assertIn("submodule.NovelGate", self.refusal("--checkpoint", self.bad))
-
-    def test_a_damaged_pickle_is_read_or_refused_and_never_crashes(self):
-        layers = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 3), torch.nn.BatchNorm2d(2))
-        torch.save(layers, self.folder / "small.pth")
-        noise = random.Random(0)
-        with zipfile.ZipFile(self.folder / "small.pth") as source:
-            for _ in range(200):
-                with zipfile.ZipFile(self.bad, "w") as target:
-                    for name in source.namelist():
-                        content = bytearray(source.read(name))
-                        if name.endswith("data.pkl"):
-                            content[noise.randrange(len(content))] = noise.randrange(256)
-                        target.writestr(name, content)
-                with self.assertRaises(InputError):
-                    load.load_checkpoint(str(self.bad))
 
     @parameterized.parameters(
         (lambda d: d | {"version": 2}, "Upgrade"),

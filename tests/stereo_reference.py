@@ -4,35 +4,25 @@ import io
 import json
 import lzma
 import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from enginesmith.tests import seeded
 
-DATA = Path(__file__).parent / "data" / "stereo"
+DATA = seeded.DATA / "stereo"
 
 
 def write_checkpoint(name: str, path: Path, edit: Callable[[bytes], bytes] = bytes) -> Path:
     """`edit` may change the pickle."""
-    manifest, records = (
-        json.loads((DATA / name / f).read_bytes()) for f in ("manifest.json", "records.json")
-    )
+    manifest = seeded.Manifest(DATA / name)
+    records = json.loads((DATA / name / "records.json").read_bytes())
     tensors = {record: tensor for tensor, record in records.items()}
     skeleton = io.BytesIO(lzma.decompress((DATA / name / "skeleton.pth.xz").read_bytes()))
     with zipfile.ZipFile(skeleton) as source, zipfile.ZipFile(path, "w") as target:
         for member in source.namelist():
             if tensor := tensors.get(member.partition("/")[2]):
-                content = _seeded(tensor, manifest[tensor]).tobytes()
+                content = manifest.tensor(tensor).tobytes()
             else:
                 content = source.read(member)
             target.writestr(member, edit(content) if member.endswith("data.pkl") else content)
     return path
-
-
-def _seeded(name: str, entry: dict[str, Any]) -> np.ndarray:
-    if "values" in entry:
-        return np.array(entry["values"], entry["dtype"])
-    noise = np.random.RandomState(zlib.crc32(entry.get("same_as", name).encode()))
-    return np.asarray(noise.uniform(entry["low"], entry["high"], entry["shape"]), entry["dtype"])

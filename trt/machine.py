@@ -7,14 +7,15 @@ import shutil
 from dataclasses import dataclass
 
 from enginesmith.common.errors import StageError
+from enginesmith.common.extras import install_line
 
 _SYSTEM_TRTEXEC = "/usr/src/tensorrt/bin"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
 HOW_TO_GET = {
-    "tensorrt": "run with `tools/bazel run --config=tensorrt`, or `pip install tensorrt`",
+    "tensorrt": f"run {install_line('tensorrt')}, or under Bazel add --config=tensorrt",
     "trtexec": f"install TensorRT's system packages, with it on PATH or in {_SYSTEM_TRTEXEC}",
-    "rtx": "`pip install tensorrt-rtx`",
+    "rtx": "run `pip install tensorrt-rtx` (x86-64 only; on a Jetson use --backend trtexec)",
 }
 
 

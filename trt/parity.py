@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from enginesmith.common.arrays import Sample
-from enginesmith.common.gate import Gate, judge, record
+from enginesmith.common.gate import Gate, Worst, judge, record
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.metrics import Metric
@@ -38,6 +38,7 @@ def engine_gate(
     backend: str = "auto",
     profiles: Sequence[Profile] = (),
     fp16: Path | None = None,
+    worst: Worst | None = None,
 ) -> Gate:
     """Runs the samples and both ends of each profile.
 
@@ -49,7 +50,7 @@ def engine_gate(
     with open_engine(engine, backend, profiles, outputs) as runner:
         every = [*samples, *at_the_ends(samples[0], runner.profiles)]
         cases = record(EmulatedFp16(model), every, "Running the ONNX graph")
-        gate = judge(NAME, COMPARES, cases, runner, metrics)
+        gate = judge(NAME, COMPARES, cases, runner, metrics, worst)
     if fp16 is None:
         return gate
     emulated = judge(NAME, "the emulation", cases, EmulatedFp16(prepare(load_model(fp16))), metrics)

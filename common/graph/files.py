@@ -6,11 +6,11 @@ import onnx
 import onnx_ir as ir
 
 from enginesmith.common.errors import InputError
+from enginesmith.common.limits import MAX_NESTING
 from enginesmith.common.samples import TensorSpec
 
 # Protobuf refuses 2 GiB; the rest is room for the graph itself.
 LARGEST_SINGLE_FILE = 2**31 - 2**26
-MAX_NESTING = 16  # Of If and Loop bodies. Exporters rarely pass 3.
 
 
 def load_model(path: Path) -> ir.Model:

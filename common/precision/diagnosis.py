@@ -18,7 +18,7 @@ from enginesmith.common.errors import InputError
 from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.modules import label
 from enginesmith.common.metrics import relative_l2
-from enginesmith.common.precision.operators import HALF_MAX
+from enginesmith.common.precision.operators import HALF_MAX, HALF_SMALLEST_NORMAL
 from enginesmith.common.precision.ranges import number
 from enginesmith.common.precision.survey import peak
 from enginesmith.common.runners.emulation import EmulatedFp16
@@ -28,7 +28,6 @@ from enginesmith.common.runners.kernels import Kernel
 _SKETCH = 4096  # Values kept of each tensor.
 _JUMP = 10  # A node that multiplies its inputs' error by this much is where the fault begins.
 _ROUNDING = 2e-3  # A few roundings' worth: an input this close is not to blame.
-_SMALLEST_NORMAL = 2.0**-14
 
 
 @dataclass(frozen=True)
@@ -152,7 +151,7 @@ class _Trace:
         elif expected and constant and expected.peak > 2 * found.peak > 0:
             before, after = number(expected.peak), number(found.peak)
             how = f"overflow: {subject} was clamped from {before} to {after}"
-        elif expected and expected.peak < _SMALLEST_NORMAL:
+        elif expected and expected.peak < HALF_SMALLEST_NORMAL:
             how = f"underflow: {subject} is at most {number(expected.peak)}, too small for FP16"
         elif self._lost_to_zero(culprit) and (error < _ROUNDING or error > 0.5):
             kind = "lost digits" if node.op_type == "Sub" else "underflow"

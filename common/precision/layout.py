@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
+from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.fusions import fused_groups
 from enginesmith.common.precision.operators import (
@@ -56,6 +57,18 @@ class Layout:
                 if node in self.slots and not is_exact(node) and not is_product(node):
                     found[node] = "computes from shapes and constants only"
         return found
+
+    def tail(self) -> dict[ir.Node, str]:
+        """The nodes after the last products, which turn their results into the outputs."""
+        nodes = list(self.model.graph)
+        before: set[ir.Node] = set()
+        for node in reversed(nodes):
+            if is_product(node) or not before.isdisjoint(node.successors()):
+                before.add(node)
+        if not before or any(map(subgraphs, nodes)):
+            return {}
+        reason = "comes after the last product, so FP32 costs no multiply-add"
+        return {node: reason for node in nodes if node not in before and node in self.slots}
 
     def beside(self, product: ir.Node) -> list[ir.Node]:
         """The other nodes that round a product's operands or result, seen through followers."""

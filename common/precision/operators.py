@@ -10,6 +10,7 @@ from enginesmith.common.graph.files import subgraphs
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 HALF_MAX = 65504.0
+HALF_SMALLEST_NORMAL = 2.0**-14
 
 # These only select or move values, so they add no rounding of their own.
 _EXACT = frozenset(

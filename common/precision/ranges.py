@@ -42,6 +42,9 @@ def overflow(node: ir.Node, survey: Survey) -> str | None:
             if peak > _ceiling(value):
                 near = "" if peak > HALF_MAX else f", within {HEADROOM}x of the limit"
                 return f"its {role} reaches {number(peak)}{near}"
+    # The emulation sums in FP32, and so cannot show what a kernel that does not would make of it.
+    if (terms := survey.terms.get(node, 0)) > HALF_MAX:
+        return f"it averages {terms:,} values, which is more than FP16 can count"
     if node.op_type in _SQUARING:
         root = node.outputs[0] if node.op_type == "ReduceL2" else node.inputs[0]
         if root is not None and (peak := survey.peaks.get(root, 0.0)) ** 2 > HALF_MAX / HEADROOM:

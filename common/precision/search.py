@@ -1,14 +1,15 @@
 """Tries plans on a fixed set of samples until one is within the aim."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
 from enginesmith.common import progress
-from enginesmith.common.arrays import Arrays
+from enginesmith.common.arrays import Runner
 from enginesmith.common.errors import InputError
-from enginesmith.common.gate import Case, fault
+from enginesmith.common.gate import Case, fault, share_of_limit
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.metrics import Comparison, Metric
 from enginesmith.common.precision import ranges
@@ -32,13 +33,15 @@ _SEARCH_WORK = 1.2e12
 _PASSES = (16, 128)
 
 
-def strain(case: Case, outputs: Arrays, metrics: Sequence[Metric]) -> float:
+def attempt(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> float:
     """The largest share of its limit that a metric uses; above 1 fails."""
-    if fault(case.expected, outputs):
+    try:
+        comparison = Comparison(case.sample.inputs, case.expected, candidate(case.sample.inputs))
+    except InputError:  # Rounding can send an index out of bounds.
         return math.inf
-    comparison = Comparison(case.sample.inputs, case.expected, outputs)
-    values = ((metric.measure(comparison), metric.limit) for metric in metrics)
-    return max((v / limit if limit else math.inf for v, limit in values if v > 0), default=0.0)
+    if fault(comparison):
+        return math.inf
+    return max(share_of_limit(metric.measure(comparison), metric.limit) for metric in metrics)
 
 
 class Search:
@@ -54,18 +57,24 @@ class Search:
         self._convert, self._layout, self._survey = convert, layout, survey
         self._cases, self._metrics = list(cases), metrics
         self._kept, self._rescaled = _from_ranges(layout, survey)
-        self._kept |= pins
+        # Where a pass takes many seconds, a wider margin alone is not worth more of them. So what
+        # costs no multiply-add and is nearest to the outputs is not left to be found.
+        self.is_costly = self._passes() == _PASSES[0]
+        self._kept = (layout.tail() if self.is_costly else {}) | self._kept | dict(pins)
         self._tried: dict[frozenset[str], float] = {}
+
+    def first_plan(self) -> Plan:
+        """What needs no trial: the ranges' verdicts and the pins."""
+        return self._plan([])
 
     def run(self, min_share: float, suspects: list[Suspect]) -> tuple[Plan, bool]:
         """The plan, and whether it is within the budget on these samples.
 
         `suspects` holds what earlier searches of this graph measured, and is added to.
         """
-        first = self._plan([])
+        first, costly = self.first_plan(), self.is_costly
         with progress.task("Trying the plan that ranges give"):
-            # Where a pass takes many seconds, a wider margin alone is not worth more of them.
-            costly, reached = self._passes() == _PASSES[0], self._strain(first, math.inf)
+            reached = self._strain(first, math.inf)
             if reached <= (1 if costly else _COMFORTABLE):
                 return first, True
             if not costly and reached <= AIM / _WORTH_CASTS:
@@ -90,7 +99,8 @@ class Search:
 
     def _suspects(self, case: Case, settled: set[ir.Node]) -> list[Suspect]:
         def strain_with(hook: Hook) -> float:
-            return strain(case, self._survey.interpreter(case.sample.inputs, hook), self._metrics)
+            rounded = functools.partial(self._survey.interpreter, hook=hook)
+            return attempt(rounded, case, self._metrics)
 
         return find_suspects(self._layout, settled, self._rescaled, strain_with, self._passes())
 
@@ -131,7 +141,7 @@ class Search:
         if key not in self._tried:
             candidate, worst = Interpreter(self._convert(plan)), 0.0
             for case in list(self._cases):
-                value = self._attempt(candidate, case)
+                value = attempt(candidate, case, self._metrics)
                 if value > worst:
                     worst = value
                     self._cases.remove(case)
@@ -140,12 +150,6 @@ class Search:
                     break
             self._tried[key] = worst
         return self._tried[key]
-
-    def _attempt(self, candidate: Interpreter, case: Case) -> float:
-        try:
-            return strain(case, candidate(case.sample.inputs), self._metrics)
-        except InputError:  # Rounding can send an index out of bounds.
-            return math.inf
 
     def _passes(self) -> int:
         work = self._survey.macs.total() + _ELEMENT_WORK * self._survey.elements.total()

@@ -1,6 +1,7 @@
 """The FP16 stage: plan, convert, write, and gate."""
 
 import dataclasses
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,12 +15,13 @@ from enginesmith.common.gate import SKIPPED, Gate, record
 from enginesmith.common.graph.files import save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.metrics import Metric
+from enginesmith.common.pictures import Illustrator
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
 from enginesmith.common.precision.plan import Plan, plan_as_json, plan_text, read_plan
-from enginesmith.common.precision.planner import pinned, plan_precision
+from enginesmith.common.precision.planner import Planned, pinned, plans
 from enginesmith.common.precision.survey import fill_in_types
 from enginesmith.common.precision.verdict import COMPARES, NAME, judge_fp16
 from enginesmith.common.runners.interpreter import Interpreter
@@ -36,6 +38,7 @@ def make_fp16(
     options: Fp16Options,
     delivery: Delivery,
     skip_check: bool = False,
+    draw: Illustrator | None = None,
 ) -> None:
     """Writes `target` and its plan from the FP32 `model`, which it prepares in place."""
     fill_in_types(prepare(model), samples[0].inputs)
@@ -44,34 +47,41 @@ def make_fp16(
         raise InputError("The graph has no float32 node to convert. Is it FP16 already?")
     pins = pinned(model, options.keep_fp32)
     min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
-    convert, plan = Converter(model), None
-    held_out: tuple[str, ...] = ()
-    if options.plan:
-        plan = _with_pins(read_plan(options.plan, model), pins, layout)
-    if plan or options.strategy == "blocklist":
-        cases = record(Interpreter(model), samples, "Running the FP32 graph")
+    searches = options.strategy == "measured" and not options.plan
+    if searches:
+        candidates = plans(layout, samples, metrics, pins, min_share)
     else:
-        planned = plan_precision(convert, layout, samples, metrics, pins, min_share)
-        plan, cases, held_out = planned.plan, planned.cases, tuple(planned.held_out)
+        given = options.plan and _with_pins(read_plan(options.plan, model), pins, layout)
+        cases = record(Interpreter(model), samples, "Running the FP32 graph")
+        candidates = iter([Planned(given, cases, ())])
 
-    with progress.task("Writing the FP16 graph"):
-        save_model(convert(plan) if plan else convert_by_blocklist(model, pins), target)
-    del convert  # With it go the rounded weights, which the gate reads back from the file.
-    stored = plan_as_json(plan, model) if plan else None
-    if stored:
-        delivery.path(PLAN_ENDING).write_text(plan_text(stored), encoding="utf-8")
-    if skip_check:
-        delivery.require(Gate(NAME, COMPARES, "not run", reason=SKIPPED))
-        return
-    gate, precision = judge_fp16(model, target, cases, metrics, min_share)
-    if precision:
+    for planned in candidates:
+        plan = planned.plan
+        with progress.task("Writing the FP16 graph"):
+            save_model(
+                Converter(model)(plan) if plan else convert_by_blocklist(model, pins), target
+            )
+        gc.collect()  # The converted graph is full of cycles, and holds the rounded weights.
+        stored = plan_as_json(plan, model) if plan else None
+        if stored:
+            delivery.path(PLAN_ENDING).write_text(plan_text(stored), encoding="utf-8")
+        if skip_check:
+            delivery.require(Gate(NAME, COMPARES, "not run", reason=SKIPPED))
+            return
+        found = judge_fp16(
+            model, target, planned.cases, metrics, min_share, explain=planned.is_last
+        )
+        if found.gate.status == "passed" or planned.is_last:
+            break
+        progress.note(f"Ranges alone are not enough: {found.gate.reason}. Searching.")
+    found.enter(delivery.report, draw)
+    if found.precision:
         strategy = "saved plan" if options.plan else options.strategy
         delivery.report.precision = dataclasses.replace(
-            precision, strategy=strategy, held_out=held_out, plan=stored
+            found.precision, strategy=strategy, held_out=tuple(planned.held_out), plan=stored
         )
-    searched = options.strategy == "measured" and not options.plan
     best = f"That is the best that was found with {min_share:.0%} of multiply-adds in FP16. "
-    delivery.require(gate, best + _ADVICE if searched else "Let the planner search instead.")
+    delivery.require(found.gate, best + _ADVICE if searches else "Let the planner search instead.")
 
 
 def _with_pins(plan: Plan, pins: dict[ir.Node, str], layout: Layout) -> Plan:

@@ -23,6 +23,7 @@ class Survey:
         self.peaks: dict[ir.Value, float] = {}  # The largest finite magnitude
         self.macs: collections.Counter[ir.Node] = collections.Counter()  # Over all runs
         self.elements: collections.Counter[ir.Node] = collections.Counter()  # Of its results
+        self.terms: dict[ir.Node, int] = {}  # The longest sum in a norm or a mean
         self.reached: set[ir.Node] = set()
 
     def __call__(self, inputs: Arrays) -> Arrays:
@@ -37,6 +38,8 @@ class Survey:
         results = compute(arguments)
         self.reached.add(node)
         self.elements[node] += sum(result.size for result in results if is_float(result))
+        if terms := _terms(node, arguments, results):
+            self.terms[node] = max(self.terms.get(node, 0), terms)
         if is_product(node):
             first = next(result for result in results if result is not None)
             self.macs[node] += multiply_adds(node, arguments, first)
@@ -54,6 +57,18 @@ class Survey:
     def _widen(self, value: ir.Value, array: Any) -> None:
         if is_float(array):
             self.peaks[value] = max(self.peaks.get(value, 0.0), peak(array))
+
+
+def _terms(node: ir.Node, arguments: list[Any], results: list[Any]) -> int:
+    if node.op_type == "InstanceNormalization":
+        return math.prod(arguments[0].shape[2:])
+    if node.op_type == "GroupNormalization":
+        return math.prod(arguments[0].shape[1:]) // (node.attributes.get_int("num_groups") or 1)
+    if node.op_type in ("LayerNormalization", "RMSNormalization"):
+        return math.prod(arguments[0].shape[node.attributes.get_int("axis", -1) :])
+    if node.op_type in ("GlobalAveragePool", "ReduceMean"):
+        return arguments[0].size // max(results[0].size, 1)
+    return 0
 
 
 def fill_in_types(model: ir.Model, inputs: Arrays) -> None:

@@ -15,6 +15,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 from onnx import TensorProto, helper
 
+from enginesmith.common.arrays import is_float
 from enginesmith.common.graph.products import PRODUCTS
 from enginesmith.common.runners.onnx_runtime import quiet_options
 
@@ -26,8 +27,9 @@ _NATIVE_HALF = frozenset(
     | {"Size", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
     | {"DequantizeLinear", "QuantizeLinear"}
 )
-# A session that may use every core owns a pool of threads, so only the costly operators get one.
+# A session that may use every core owns a pool of threads, so only costly nodes get one.
 _THREADED = PRODUCTS | {"GridSample", "Resize"}
+_LARGE = 2**23  # Elements
 _IR_VERSION = 10
 _SESSIONS_KEPT = 1024
 
@@ -48,7 +50,9 @@ def kernel(node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -
     )
     inner.attribute.extend(ir.serde.serialize_attribute(a) for a in node.attributes.values())
     nodes = _in_float32(inner, node, types) if _is_widened(node) else [inner]
-    session = _session(nodes, types, [name for name in outputs if name], opsets)
+    large = any(is_float(array) and array.size > _LARGE for array in arguments)
+    threaded = large or node.op_type in _THREADED
+    session = _session(nodes, types, [name for name in outputs if name], opsets, threaded)
 
     def run(values: Sequence[Any]) -> list[Any]:
         feed = {f"in{i}": value for i, value in enumerate(values) if f"in{i}" in types}
@@ -110,6 +114,7 @@ def _session(
     inputs: Mapping[str, onnx.TypeProto],
     outputs: Sequence[str],
     opsets: Mapping[str, int],
+    threaded: bool = False,
 ) -> ort.InferenceSession:
     graph = helper.make_graph(
         nodes,
@@ -119,7 +124,7 @@ def _session(
     )
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
     model = helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
-    return _shared_session(model.SerializeToString(), any(n.op_type in _THREADED for n in nodes))
+    return _shared_session(model.SerializeToString(), threaded)
 
 
 @functools.lru_cache(_SESSIONS_KEPT)

@@ -8,6 +8,7 @@ import onnxruntime as ort
 
 from enginesmith.common.arrays import Arrays
 from enginesmith.common.errors import StageError
+from enginesmith.common.extras import install_line
 
 Device = Literal["cpu", "cuda"]
 _FATAL_ONLY = 4  # What it would log, it also raises.
@@ -22,7 +23,14 @@ def quiet_options() -> ort.SessionOptions:
 class OnnxRuntime:
     """A runner. It never falls back to another device."""
 
-    def __init__(self, path: Path, device: Device = "cpu", optimize: bool = True) -> None:
+    def __init__(
+        self,
+        path: Path,
+        device: Device = "cpu",
+        optimize: bool = True,
+        content: bytes | None = None,
+    ) -> None:
+        """`content` is a rewritten form of the file, to run in its place."""
         options = quiet_options()
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -36,14 +44,18 @@ class OnnxRuntime:
                 ort.preload_dlls()
         try:
             self._session = ort.InferenceSession(
-                str(path.resolve()), options, [(provider, settings)], enable_fallback=False
+                content or str(path.resolve()),
+                options,
+                [(provider, settings)],
+                enable_fallback=False,
             )
         except Exception as error:  # Its errors share no base class.
             raise StageError(f"ONNX Runtime cannot load {path.name}: {error}") from error
         if provider not in self._session.get_providers():
             raise StageError(
                 "CUDA was asked for, and ONNX Runtime cannot use it here. "
-                "`enginesmith doctor` shows what is missing."
+                f"Its CUDA libraries come with {install_line('gpu')}; `enginesmith doctor` shows "
+                "whether a GPU is seen."
             )
         self._outputs = [output.name for output in self._session.get_outputs()]
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from enginesmith.models.options import ExportOptions
 
 if TYPE_CHECKING:
     from enginesmith.common.recipe import Recipe
@@ -18,11 +19,11 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def export_output(args: argparse.Namespace) -> Path | None:
-    return args.output
+def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
+    return options
 
 
 def recipe(args: argparse.Namespace) -> Recipe:
-    from enginesmith.models.custom.user_file import recipe_from_file
+    from enginesmith.models.user_file import recipe_from_file
 
     return recipe_from_file(args.function)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enginesmith.common.errors import InputError
 from enginesmith.models.hf.settings import MAX_SIZE, HfSettings, settings_from_files
+from enginesmith.models.options import ExportOptions
 
 if TYPE_CHECKING:
     from enginesmith.common.recipe import Recipe
@@ -70,8 +72,9 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
         sample(flag, type=kind, help=text, **many)  # type: ignore[arg-type]
 
 
-def export_output(args: argparse.Namespace) -> Path:
-    return args.output or Path("out", "hf", f"{Path(args.model).absolute().name}.onnx")
+def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
+    usual = Path("out", "hf", f"{Path(args.model).absolute().name}.onnx")
+    return dataclasses.replace(options, output=args.output or usual)
 
 
 def recipe(args: argparse.Namespace) -> Recipe:

@@ -9,6 +9,7 @@ import numpy as np
 
 from enginesmith.common.errors import InputError
 from enginesmith.common.images import image_files, read_rgb
+from enginesmith.common.text_file import read_lines
 
 PAIR_MARK = "|||"  # Between a question and its passage, or any two texts of a pair
 _BUNDLED = Path(__file__).with_name("bundled")
@@ -20,7 +21,7 @@ def texts(given: Sequence[str], pairs: bool = False) -> list[str]:
     found = []
     for text in given or [str(_BUNDLED / ("questions.txt" if pairs else "texts.txt"))]:
         is_file = text.lower().endswith(".txt") and (" " not in text or Path(text[:255]).is_file())
-        found += _lines(Path(text)) if is_file else [text]
+        found += read_lines(Path(text)) if is_file else [text]
     if not (found := [text.strip() for text in found if text.strip()]):
         raise InputError("The text given is empty.")
     return found
@@ -44,15 +45,6 @@ def sounds(given: Sequence[Path], rate: int) -> list[tuple[str, np.ndarray]]:
             raise InputError(f"The folder {path} holds no .wav files.")
         files += inside or [path]
     return [(path.name, _wave(path, rate)) for path in files]
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(encoding="utf-8-sig").splitlines()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
 
 
 def _wave(path: Path, rate: int) -> np.ndarray:

@@ -9,7 +9,8 @@ import numpy as np
 
 from enginesmith.common import detections
 from enginesmith.common.arrays import Runner, Sample
-from enginesmith.common.metrics import EXPORT_BUDGET, FP16_BUDGET, Comparison, Metric, worst_output
+from enginesmith.common.metrics import EXPORT_BUDGET, Comparison, Metric, worst_output
+from enginesmith.common.precision.options import FP16_BUDGET
 from enginesmith.models.hf.tasks import Task
 
 SCORE_THRESHOLD = 0.5
@@ -23,7 +24,7 @@ class TaskMetrics:
 
     def __init__(self, task: Task, config: Any, names: Mapping[str, str]) -> None:
         self._task, self._config, self._names = task, config, names
-        self._detects = task.kind == "boxes" and {"logits", "pred_boxes"} <= names.keys()
+        self.detects = task.kind == "boxes" and {"logits", "pred_boxes"} <= names.keys()
         self._at_least = 0
 
     def for_onnx(self) -> list[Metric]:
@@ -36,7 +37,7 @@ class TaskMetrics:
 
     def look_for_objects(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
         """If a detector finds nothing on any sample, its best queries are judged. Returns notes."""
-        for sample in samples if self._detects else ():
+        for sample in samples if self.detects else ():
             outputs = dict(zip(self._names.values(), run(sample.inputs).values(), strict=True))
             if any(
                 len(m.ours) for m in self._matchings(Comparison(sample.inputs, outputs, outputs))
@@ -45,11 +46,11 @@ class TaskMetrics:
         self._at_least = _BEST_QUERIES
         return [
             f"No sample shows an object, so the {_BEST_QUERIES} best queries are judged."
-        ] * self._detects
+        ] * self.detects
 
     def _own(self, prefix: str, scale: float) -> list[Metric]:
         kind = self._task.kind
-        if self._detects:
+        if self.detects:
             return [
                 Metric(
                     f"{prefix}boxes_changed", 0, self._boxes(lambda m: 100 * m.changed_share), "%"
@@ -85,7 +86,7 @@ class TaskMetrics:
 
     def _error(self, c: Comparison, every_query: bool = True) -> float:
         pairs = {own: (expected, found) for own, expected, found in self._real(c)}
-        if self._detects:
+        if self.detects:
             matchings = list(self._matchings(c))
             rows = [np.arange(len(m.partner)) if every_query else m.ours for m in matchings]
             if not sum(map(len, rows)):
@@ -129,14 +130,14 @@ class TaskMetrics:
         return lambda c: float(np.fmax.reduce([figure(m) for m in self._matchings(c)]))
 
     def _matchings(self, c: Comparison) -> Iterator[detections.Matching]:
-        height, width = c.inputs["pixel_values"].shape[-2:]
-        logits, boxes = self._names["logits"], self._names["pred_boxes"]
-        background = c.reference[logits].shape[-1] > self._config.num_labels
-        for image in range(len(c.reference[logits])):
-            reference, candidate = (
-                detections.decode(
-                    side[logits][image], side[boxes][image], height, width, background
-                )
-                for side in (c.reference, c.candidate)
-            )
+        for image in range(len(c.reference[self._names["logits"]])):
+            reference, candidate = self.found(c, image)
             yield detections.match(reference, candidate, SCORE_THRESHOLD, self._at_least)
+
+    def found(self, c: Comparison, image: int) -> Iterator[detections.Detections]:
+        """A detector's queries for one image: the reference's, and then the candidate's."""
+        height, width = c.inputs["pixel_values"].shape[-2:]
+        for side in (c.reference, c.candidate):
+            logits, boxes = (side[self._names[name]][image] for name in ("logits", "pred_boxes"))
+            background = logits.shape[-1] > self._config.num_labels
+            yield detections.decode(logits, boxes, height, width, background)

@@ -21,6 +21,7 @@ from enginesmith.models.hf.hierarchy import Hierarchy, tree_lines
 from enginesmith.models.hf.htp_report import HtpReport
 from enginesmith.models.hf.inputs import Sources, make_samples, modalities, start_token
 from enginesmith.models.hf.metrics import TaskMetrics
+from enginesmith.models.hf.overlay import compared
 from enginesmith.models.hf.processors import Processors
 from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.hf.tasks import Task, choose_task
@@ -54,6 +55,7 @@ def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
     notes += ["\n".join(tree_lines(hierarchy.root))] if settings.with_report else []
     tags: dict[str, str] = {}
     report = HtpReport(model, task.name, settings, hierarchy, first)
+    overlay = functools.partial(compared, metrics=metrics, labels=config.id2label)
     return Recipe(
         name="hf",
         module=wrapper,
@@ -71,6 +73,7 @@ def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
         annotate=functools.partial(
             _annotate, settings, hierarchy, missing, tags, _value_ranges(config, samples)
         ),
+        pictures=overlay if metrics.detects else None,
         describe=(lambda path, stem: report(path, stem, tags)) if settings.with_report else None,
     )
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enginesmith.common.errors import InputError
+from enginesmith.models.options import ExportOptions
 from enginesmith.models.stereo.settings import StereoSettings
 
 if TYPE_CHECKING:
@@ -58,12 +60,13 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add("--onnx_name", metavar="STEM", help=f"the output files' name ({_STEM})")
 
 
-def export_output(args: argparse.Namespace) -> Path:
+def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
     if args.output and (args.save_path or args.onnx_name):
         raise InputError("-o already names the output; leave out --save_path and --onnx_name.")
     name = args.onnx_name or _STEM
     name += "" if name.lower().endswith(".onnx") else ".onnx"
-    return args.output or (args.save_path or Path("out/stereo")) / name
+    named = (args.save_path or Path("out/stereo")) / name
+    return dataclasses.replace(options, output=args.output or named)
 
 
 def recipe(args: argparse.Namespace) -> Recipe:

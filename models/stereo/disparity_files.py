@@ -1,4 +1,4 @@
-"""Disparity maps on disk, and as pictures."""
+"""Disparity maps on disk."""
 
 from pathlib import Path
 
@@ -9,8 +9,6 @@ from enginesmith.common.errors import InputError
 
 TRUTH_SUFFIXES = (".npy", ".pfm")
 _KITTI_UNIT = 256  # Its 16-bit PNG files count 1/256 px, and 0 is unknown.
-# From far to near. Lightness rises all the way, so the picture also reads in grey.
-_COLOURS = np.array([(12, 8, 56), (88, 24, 128), (184, 56, 108), (244, 132, 44), (252, 244, 160)])
 
 
 def read_truth(path: Path) -> np.ndarray:
@@ -36,11 +34,3 @@ def read_truth(path: Path) -> np.ndarray:
 
 def write_pfm(path: Path, disparity: np.ndarray) -> None:
     Image.fromarray(disparity).save(path, "PPM")
-
-
-def coloured(disparity: np.ndarray) -> Image.Image:
-    """Scaled between the 1st and the 99th percentile, so that outliers do not flatten it."""
-    far, near = np.percentile(disparity, (1, 99))
-    stops = np.linspace(far, max(near, far + 1e-3), len(_COLOURS))
-    channels = [np.interp(disparity, stops, channel) for channel in _COLOURS.T]
-    return Image.fromarray(np.stack(channels, axis=2).round().astype(np.uint8))

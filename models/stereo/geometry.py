@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from enginesmith.common.errors import InputError
+from enginesmith.common.text_file import read_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +19,9 @@ def read_camera(path: Path) -> Camera:
     """NVIDIA's `K.txt`: the nine entries of the matrix, then the baseline."""
     layout = "nine intrinsics on the first line and the baseline in metres on the second"
     try:
-        numbers = np.array(path.read_text(encoding="utf-8-sig").split(), float)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        numbers = np.array(read_text(path).split(), float)
     except ValueError as error:
-        raise InputError(f"{path} must be UTF-8 text with {layout}: {error}.") from error
+        raise InputError(f"{path} must have {layout}: {error}.") from error
     if len(numbers) != 10:
         raise InputError(f"{path} holds {len(numbers)} numbers; it must have {layout}.")
     camera = Camera(numbers[:9].reshape(3, 3), float(numbers[9]))

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from enginesmith.common import progress
-from enginesmith.common.errors import InputError, StageError
+from enginesmith.common.errors import InputError
 from enginesmith.common.images import image_files, resized
+from enginesmith.common.pictures import heat_map
 from enginesmith.models.artifact import Artifact, open_artifact
 from enginesmith.models.stereo import disparity_files, geometry
 from enginesmith.models.stereo.conventions import INPUTS, OUTPUT
@@ -28,10 +29,10 @@ def run_stereo(
     stems = collections.Counter(file.stem for file, _ in files)
     lines = []
     with open_artifact(path, [OUTPUT]) as artifact:
-        batch = _input_shape(artifact, path)[0]
+        batch = artifact.image_shape(INPUTS, "stereo")[0]
         for start in progress.track(range(0, len(files), batch), "Measuring disparity"):
             pairs = [read_pair(*both) for both in files[start : start + batch]]
-            maps = disparities(artifact, pairs, path)
+            maps = disparities(artifact, pairs)
             for index, (pair, disparity) in enumerate(zip(pairs, maps, strict=True), start):
                 stem = files[index][0].stem
                 _write(folder, stem if stems[stem] == 1 else pair.name, pair, disparity, camera)
@@ -40,13 +41,13 @@ def run_stereo(
     return lines
 
 
-def disparities(artifact: Artifact, pairs: Sequence[Pair], path: Path) -> list[np.ndarray]:
+def disparities(artifact: Artifact, pairs: Sequence[Pair]) -> list[np.ndarray]:
     """Each pair's (H, W) disparity, at its own size and in its own pixels.
 
     A pair that fits the graph is padded, which keeps its detail and its disparity range. A larger
     one is shrunk to fit first.
     """
-    batch, _, height, width = _input_shape(artifact, path)
+    batch, _, height, width = artifact.image_shape(INPUTS, "stereo")
     fitted, sizes = [], []
     for pair in pairs:
         rows, columns = pair.left.shape[:2]
@@ -58,9 +59,8 @@ def disparities(artifact: Artifact, pairs: Sequence[Pair], path: Path) -> list[n
         )
         sizes.append(size)
     fitted += fitted[-1:] * (batch - len(fitted))
-    results = artifact.run(graph_inputs(fitted, artifact.inputs[INPUTS[0]].dtype == np.uint8))
-    if OUTPUT not in results or not np.isfinite(results[OUTPUT]).all():
-        raise StageError(f"{path} gives no finite {OUTPUT!r}. Try `enginesmith check` on it.")
+    as_bytes = artifact.inputs[INPUTS[0]].dtype == np.uint8
+    results = artifact.results(graph_inputs(fitted, as_bytes), [OUTPUT])
     return [
         resized(result[0, :rows, :columns].astype(np.float32), *pair.left.shape[:2])
         * np.float32(pair.left.shape[1] / columns)
@@ -68,24 +68,12 @@ def disparities(artifact: Artifact, pairs: Sequence[Pair], path: Path) -> list[n
     ]
 
 
-def _input_shape(artifact: Artifact, path: Path) -> tuple[int, ...]:
-    shape = artifact.inputs[INPUTS[0]].shape if set(artifact.inputs) == set(INPUTS) else None
-    sides = tuple(side for side in shape or () if isinstance(side, int))
-    if len(sides) != 4:
-        found = ", ".join(f"{name} {spec}" for name, spec in artifact.inputs.items())
-        raise InputError(
-            f"{path} is not a stereo graph: it takes {found}, not {' and '.join(INPUTS)} of one "
-            "fixed size."
-        )
-    return sides
-
-
 def _write(
     folder: Path, stem: str, pair: Pair, disparity: np.ndarray, camera: geometry.Camera | None
 ) -> None:
     np.save(folder / f"{stem}_disparity.npy", disparity)
     disparity_files.write_pfm(folder / f"{stem}_disparity.pfm", disparity)
-    disparity_files.coloured(disparity).save(folder / f"{stem}_disparity.png")
+    heat_map(disparity).save(folder / f"{stem}_disparity.png")
     if camera:
         np.save(folder / f"{stem}_depth.npy", geometry.depth_of(disparity, camera))
         geometry.write_cloud(folder / f"{stem}_cloud.ply", disparity, pair.left, camera)

@@ -35,6 +35,7 @@ def execute(args: argparse.Namespace) -> Report:
         raise InputError(f"The output must end in .engine, .plan or .trt, not {args.output}.")
     load_model(args.model)
     report = Report("build", args.model.name, origin_of(args.model))
+    report.exhibits.command = args.command_line
     # The report is M.engine.report.json, since M.report.json may be that of an export.
     with delivering(args.output, [""], report) as delivery:
         report.engine = build_engine(args.model, delivery.path(""), options)

@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from enginesmith.common import progress
 
+_STDOUT, _STDERR = 1, 2
 _LOG_EVERY_SECONDS = 15  # Where there is no terminal to draw bars on
 
 
@@ -50,6 +51,10 @@ class Terminal(contextlib.ExitStack):
             logging.disable(logging.CRITICAL)
             self.callback(logging.disable, logging.NOTSET)
         self.enter_context(contextlib.redirect_stdout(sys.stderr))
+        # A library's own child process, such as a solver, writes to the descriptor itself.
+        self.callback(os.close, results := os.dup(_STDOUT))
+        self.callback(os.dup2, results, _STDOUT)
+        os.dup2(_STDERR if self._verbose else nowhere.fileno(), _STDOUT)
         self.enter_context(progress.shown_by(self))
         if not self._bars.disable:
             self.enter_context(self._bars)

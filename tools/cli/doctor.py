@@ -6,6 +6,7 @@ import platform
 from collections.abc import Sequence
 
 from enginesmith.common.errors import StageError
+from enginesmith.common.extras import how_to_get, missing_module
 from enginesmith.tools.cli import flags
 from enginesmith.tools.cli.summary import Lines
 from enginesmith.trt import machine
@@ -62,7 +63,7 @@ def _stages(libraries: dict[str, str], gpus: Sequence[machine.Gpu]) -> dict[str,
     else:
         on_gpu = "yes"
     runtimes = [name for name in libraries if name.startswith("onnxruntime")]
-    clash = "no; onnxruntime and onnxruntime-gpu overwrite each other. Remove both and install one"
+    clash = "no; onnxruntime and onnxruntime-gpu collide. `pip uninstall` both, and install one"
     return {
         "export to ONNX": "yes" if importlib.util.find_spec("torch") else "no; `pip install torch`",
         "FP16 and its gate": {0: "no; `pip install onnxruntime`", 1: "yes"}.get(
@@ -70,4 +71,6 @@ def _stages(libraries: dict[str, str], gpus: Sequence[machine.Gpu]) -> dict[str,
         ),
         "engine build": engine,
         "engine gate, run and bench": on_gpu,
+        "IMX500 quantisation": f"no; {how_to_get('imx')}" if missing_module("imx") else "yes",
+        "YOLO checkpoints": f"no; {how_to_get('yolo')}" if missing_module("yolo") else "yes",
     }

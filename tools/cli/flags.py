@@ -4,9 +4,7 @@ import argparse
 import math
 from pathlib import Path
 
-from enginesmith.common.precision.options import Fp16Options
-
-DEFAULT_BUDGET = 0.01
+from enginesmith.common.precision.options import FP16_BUDGET, Fp16Options
 
 
 def add_common(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +16,10 @@ def add_common(parser: argparse.ArgumentParser) -> None:
         default=argparse.SUPPRESS,
         help="show tracebacks and the libraries' logs",
     )
-    add("-q", "--quiet", action="store_true", help="show no progress")
+    try:
+        add("-q", "--quiet", action="store_true", help="show no progress")
+    except argparse.ArgumentError:  # A script that we replace has a -q of its own.
+        add("--quiet", action="store_true", help="show no progress")
     add("--json", action="store_true", help="print the result as JSON")
 
 
@@ -37,7 +38,7 @@ def add_budget(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--budget",
         type=not_negative,
-        default=DEFAULT_BUDGET,
+        default=FP16_BUDGET,
         help="the largest relative L2 error of any output on any sample (%(default)s)",
     )
 

@@ -40,6 +40,7 @@ def execute(args: argparse.Namespace) -> Report:
     report = Report(
         "fp16", args.model.name, origin_of(args.model), samples=[s.name for s in samples]
     )
+    report.exhibits.command = args.command_line
     with delivering(stem, [ending, PLAN_ENDING], report) as delivery:
         metrics = [relative_error(args.budget)]
         make_fp16(model, delivery.path(ending), samples, metrics, options, delivery)

@@ -1,19 +1,23 @@
 """Turns PyTorch models into verified ONNX, FP16 ONNX and TensorRT files."""
 
 import argparse
+import os
+import re
+import shlex
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from types import FrameType
 
 from enginesmith.common.errors import EnginesmithError, GateError
 from enginesmith.common.paths import enter_users_folder
-from enginesmith.tools.cli import bench, build, check, doctor, export, fp16, run
+from enginesmith.tools.cli import bench, build, check, doctor, export, fp16, run, verify
 from enginesmith.tools.cli.console import Terminal
 from enginesmith.tools.cli.summary import show
 
-_COMMANDS = (export, fp16, check, build, run, bench, doctor)
+_COMMANDS = (export, fp16, check, build, verify, run, bench, doctor)
 _INTERRUPTED = 130
 
 
@@ -35,8 +39,13 @@ def parser_for(argv: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if done and no gate failed, 1 if a gate or a stage failed, 2 for bad input."""
     argv = sys.argv[1:] if argv is None else argv
+    # ONNX Runtime sends usage events to its makers unless it is told not to.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     enter_users_folder()
     args = parser_for(argv).parse_args(argv)
+    # Bazel makes its files' paths absolute, and a page that held them would vary.
+    here = re.compile(rf"(^|=){re.escape(str(Path.cwd()))}/(?=.*\.runfiles/)")
+    args.command_line = shlex.join(["enginesmith", *(here.sub(r"\1", word) for word in argv)])
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
         with Terminal(args.verbose, args.quiet):

@@ -8,7 +8,10 @@ from types import ModuleType
 # Name to its folder, what `export` makes of it, and what `run` shows (None: it has no `run`).
 MODELS = {
     "stereo": ("stereo", "Fast-FoundationStereo depth", "disparity, depth and a point cloud"),
+    "sharp": ("sharp", "SHARP, a photo to 3-D Gaussians", "a Gaussian splat and its preview"),
+    "doclayout": ("doclayout", "PP-DocLayoutV3 page layout", "regions, in reading order"),
     "hf": ("hf", "any Hugging Face model", "labels, text, boxes or a vector"),
+    "imx": ("imx", "YOLO or a classifier, for Sony's IMX500", "the quantised model's result"),
     "torch": ("custom", "your own recipe, FILE.py:FUNCTION", None),
 }
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from enginesmith.common.report import EngineFacts, Precision, Report
+    from enginesmith.common.gate import Gate
+    from enginesmith.common.report import Precision, Report
 
 
 @dataclass(frozen=True)
@@ -27,30 +28,45 @@ def show(result: Report | Lines, args: argparse.Namespace) -> None:
         print(result.as_json().rstrip() if args.json else "\n".join(_report(result)))
 
 
-def megabytes(count: int | None) -> str:
-    if count is None:
-        return "unknown"
-    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"
-
-
 def _report(report: Report) -> Iterator[str]:
+    from enginesmith.common.report import megabytes
+
     yield from report.notes
     if report.weights:
         yield f"Weights: {report.weights}"
-    for gate in report.gates:
-        skipped = f" ({gate.reason})" if gate.status == "not run" else ""
-        yield f"{gate.status.upper():8} {gate.compares}{skipped}"
-        for figure in gate.figures:
-            predicted = "" if figure.predicted is None else f"; emulation: {figure.predicted:.4g}"
-            yield f"{'':8}   {figure}{predicted}"
+    yield from gate_table(report.gates)
     if report.precision:
         yield _precision(report.precision)
-    if report.engine:
-        yield from _engine(report.engine)
+    for row in report.tables.get("memory", [])[-1:]:
+        sizes = (
+            f"{key.removesuffix('_bytes').replace('_', ' ')} {megabytes(row[key])}"
+            for key in list(row)[1:]
+        )
+        yield f"Memory, by the {row['source']}: {', '.join(sizes)}"
+    if engine := report.engine:
+        yield (
+            f"Engine: {engine.product} {engine.version} ({engine.backend} back end), strongly "
+            f"typed; weights {megabytes(engine.weight_bytes)}, "
+            f"activations {megabytes(engine.activation_bytes)}"
+        )
+        yield f"It runs on {engine.runs_on}."
     if report.path and report.passed:
         for name, file in report.files.items():
             yield f"Wrote {report.path.parent / name} ({megabytes(file.bytes)})"
-        yield f"Wrote {report.path}"
+    yield from (f"Wrote {path}" for path in (report.path, report.page) if path)
+
+
+def gate_table(gates: Sequence[Gate]) -> Iterator[str]:
+    """A table of the figures that have limits. The reports have the others too."""
+    width = max((len(figure.metric) for gate in gates for figure in gate.figures), default=0)
+    for gate in gates:
+        skipped = f" ({gate.reason})" if gate.status == "not run" else ""
+        yield f"{gate.status.upper():8} {gate.compares}{skipped}"
+        for f in (figure for figure in gate.figures if figure.is_judged):
+            remarks = ["" if f.predicted is None else f"  emulation: {f.predicted:.4g}"]
+            remarks += ["  OVER"] * (not f.passed)
+            limit = f"{f.limit:.4g} {f.unit}".rstrip()
+            yield f"{'':11}{f.metric:{width}}  {f.value:>9.4g}  limit {limit}{''.join(remarks)}"
 
 
 def _precision(precision: Precision) -> str:
@@ -62,12 +78,3 @@ def _precision(precision: Precision) -> str:
         count = len(precision.held_out)
         parts.append(f"{count or 'no'} sample{'s' * (count > 1)} held out of the search")
     return f"FP16: {', '.join(parts)}"
-
-
-def _engine(engine: EngineFacts) -> Iterator[str]:
-    yield (
-        f"Engine: {engine.product} {engine.version} ({engine.backend} back end), strongly typed; "
-        f"weights {megabytes(engine.weight_bytes)}, "
-        f"activations {megabytes(engine.activation_bytes)}"
-    )
-    yield f"It runs on {engine.runs_on}."

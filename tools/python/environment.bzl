@@ -43,9 +43,9 @@ def _python_environment(ctx):
     # This copy is the only file that actions depend on. It holds no path, so the cache is
     # shared between checkouts; a launcher finds the environment beside it.
     ctx.file("lock.txt", "\n".join([lock] + below), executable = False)
-    ctx.file("BUILD", 'exports_files(["lock.txt"])\n', executable = False)
+    ctx.file("BUILD", "exports_files({})\n".format(["lock.txt"] + ctx.attr.programs), executable = False)
 
-    ready = None if base else ctx.getenv("ENGINESMITH_ENVIRONMENT")
+    ready = None if base or ctx.attr.programs else ctx.getenv("ENGINESMITH_ENVIRONMENT")
     if ready:
         ctx.symlink(ready, "venv")
         run_step(ctx, "Checking ENGINESMITH_ENVIRONMENT against the lock", _INSTALL + ["--dry-run", "--no-index"])
@@ -55,7 +55,10 @@ def _python_environment(ctx):
     run_step(ctx, "Installing the locked packages (a few minutes, once)", _INSTALL)
     if base:
         site = run_step(ctx, "Finding the packages", ["venv/bin/python", "-c", _SITE])
-        ctx.file(site + "/base.pth", run_step(ctx, "Finding the base's packages", [python, "-c", _SITE]))
+        under = run_step(ctx, "Finding the base's packages", [python, "-c", _SITE])
+        ctx.file(site + "/base.pth", "import site; site.addsitedir({})\n".format(repr(under)))
+    for program in ctx.attr.programs:
+        ctx.symlink("venv/bin/" + program, program)
 
 python_environment = repository_rule(
     implementation = _python_environment,
@@ -63,5 +66,6 @@ python_environment = repository_rule(
     attrs = {
         "base": attr.label(doc = "The `:lock.txt` of an environment that this one is laid over."),
         "lock": attr.label(mandatory = True, doc = "Pinned requirements, all of them."),
+        "programs": attr.string_list(doc = "Commands to export, of an environment that is only a tool."),
     },
 )

@@ -4,6 +4,8 @@ load("//tools/rules/private:command.bzl", "command", "command_test")
 load("//tools/rules/private:engine.bzl", "BACKEND", "engine", "on_gpu")
 load("//tools/rules/private:stage.bzl", "stage")
 
+_PAGE = ["--output={scratch}/check.html"]
+
 # `enginesmith` with its first arguments fixed by `words`.
 enginesmith_command = command
 
@@ -125,13 +127,13 @@ def enginesmith_onnx(
     half = "$(location :{})/{}_fp16.onnx".format(fp16, name)
     command_test(
         name = name + ".fp16_parity_test",
-        words = ["check", graph, half] + flags,
+        words = ["check", graph, half] + flags + _PAGE,
         data = files + [fp16],
         **common
     )
     command_test(
         name = name + ".trt_parity_test",
-        words = ["check", graph, "$(location :{})/{}.engine".format(built, name), "--built-from=" + half] + flags + BACKEND,
+        words = ["check", graph, "$(location :{})/{}.engine".format(built, name), "--built-from=" + half] + flags + _PAGE + BACKEND,
         data = files + [fp16, built],
         visibility = visibility,
         **on_gpu(tags, gpu_exec_properties)

@@ -33,14 +33,19 @@ def launcher(ctx, files, command):
       The target's DefaultInfo.
     """
     script = ctx.actions.declare_file(ctx.label.name)
+    exports = ['export {0}="${{{0}:-$runfiles/_tools/{0}}}"'.format(name) for name in ctx.attr.tools.values()]
     ctx.actions.expand_template(
         template = ctx.file._launcher,
         output = script,
-        substitutions = {"@COMMAND@": " ".join([_quoted(word) for word in command])},
+        substitutions = {
+            "@COMMAND@": " ".join([_quoted(word) for word in command]),
+            "@EXPORTS@": "\n".join(exports),
+        },
         is_executable = True,
     )
     tree = {"_python/" + _import_path(file): file for file in files.to_list()}
     tree["_python/lock.txt"] = ctx.file.environment
+    tree |= {"_tools/" + variable: tool[DefaultInfo].files.to_list()[0] for tool, variable in ctx.attr.tools.items()}
     runfiles = ctx.runfiles(files = ctx.files.data, root_symlinks = tree)
     runfiles = runfiles.merge_all([target[DefaultInfo].default_runfiles for target in ctx.attr.data])
     return DefaultInfo(executable = script, runfiles = runfiles)
@@ -73,6 +78,7 @@ LAUNCHER_ATTRS = {
     "data": attr.label_list(allow_files = True),
     "deps": attr.label_list(providers = [PythonInfo]),
     "environment": attr.label(default = "//tools/python:environment", allow_single_file = True),
+    "tools": attr.label_keyed_string_dict(allow_files = True, doc = "Programs, and the variables that name them."),
     "_launcher": attr.label(default = ":launcher.sh", allow_single_file = True),
 }
 

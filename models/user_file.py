@@ -7,7 +7,7 @@ from pathlib import Path
 
 from enginesmith.common.errors import EnginesmithError, InputError
 from enginesmith.common.recipe import Recipe
-from enginesmith.models.custom.module_recipe import recipe_for
+from enginesmith.models.module_recipe import recipe_for
 
 _MODULE_NAME = "enginesmith_recipe"
 

@@ -1,0 +1,23 @@
+"""Input past these sizes is refused before it is read. Each is well above what users bring."""
+
+from pathlib import Path
+
+from enginesmith.common.errors import InputError
+
+MAX_PIXELS = 175_000_000  # Above medium-format sensors, and just under Pillow's own limit.
+MAX_NESTING = 16  # Of If and Loop bodies. Exporters rarely pass 3.
+MAX_CHECKPOINT_BYTES = 16 * 10**9  # SHARP, the largest model here, has 2.8 GB.
+
+
+def require_checkpoint_size(path: Path) -> None:
+    try:
+        size = path.stat().st_size
+    except OSError as error:
+        raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
+    if not path.is_file():
+        raise InputError(f"The checkpoint {path} is not a file.")
+    if size > MAX_CHECKPOINT_BYTES:
+        raise InputError(
+            f"The checkpoint {path} has {size / 1e9:.1f} GB, and the limit is "
+            f"{MAX_CHECKPOINT_BYTES / 1e9:.0f} GB. Save the weights alone, without the optimiser."
+        )

@@ -1,0 +1,28 @@
+"""`mover.py BIN SOURCE TARGET...` makes all the renames or none, and then empties the folder BIN.
+
+`staging` runs it as a process of its own.
+"""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def move_all(paths: Sequence[Path]) -> None:
+    moves = list(zip(paths[::2], paths[1::2], strict=True))
+    with contextlib.ExitStack() as undo:
+        for source, target in moves:
+            source.rename(target)
+            undo.callback(target.rename, source)
+        undo.pop_all()
+
+
+if __name__ == "__main__":
+    try:
+        move_all([Path(argument) for argument in sys.argv[2:]])
+    except OSError as error:
+        print(error.strerror)
+        sys.exit(1)
+    for replaced in Path(sys.argv[1]).iterdir():
+        replaced.unlink()

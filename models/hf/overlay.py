@@ -1,0 +1,34 @@
+"""A detector's objects on its input, for the HTML report."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from PIL import Image
+
+from enginesmith.common.detections import Detections
+from enginesmith.common.drawing import Outline, corners, outlined
+from enginesmith.common.metrics import Comparison
+from enginesmith.common.pictures import drawings
+from enginesmith.models.hf.metrics import SCORE_THRESHOLD, TaskMetrics
+
+
+def compared(
+    c: Comparison, metrics: TaskMetrics, labels: Mapping[int, str]
+) -> Mapping[str, Image.Image]:
+    """The input is normalised, so its range is stretched back to that of a photo."""
+    normalised = np.resize(c.inputs["pixel_values"][0], (3, *c.inputs["pixel_values"].shape[2:]))
+    pixels = np.interp(normalised, (normalised.min(), normalised.max()), (0, 255)).transpose(
+        1, 2, 0
+    )
+
+    def drawn(found: Detections) -> Image.Image:
+        rows = zip(found.boxes.tolist(), found.labels.tolist(), found.scores, strict=True)
+        outlines = (
+            Outline(corners(box), f"{labels.get(label, label)} {score:.2f}", label)
+            for box, label, score in rows
+            if score >= SCORE_THRESHOLD
+        )
+        return outlined(pixels, outlines)
+
+    reference, candidate = map(drawn, metrics.found(c, 0))
+    return drawings(reference, candidate, "objects")

@@ -1,0 +1,88 @@
+"""A damaged stereo checkpoint is refused with a message, or else loads. Nothing else may happen.
+
+`FUZZ_EXAMPLES` makes the run longer.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import pickletools
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+
+import hypothesis
+from absl.testing import absltest
+from hypothesis import strategies as st
+
+from enginesmith.common.errors import InputError
+from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
+from enginesmith.tests import stereo_reference
+
+SETTINGS = hypothesis.settings(
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", "15")),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[hypothesis.Phase.generate],
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+JSON_VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3)
+JSON_VALUES |= st.lists(st.integers(-2, 9), max_size=3) | st.just({})
+
+
+def places(value):
+    """Every container and key in a JSON value."""
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+class CheckpointFuzzTest(absltest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
+        with zipfile.ZipFile(
+            stereo_reference.write_checkpoint("pruned", cls.folder / "m.pth")
+        ) as archive:
+            cls.members = {name: archive.read(name) for name in archive.namelist()}
+        (cls.name,) = (name for name in cls.members if name.endswith("data.pkl"))
+        # The last byte of an instruction's argument changes a number, a name or a reference, and
+        # leaves a pickle that can be read, so that the damage reaches the translator.
+        steps = list(pickletools.genops(cls.members[cls.name]))
+        cls.targets = {}
+        for (code, _, start), (_, _, end) in itertools.pairwise(steps):
+            cls.targets.setdefault(code.name, []).append(
+                start + 1 if "INT" in code.name or "GET" in code.name else end - 1
+            )
+
+    def load(self, path):
+        with contextlib.suppress(InputError):
+            checkpoint, _ = load_checkpoint(str(path))
+            self.assertNotEmpty(checkpoint.network.state_dict())
+
+    @SETTINGS
+    @hypothesis.given(st.randoms(use_true_random=True))
+    def test_a_changed_pickle(self, chance):
+        content = bytearray(self.members[self.name])
+        kinds = chance.choice(
+            [list(self.targets), ["BININT1", "BINUNICODE", "BINGET", "LONG_BINGET"]]
+        )
+        for _ in range(chance.choice([1, 1, 4])):
+            content[chance.choice(self.targets[chance.choice(kinds)])] = chance.randrange(128)
+        with zipfile.ZipFile(self.folder / "m.pth", "w") as archive:
+            for name, member in (self.members | {self.name: content}).items():
+                archive.writestr(name, member)
+        self.load(self.folder / "m.pth")
+
+    @SETTINGS
+    @hypothesis.given(st.randoms(use_true_random=True), JSON_VALUES)
+    def test_a_changed_description(self, chance, value):
+        description = json.loads(STARTER.with_suffix(".json").read_text())
+        container, key = chance.choice(list(places(description)))
+        container[key] = value
+        (self.folder / "m.json").write_text(json.dumps(description))
+        self.load(shutil.copyfile(STARTER, self.folder / "m.safetensors"))
