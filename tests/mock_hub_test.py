@@ -60,13 +60,14 @@ class MockHubTest(parameterized.TestCase):
         self.assertIn("a/b, m.safetensors, SHA-256", done.stdout, done.stderr)
 
     @parameterized.parameters(
-        ("a/gated", "0", "is gated"),
-        ("a/unknown", "0", "neither a local path nor a repository"),
-        ("a/b", "1", "cannot be reached"),
+        ("hf -m a/gated", "0", "is gated"),
+        ("hf -m a/unknown", "0", "neither a local path nor a repository"),
+        ("hf -m a/b", "1", "cannot be reached"),
+        ("doclayout", "1", "PP-DocLayoutV3_safetensors is not a local path"),
     )
-    def test_a_model_that_cannot_be_had_exits_2_with_the_cause(self, name, offline, cause):
+    def test_a_model_that_cannot_be_had_exits_2_with_the_cause(self, words, offline, cause):
         done = self.python(
-            "-m", "enginesmith.tools.cli.main", "export", "hf", "-m", name, HF_HUB_OFFLINE=offline
+            "-m", "enginesmith.tools.cli.main", "export", *words.split(), HF_HUB_OFFLINE=offline
         )
         self.assertEqual(done.returncode, 2)
         self.assertIn(cause, done.stderr)

@@ -1,0 +1,68 @@
+import numpy as np
+from absl.testing import parameterized
+
+from enginesmith.common.arrays import Sample
+from enginesmith.common.gate import Case, judge
+from enginesmith.models.doclayout import metrics
+
+PAGE = Sample("page", {"pixel_values": np.zeros((1, 3, 800, 800), np.float32)})
+QUERIES = 12
+
+
+def outputs(queries=range(QUERIES), reading=range(QUERIES), score=3.0):
+    """Four paragraphs down a page, and then queries that find nothing."""
+    logits, masks = np.full((QUERIES, 3), -8.0), np.full((QUERIES, 48, 48), -5.0)
+    logits[range(4), [0, 1, 1, 2]] = score
+    boxes = np.array([[0.5, (q + 0.5) / QUERIES, 0.8, 0.07] for q in range(QUERIES)])
+    for query in range(QUERIES):
+        masks[query, 4 * query : 4 * query + 4, 5:43] = 5
+    rows, place = list(queries), np.argsort(reading)
+    order = np.where(np.less.outer(place[rows], place[rows]), 6.0, -6.0)
+    found = {"logits": logits[rows], "pred_boxes": boxes[rows], "out_masks": masks[rows]}
+    found["order_logits"] = np.where(np.tri(QUERIES, dtype=bool), -1e4, order)
+    return {name: array[None].astype(np.float32) for name, array in found.items()}
+
+
+def missed(candidate, reference=None, chosen=None):
+    cases = [Case(PAGE, reference or outputs())]
+    gate = judge("", "", cases, lambda _: candidate, chosen or metrics.fp16_metrics(masks=True))
+    return [figure.metric for figure in gate.figures if not figure.passed]
+
+
+class MetricsTest(parameterized.TestCase):
+    @parameterized.parameters(metrics.onnx_metrics, metrics.fp16_metrics)
+    def test_the_same_layout_in_other_rows_passes(self, chosen):
+        reordered = outputs([1, 0, 3, 2, *range(QUERIES - 1, 3, -1)])
+        self.assertEmpty(missed(reordered, chosen=chosen(masks=True)))
+
+    def test_a_box_shifted_by_8_px_fails(self):
+        candidate = outputs()
+        candidate["pred_boxes"][0, 2, 0] += 8 / 800
+        self.assertEqual(missed(candidate), ["box_px"])
+
+    @parameterized.parameters(([3, -8, -8],), ([-8, -8, -8],))
+    def test_a_changed_class_or_a_lost_region_fails(self, logits):
+        candidate = outputs()
+        candidate["logits"][0, 1] = logits
+        self.assertEqual(missed(candidate), ["regions_changed"])
+
+    def test_a_swapped_reading_order_fails(self):
+        swapped = outputs(reading=[0, 2, 1, *range(3, QUERIES)])
+        self.assertEqual(missed(swapped), ["order_swaps"])
+
+    def test_half_a_mask_fails(self):
+        candidate = outputs()
+        candidate["out_masks"][0, 0, :, 24:] = -5
+        self.assertEqual(missed(candidate), ["mask_mismatch"])
+
+    def test_an_error_that_no_user_would_see_still_fails_the_fp32_gate(self):
+        candidate = outputs()
+        candidate["order_logits"] *= 1.01
+        self.assertEqual(missed(candidate, chosen=metrics.onnx_metrics(True)), ["onnx_error"])
+
+    def test_two_empty_pages_do_not_pass_as_such(self):
+        empty, moved = outputs(score=-3), outputs(score=-3)
+        self.assertLen(missed(empty, empty), 4)
+        best = metrics.fp16_metrics(True, metrics.judged_queries([empty]))
+        moved["pred_boxes"][0, 0, 0] += 0.02
+        self.assertEqual((missed(empty, empty, best), missed(moved, empty, best)), ([], ["box_px"]))

@@ -1,0 +1,87 @@
+"""PP-DocLayoutV3 as a recipe."""
+
+import functools
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import onnx_ir as ir
+import transformers
+
+from enginesmith.common.arrays import Sample
+from enginesmith.common.errors import InputError
+from enginesmith.common.pretrained import lacking_error, load_config, load_weights, origin
+from enginesmith.common.recipe import Axis, Recipe
+from enginesmith.common.runners.pytorch import PyTorch
+from enginesmith.models.doclayout import conventions as graph
+from enginesmith.models.doclayout.bundled import bundled_pages
+from enginesmith.models.doclayout.metrics import fp16_metrics, judged_queries, onnx_metrics
+from enginesmith.models.doclayout.network import Deployed, Original
+from enginesmith.models.doclayout.overlay import compared
+from enginesmith.models.doclayout.pages import Page, network_input
+
+OPSET = 17
+MIN_FP16_SHARE = 0.9
+BATCH = Axis("batch", 1, 1, 4)
+_MODEL_TYPE = "pp_doclayout_v3"
+# Half precision has steps of 0.4 px at a page's edge, and a logit there magnifies them.
+_BOX_ARITHMETIC = ("refine",)
+
+
+def doclayout_recipe(
+    source: str = graph.PUBLISHED,
+    pages: Iterable[Page] | None = None,
+    masks: bool = True,
+    dynamic_batch: bool = True,
+    dynamo: bool = False,
+) -> Recipe:
+    """`source` is a folder or a hub repository. With no pages, the bundled ones."""
+    samples = [
+        Sample(page.name, {graph.INPUT: network_input(page.pixels, graph.SIDE, graph.SIDE)[None]})
+        for page in (bundled_pages() if pages is None else pages)
+    ]
+    config = load_config(source)
+    if config.model_type != _MODEL_TYPE:
+        raise InputError(
+            f"{source} is a model of the type {config.model_type!r}, not PP-DocLayoutV3 "
+            f"({_MODEL_TYPE!r}). `enginesmith export hf` takes other models."
+        )
+    detector, missing = load_weights(transformers.PPDocLayoutV3ForObjectDetection, source, config)
+    if missing:
+        raise lacking_error(source, missing)
+    module = Deployed(detector, masks, graph.SIDE).eval()
+    outputs = [graph.LOGITS, graph.BOXES, graph.ORDER, *[graph.MASKS] * masks]
+    run = PyTorch(module, outputs)
+    at_least = judged_queries(run(sample.inputs) for sample in samples)
+    notes = [f"No page shows a region, so the {at_least} best queries are judged."] * bool(at_least)
+    labels = [" ".join(str(name).split()) for _, name in sorted(config.id2label.items())]
+    return Recipe(
+        name="doclayout",
+        module=module,
+        reference=Original(detector, masks).eval(),
+        samples=samples,
+        outputs=outputs,
+        dynamic_axes={graph.INPUT: {0: BATCH}} if dynamic_batch else {},
+        onnx_metrics=onnx_metrics(masks, at_least),
+        fp16_metrics=fp16_metrics(masks, at_least),
+        keep_fp32=_BOX_ARITHMETIC,
+        min_fp16_share=MIN_FP16_SHARE,
+        opset=OPSET,
+        exporter="dynamo" if dynamo else "torchscript",
+        origin=origin(source, config),
+        notes=notes,
+        pictures=functools.partial(compared, labels=dict(enumerate(labels))),
+        side_files={graph.LABELS_ENDING: "".join(f"{name}\n" for name in labels).encode()},
+        metadata={graph.LABELS_KEY: json.dumps(labels)},
+        annotate=functools.partial(_declare_shapes, config=config),
+    )
+
+
+def _declare_shapes(model: ir.Model, config: Any) -> None:
+    """The exporters lose track of sizes that consumers of the file read."""
+    queries, cells = config.num_queries, graph.SIDE // 4
+    sides = {graph.LOGITS: [config.num_labels], graph.BOXES: [4], graph.ORDER: [queries]}
+    sides[graph.MASKS] = [cells, cells]
+    batch = (model.graph.inputs[0].shape or [None])[0]
+    for value in model.graph.outputs:
+        value.shape = ir.Shape([batch, queries, *sides[str(value.name)]])
