@@ -1,5 +1,6 @@
 """Runs a contender as a process of its own, and prints the results as a table."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -16,7 +17,7 @@ ENGINESMITH = (sys.executable, "-P", "-m", "enginesmith.tools.cli.main")
 class Cost:
     seconds: float  # By the clock, start-up included
     cpu_seconds: float
-    peak_bytes: int
+    peak_bytes: int  # Resident, of the process and those below it together
     output: str
 
 
@@ -30,6 +31,10 @@ def measure(command: Sequence[str | Path], environment: Mapping[str, str] | None
         process = subprocess.Popen(
             command, stdout=output, stderr=log, env=os.environ | dict(environment or {})
         )
+        together = 0
+        while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            together = max(together, _resident_bytes(process.pid))
+            time.sleep(0.05)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -37,7 +42,16 @@ def measure(command: Sequence[str | Path], environment: Mapping[str, str] | None
         log.seek(0)
         if process.returncode:
             raise ContenderError((log.read() or output.read())[-1500:])
-        return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output.read())
+        peak = max(together, usage.ru_maxrss * 1024)
+        return Cost(seconds, usage.ru_utime + usage.ru_stime, peak, output.read())
+
+
+def _resident_bytes(pid: int) -> int:
+    with contextlib.suppress(OSError):  # It may have ended.
+        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        tasks = Path(f"/proc/{pid}/task").glob("*/children")
+        return own + sum(_resident_bytes(int(c)) for t in tasks for c in t.read_text().split())
+    return 0
 
 
 def peer_python(variable: str) -> Path:

@@ -1,0 +1,90 @@
+"""Each Gaussian's error in each output, summed up as mean, p99, p99.9 and max."""
+
+import functools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from enginesmith.common.arrays import Arrays
+from enginesmith.common.metrics import Comparison, Metric, once_per_sample
+from enginesmith.models.sharp.conventions import COLOURS, OPACITIES, POSITIONS, ROTATIONS, SCALES
+
+_UNITS = {"position": "%", "scale": "%", "rotation": "degrees", "colour": "", "opacity": ""}
+_STATISTICS = ("mean", "p99", "p99_9", "max")
+
+# The rotations' are the original script's, as are the worst colour and opacity. Its position and
+# scale were absolute, which says little across a hundredfold range of depths.
+ONNX_LIMITS = {
+    "position_p99": 0.03,
+    "position_max": 1,
+    "scale_p99": 0.03,
+    "scale_max": 1,
+    "rotation_mean": 0.01,
+    "rotation_p99": 0.1,
+    "rotation_p99_9": 1,
+    "rotation_max": 10,
+    "colour_p99": 1e-4,
+    "colour_max": 2e-3,
+    "opacity_p99": 1e-4,
+    "opacity_max": 5e-3,
+}
+# A far point's depth and a short quaternion's angle are ill-conditioned, so their worst is free.
+FP16_LIMITS = {
+    "position_p99": 1,
+    "scale_p99": 1,
+    "rotation_p99": 0.5,
+    "colour_max": 0.02,
+    "opacity_max": 0.02,
+}
+
+
+def metrics(limits: Mapping[str, float], prefix: str = "") -> list[Metric]:
+    """Every figure is reported, and those in `limits` are judged."""
+    return [
+        Metric(prefix + name, limits.get(name, math.inf), functools.partial(_figure, name), unit)
+        for output, unit in _UNITS.items()
+        for name in (f"{output}_{statistic}" for statistic in _STATISTICS)
+    ]
+
+
+def errors(reference: Arrays, candidate: Arrays) -> dict[str, np.ndarray]:
+    """One value per Gaussian. Position is relative to the distance, and scale to itself."""
+    want, have = (
+        {name: side[name][0].astype(np.float64) for name in reference}
+        for side in (reference, candidate)
+    )
+    apart = {name: np.abs(have[name] - want[name]) for name in want}
+    length = functools.partial(np.linalg.norm, axis=1)
+    tiny = np.finfo(np.float32).tiny
+    return {
+        "position": 100 * length(apart[POSITIONS]) / np.maximum(length(want[POSITIONS]), tiny),
+        "scale": 100 * (apart[SCALES] / np.maximum(want[SCALES], tiny)).max(axis=1),
+        "rotation": _degrees(want[ROTATIONS], have[ROTATIONS]),
+        "colour": apart[COLOURS].max(axis=1),
+        "opacity": apart[OPACITIES],
+    }
+
+
+def _degrees(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The angle between two rotations, q and -q alike. A quaternion of length 0 is 180 away."""
+    with np.errstate(invalid="ignore"):
+        a, b = (q / np.linalg.norm(q, axis=1, keepdims=True) for q in (first, second))
+    # The chord keeps its digits near 0, where the arc cosine of a dot product has none.
+    chord = np.minimum(np.linalg.norm(a - b, axis=1), np.linalg.norm(a + b, axis=1))
+    return np.nan_to_num(np.degrees(4 * np.arcsin(chord / 2)), nan=180)
+
+
+@once_per_sample
+def _figures(c: Comparison) -> dict[str, float]:
+    return {
+        f"{output}_{statistic}": float(value)
+        for output, each in errors(c.reference, c.candidate).items()
+        for statistic, value in zip(
+            _STATISTICS, (each.mean(), *np.quantile(each, [0.99, 0.999, 1])), strict=True
+        )
+    }
+
+
+def _figure(name: str, comparison: Comparison) -> float:
+    return _figures(comparison)[name]

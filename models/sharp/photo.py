@@ -1,0 +1,71 @@
+"""A photo with its focal length, and the network's inputs for it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from enginesmith.common.arrays import Arrays
+from enginesmith.common.images import opened, to_rgb
+from enginesmith.models.sharp.conventions import FACTOR, IMAGE, SIDE
+
+_USUAL_MM = 30  # On 35 mm film
+_FILM_DIAGONAL_MM = math.hypot(36, 24)
+# A lens under this is a phone's, whose sensor is about so many times smaller than film.
+_PHONE_MM, _PHONE_CROP = 10, 8.4
+
+
+@dataclass(frozen=True, eq=False)
+class Photo:
+    name: str
+    pixels: np.ndarray  # Upright, (H, W, 3), on the 0..255 scale
+    focal_px: float
+    focal_source: str
+
+    def inputs(self) -> Arrays:
+        """Stretched to a square, corner to corner and with no smoothing, as in training."""
+        image = self.pixels / np.float32(255)
+        for _ in range(2):
+            last = len(image) - 1
+            at = (np.arange(SIDE, dtype=np.float32) * np.float32(last / (SIDE - 1))).clip(0, last)
+            below, above = image[at.astype(int)], image[np.ceil(at).astype(int)]
+            share = (at % 1)[:, None, None]
+            image = (below + (above - below) * share).swapaxes(0, 1)
+        factor = np.array([self.focal_px / self.pixels.shape[1]], np.float32)
+        return {IMAGE: np.ascontiguousarray(image.transpose(2, 0, 1)[None]), FACTOR: factor}
+
+
+def read_photo(path: Path, focal_px: float | None = None) -> Photo:
+    with opened(path) as image:
+        millimetres, source = _equivalent_focal_length(image.getexif())
+        pixels = to_rgb(image)
+    if focal_px is not None:
+        return Photo(path.name, pixels, focal_px, "given")
+    return Photo(path.name, pixels, _in_pixels(millimetres, pixels), source)
+
+
+def astronaut() -> Photo:
+    from skimage import data
+
+    pixels = data.astronaut().astype(np.float32)
+    return Photo("astronaut", pixels, _in_pixels(_USUAL_MM, pixels), "assumed")
+
+
+def _in_pixels(millimetres: float, pixels: np.ndarray) -> float:
+    return millimetres * math.hypot(*pixels.shape[:2]) / _FILM_DIAGONAL_MM
+
+
+def _equivalent_focal_length(exif: Image.Exif) -> tuple[float, str]:
+    """In millimetres on 35 mm film, and how it is known."""
+    tags = dict(exif) | exif.get_ifd(ExifTags.IFD.Exif)
+    film, lens = (
+        float(value) if hasattr(value := tags.get(tag), "__float__") else math.nan
+        for tag in (ExifTags.Base.FocalLengthIn35mmFilm, ExifTags.Base.FocalLength)
+    )
+    if film >= 1:
+        return film, f"EXIF, {film:g} mm equivalent"
+    if lens > 0:
+        return lens * (_PHONE_CROP if lens < _PHONE_MM else 1), f"EXIF, a {lens:g} mm lens"
+    return _USUAL_MM, f"not in the photo, so {_USUAL_MM} mm is assumed"

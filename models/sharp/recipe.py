@@ -1,0 +1,45 @@
+"""SHARP as a recipe."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from enginesmith.common.arrays import Sample
+from enginesmith.common.recipe import Recipe
+from enginesmith.common.report import origin_of
+from enginesmith.models.sharp.checkpoint import load_sharp
+from enginesmith.models.sharp.conventions import OUTPUTS
+from enginesmith.models.sharp.metrics import FP16_LIMITS, ONNX_LIMITS, metrics
+from enginesmith.models.sharp.photo import Photo, astronaut
+from enginesmith.models.sharp.preview import compared
+
+OPSET = 17
+# Nearly all of the published model's work is in wide layers. A thin one has much of it in the few
+# convolutions next to the outputs, which are the ones that may have to stay FP32.
+_WIDE, _MIN_FP16_SHARE = 256, 0.95
+
+
+def sharp_recipe(
+    checkpoint: Path,
+    config: Path | None = None,
+    photos: Sequence[Photo] = (),
+    notes: Sequence[str] = (),
+) -> Recipe:
+    """With no photos, the astronaut. One is enough for a model whose every run takes minutes."""
+    model, settings = load_sharp(checkpoint, config)
+    origin = origin_of(checkpoint)
+    wide = model.encoder.patch_encoder.embed.out_channels >= _WIDE
+    return Recipe(
+        name="sharp",
+        module=model,
+        samples=[Sample(photo.name, photo.inputs()) for photo in photos or [astronaut()]],
+        outputs=OUTPUTS,
+        onnx_metrics=metrics(ONNX_LIMITS, "onnx_"),
+        fp16_metrics=metrics(FP16_LIMITS),
+        min_fp16_share=_MIN_FP16_SHARE if wide else None,
+        opset=OPSET,
+        origin=origin,
+        notes=notes,
+        pictures=compared,
+        identity=f"{origin}; {settings}",
+        disposable=True,
+    )

@@ -1,0 +1,45 @@
+"""`enginesmith run sharp`: a Gaussian splat and a preview for each of the user's photos."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from enginesmith.common import progress
+from enginesmith.common.arrays import Sample
+from enginesmith.common.images import image_files, result_stems
+from enginesmith.common.samples import fitted
+from enginesmith.models.artifact import open_artifact
+from enginesmith.models.sharp.conventions import FACTOR, IMAGE, OUTPUTS, POSITIONS
+from enginesmith.models.sharp.photo import read_photo
+from enginesmith.models.sharp.preview import preview
+from enginesmith.models.sharp.splats import in_metres, write_ply
+
+
+def run_sharp(
+    path: Path, inputs: Sequence[Path], folder: Path, focal_px: float | None, camera: bool
+) -> list[str]:
+    """Writes each photo's results into `folder`, and returns a line about each."""
+    stems = result_stems(image_files(inputs))
+    for file in stems:  # A run can take minutes, so no unreadable photo waits behind one.
+        read_photo(file)
+    lines = []
+    with open_artifact(path, OUTPUTS) as artifact:
+        artifact.image_shape([IMAGE, FACTOR], "SHARP")
+        for file in progress.track(stems, "Making Gaussians"):
+            photo = read_photo(file, focal_px)
+            sample = fitted(Sample(photo.name, photo.inputs()), artifact.inputs)
+            outputs, (height, width) = (
+                artifact.results(sample.inputs, OUTPUTS),
+                photo.pixels.shape[:2],
+            )
+            view = photo.focal_px, height, width
+            write_ply(folder / f"{stems[file]}.ply", in_metres(outputs, *view), *view, camera)
+            preview(outputs, height, width).save(folder / f"{stems[file]}_preview.png")
+            depths = outputs[POSITIONS][0, :, 2]
+            near, far = np.quantile(depths, [0.01, 0.99])
+            lines.append(
+                f"{photo.name}: {len(depths):,} Gaussians, most from {near:.3g} to {far:.3g} m; "
+                f"focal length {photo.focal_px:.1f} px ({photo.focal_source})"
+            )
+    return lines
