@@ -1,3 +1,4 @@
+load("//models/imx:environment.bzl", "CONVERTER", "QUANTISER")
 load("//tools/lint:sources.bzl", "lint_sources")
 load("//tools/python:defs.bzl", "py_binary", "py_library")
 
@@ -17,7 +18,7 @@ py_library(
         srcs = [name + ".py"],
         deps = [":benchmarks"],
     )
-    for name in ("fp16_depth", "hub_models", "stereo_accuracy", "stereo_graph")
+    for name in ("doclayout", "fp16_depth", "hub_models", "sharp", "stereo_accuracy", "stereo_graph")
 ]
 
 # Each installs its peer, so `//...` leaves them out.
@@ -35,5 +36,17 @@ py_library(
         ("winml", "winml"),
     )
 ]
+
+py_binary(
+    name = "imx",
+    srcs = ["imx.py"],
+    environment = QUANTISER,
+    tags = ["manual"],
+    tools = CONVERTER,
+    deps = [
+        ":benchmarks",
+        "//tests/imx:support",
+    ],
+)
 
 lint_sources()

@@ -18,7 +18,7 @@ def _conda_tool(ctx):
             "--prefix={}".format(ctx.path("prefix")),
             "--override-channels",
             "--channel=conda-forge",
-            "{}={}".format(program, ctx.attr.version),
+            "{}={}".format(ctx.attr.package or program, ctx.attr.version),
         ])
         if result.return_code:
             fail("Installing {} failed:\n{}{}".format(program, result.stdout, result.stderr))
@@ -31,6 +31,10 @@ def _conda_tool(ctx):
 
 conda_tool = repository_rule(
     implementation = _conda_tool,
-    attrs = {"program": attr.string(mandatory = True), "version": attr.string(mandatory = True)},
+    attrs = {
+        "package": attr.string(doc = "If it is not named as its program."),
+        "program": attr.string(mandatory = True),
+        "version": attr.string(mandatory = True),
+    },
     configure = True,
 )

@@ -1,0 +1,69 @@
+"""What a quantised ONNX file says of itself, in its metadata."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pydantic
+
+from enginesmith.common.arrays import Arrays
+from enginesmith.common.errors import InputError
+from enginesmith.common.json_file import require_format
+from enginesmith.models.imx.options import Suppression
+from enginesmith.models.imx.preprocessing import Preprocessing, as_input
+
+INPUT = "input"
+_FORMAT, _VERSION = "enginesmith.imx", 1
+# What each task's outputs hold, in their order. `other` is a recipe's, with any outputs.
+_OUTPUTS = {
+    "classify": ("classes",),
+    "detect": ("boxes", "scores", "labels", "count"),
+    "pose": ("boxes", "scores", "labels", "keypoints"),
+    "segment": ("boxes", "scores", "labels", "coefficients", "prototypes"),
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    task: Literal["classify", "detect", "pose", "segment", "other"]
+    preprocessing: Preprocessing
+    labels: tuple[str, ...] = ()
+    gives_logits: bool = False  # A classifier's output may be chances already.
+    keypoint_shape: tuple[int, int] | None = None  # Points, and x, y and perhaps visibility
+    suppression: Suppression | None = None
+
+    def each_image(self, run: Callable[[np.ndarray], Arrays], inputs: Arrays) -> Arrays:
+        """Runs a batch an image at a time, and names the outputs by what they hold."""
+        results = [run(as_input(image[None])).values() for image in inputs[INPUT]]
+        outputs = [np.concatenate(parts) for parts in zip(*results, strict=True)]
+        names = _OUTPUTS.get(self.task) or [f"output_{index}" for index in range(len(outputs))]
+        return dict(zip(names, outputs, strict=True))
+
+    def label(self, index: int) -> str:
+        return self.labels[index] if 0 <= index < len(self.labels) else str(index)
+
+    def metadata(self) -> dict[str, str]:
+        """Ours, and the keys that programs written for Ultralytics' files read."""
+        stored = {"format": _FORMAT, "version": _VERSION} | dataclasses.asdict(self)
+        size = [self.preprocessing.height, self.preprocessing.width]
+        theirs: dict[str, object] = {"task": self.task, "imgsz": size, "batch": 1, "channels": 3}
+        theirs |= {"names": dict(enumerate(self.labels)), "stride": 32 if self.suppression else 1}
+        theirs |= {"args": {"nms": bool(self.suppression)}}
+        theirs |= {"kpt_shape": list(self.keypoint_shape)} if self.keypoint_shape else {}
+        return {key: str(value) for key, value in theirs.items()} | {_FORMAT: json.dumps(stored)}
+
+
+def read_card(metadata: Mapping[str, str], path: Path) -> Card:
+    try:
+        stored = json.loads(metadata[_FORMAT])
+        require_format(stored, path, _FORMAT, _VERSION)
+        return pydantic.TypeAdapter(Card).validate_python(stored)
+    except (KeyError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"{path} was not written by `enginesmith export imx`: its metadata does not say what "
+            "its task is and how to feed it."
+        ) from error

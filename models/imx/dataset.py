@@ -1,0 +1,42 @@
+"""Finds the photos that `--images` or a dataset's YAML file names."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from enginesmith.common.errors import InputError
+from enginesmith.common.images import image_files
+from enginesmith.common.text_file import read_lines, read_text
+
+
+def photo_files(paths: Iterable[Path]) -> list[Path]:
+    """Folders are searched all the way down, since a classifier's have one for each class."""
+    return image_files(paths, recursive=True)
+
+
+def dataset_files(file: Path) -> list[Path]:
+    """The `val` images of a YOLO dataset, or else its `train` ones. Nothing is downloaded."""
+    try:
+        content = yaml.safe_load(read_text(file))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}.") from error
+    listed = isinstance(content, dict) and (content.get("val") or content.get("train"))
+    entries: list[Any] = listed if isinstance(listed, list) else [listed]
+    if not all(isinstance(entry, str) for entry in entries):
+        raise InputError(f"{file} must name its images under `val` or `train`, as paths.")
+    # A file is saved in its dataset's folder, beside it, or where the command is run.
+    root = Path(str(content.get("path") or ".")).expanduser()
+    roots = file.parent / root, file.parent.absolute().parent / root, root
+    files = []
+    for entry in entries:
+        relative = entry.replace("\\", "/")
+        places = [
+            base / name for name in (relative, relative.removeprefix("../")) for base in roots
+        ]
+        if not (found := next((place for place in places if place.exists()), None)):
+            raise InputError(f"{file} names the images {entry!r}, and {places[0]} does not exist.")
+        is_list = found.suffix.lower() == ".txt"
+        files += photo_files([found.parent / n for n in read_lines(found)] if is_list else [found])
+    return files

@@ -1,0 +1,77 @@
+"""How far quantisation moves what a user sees. Each figure pools all the held-out views."""
+
+import collections
+import functools
+import math
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from enginesmith.common.detections import SAME_REGION, mask_overlaps, overlap
+from enginesmith.common.metrics import Comparison, Metric, once_per_sample, relative_error
+from enginesmith.models.imx.card import Card
+from enginesmith.models.imx.results import Objects, chances, objects
+
+SHOWN_SCORE = 0.25  # The usual threshold for drawing a box
+_SURE = 0.5  # A class with this chance has no rival.
+# Percentages. Eight bits alone change one uncertain answer in twenty, and four bits more.
+_LIMITS = {"top1_disagreement": 20, "sure_top1_disagreement": 5, "boxes_unmatched": 10}
+_LIMITS |= {"box_mismatch": 15, "keypoint_distance": 5, "mask_mismatch": 15}
+_RELATIVE_ERROR = 0.1
+
+
+def metrics_for(card: Card) -> list[Metric]:
+    if card.task == "other":
+        return [relative_error(_RELATIVE_ERROR)]
+    analyse, names = _detector, ["boxes_unmatched", "box_mismatch"]
+    names += {"pose": ["keypoint_distance"], "segment": ["mask_mismatch"]}.get(card.task, [])
+    if card.task == "classify":
+        analyse, names = _classifier, ["top1_disagreement", "sure_top1_disagreement"]
+    shares = once_per_sample(functools.partial(analyse, card=card))
+
+    def percentage(name: str, c: Comparison) -> float:
+        values = shares(c)[name]
+        return 100 * float(np.mean(values)) if len(values) else math.nan
+
+    return [Metric(name, _LIMITS[name], functools.partial(percentage, name), "%") for name in names]
+
+
+def _classifier(c: Comparison, card: Card) -> dict[str, list[float]]:
+    wanted, found = chances(c.reference, card), chances(c.candidate, card)
+    differs, best = wanted.argmax(axis=1) != found.argmax(axis=1), wanted.max(axis=1)
+    sure = best >= min(
+        _SURE, np.quantile(best, 0.9)
+    )  # A model that is never sure has surest views.
+    return {"top1_disagreement": differs.tolist(), "sure_top1_disagreement": differs[sure].tolist()}
+
+
+def _detector(c: Comparison, card: Card) -> dict[str, list[float]]:
+    """An object that either side is sure of needs a partner, which may score half as much."""
+    assert card.suppression is not None
+    sure = min(SHOWN_SCORE, float(c.reference["scores"].max()) / 2)
+    sure = max(sure, 1.25 * card.suppression.conf)
+    shares: dict[str, list[float]] = collections.defaultdict(list)
+    for index in range(len(c.reference["scores"])):
+        a, b = (objects(side, index, card, sure / 2) for side in (c.reference, c.candidate))
+        alike = overlap(a.boxes[:, None], b.boxes) * np.equal.outer(a.labels, b.labels)
+        wanted = np.add.outer(1.0 * (a.scores >= sure), b.scores >= sure) * (alike >= SAME_REGION)
+        rows, columns = linear_sum_assignment(wanted * (1 + alike), maximize=True)
+        pairs = [(i, j) for i, j in zip(rows, columns, strict=True) if wanted[i, j]]
+        alone = (a.scores >= sure).sum() + (b.scores >= sure).sum() - wanted[rows, columns].sum()
+        shares["boxes_unmatched"] += [0] * len(pairs) + [1] * int(alone)
+        for i, j in pairs:
+            shares["box_mismatch"].append(1 - alike[i, j])
+            for name, value in _details(a, i, b, j).items():
+                shares[name].append(value)
+    return shares
+
+
+def _details(a: Objects, i: int, b: Objects, j: int) -> dict[str, float]:
+    """Keypoints by their mean distance over the box's diagonal, and masks by 1 - IoU."""
+    if a.masks is not None and b.masks is not None:
+        return {"mask_mismatch": 1 - mask_overlaps(a.masks[[i]], b.masks[[j]]).item()}
+    if a.keypoints is not None and b.keypoints is not None:
+        distances = np.linalg.norm(a.keypoints[i, :, :2] - b.keypoints[j, :, :2], axis=1)
+        diagonal = math.dist(a.boxes[i, :2], a.boxes[i, 2:])
+        return {"keypoint_distance": float(distances.mean()) / max(diagonal, 1)}
+    return {}

@@ -1,0 +1,86 @@
+"""Quantises with Sony's Model Compression Toolkit, for the target platform imx500 4.0."""
+
+from collections.abc import Iterator
+
+import model_compression_toolkit as mct
+import numpy as np
+import torch
+from edgemdt_tpc import get_target_platform_capabilities
+from model_compression_toolkit.core.common import network_editors as editors
+from torch import fx, nn
+
+from enginesmith.common import progress
+from enginesmith.common.errors import StageError
+from enginesmith.models.imx import tracing
+from enginesmith.models.imx.calibration import Images
+from enginesmith.models.imx.compensation import compensate
+from enginesmith.models.imx.memory import Memory
+from enginesmith.models.imx.preprocessing import as_input
+
+_BATCH_PIXELS = 2**20  # The toolkit holds every tensor of a batch at once.
+_SEARCH_IMAGES = 8
+
+
+def quantise(traced: fx.GraphModule, images: Images, memory: Memory, gptq_steps: int) -> nn.Module:
+    """Weights have 8 bits if they fit. Otherwise a search gives each layer 8, 4 or 2."""
+    count = -(-images.calibration[:, 0].size // _BATCH_PIXELS)
+    batches = np.array_split(images.calibration, min(count, len(images.calibration)))
+
+    def calibration() -> Iterator[list[np.ndarray]]:
+        return ([as_input(batch)] for batch in batches)
+
+    settings = {
+        "core_config": _core_config(traced),
+        "target_platform_capabilities": get_target_platform_capabilities("4.0", "imx500"),
+    }
+    work = "Quantising to 8 bits"
+    if not memory.fits_at_8_bits:
+        work = f"Searching for the bits that fit {memory.kernel_budget / 1e6:.2f} MB"
+        budget = mct.core.ResourceUtilization(weights_memory=memory.kernel_budget)
+        settings["target_resource_utilization"] = budget
+    try:
+        with progress.task(work + ", with GPTQ" * bool(gptq_steps)), torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            if gptq_steps:
+                training = mct.gptq.get_pytorch_gptq_config(
+                    n_epochs=-(-gptq_steps // len(batches)),
+                    use_hessian_based_weights=False,
+                    use_hessian_sample_attention=False,
+                )
+                return mct.gptq.pytorch_gradient_post_training_quantization(
+                    traced, calibration, gptq_config=training, **settings
+                )[0].eval()
+            quantised = mct.ptq.pytorch_post_training_quantization(traced, calibration, **settings)[
+                0
+            ]
+    except MemoryError:
+        raise
+    except Exception as error:  # The toolkit raises plain Exception.
+        cause = " ".join(str(error).split())[:400] or type(error).__name__
+        raise StageError(f"Model Compression Toolkit cannot quantise the model: {cause}") from error
+    compensate(quantised.eval(), images.varied)
+    return quantised
+
+
+def _core_config(traced: fx.GraphModule) -> mct.core.CoreConfig:
+    widths = mct.core.BitWidthConfig()
+    for name in tracing.coordinate_nodes(traced):
+        widths.set_manual_activation_bit_width(editors.NodeNameFilter(name), 16)
+    # A level on which calibration saw no object would otherwise never report one.
+    whole_range = editors.ChangeFinalActivationQuantConfigAttr(
+        activation_quantization_params={"threshold": 1.0, "is_signed": False}
+    )
+    rules = [
+        editors.EditRule(editors.NodeNameFilter(name), whole_range)
+        for name in tracing.chance_nodes(traced)
+    ]
+    return mct.core.CoreConfig(
+        quantization_config=mct.core.QuantizationConfig(concat_threshold_update=True),
+        mixed_precision_config=mct.core.MixedPrecisionQuantizationConfig(
+            num_of_images=_SEARCH_IMAGES,
+            distance_weighting_method=mct.core.MpDistanceWeighting.LAST_LAYER,
+            refine_mp_solution=False,
+        ),
+        bit_width_config=widths,
+        debug_config=mct.core.DebugConfig(network_editor=rules),
+    )

@@ -1,0 +1,29 @@
+"""Imports Ultralytics (AGPL-3.0) with its analytics, update checks and installer off."""
+
+import contextlib
+import importlib
+import os
+import tempfile
+from types import ModuleType
+
+from enginesmith.common.extras import require_extra
+
+_SETTINGS = {
+    "YOLO_OFFLINE": "1",  # Analytics, error reports and update checks all ask this first.
+    "YOLO_AUTOINSTALL": "0",
+    "ULTRALYTICS_SKIP_REQUIREMENTS_CHECKS": "1",
+    "YOLO_VERBOSE": "0",
+}
+
+
+def import_ultralytics(module: str) -> ModuleType:
+    """It reads these once, on its first import. The user's own settings file is left alone."""
+    require_extra("yolo")
+    os.environ.update(_SETTINGS)
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as undo:
+        # It would also hold every later process to one thread.
+        for name, value in (("YOLO_CONFIG_DIR", folder), ("OMP_NUM_THREADS", os.cpu_count())):
+            if name not in os.environ:
+                os.environ[name] = str(value)
+                undo.callback(os.environ.pop, name)
+        return importlib.import_module(module)

@@ -1,0 +1,78 @@
+"""Reads an Ultralytics checkpoint, and runs none of its code.
+
+The file is a pickle of whole modules. Layers are rebuilt with the installed classes. The rest,
+such as the training settings and the loss, becomes inert objects that are never used.
+"""
+
+import importlib
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from enginesmith.common.errors import InputError
+from enginesmith.common.hub import download
+from enginesmith.common.limits import require_checkpoint_size
+from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
+
+_LAYERS = re.compile(r"(torch\.nn\.modules\.\w+|ultralytics\.nn\.modules\.(block|conv|head))\.\w+")
+_UNUSED = re.compile(r"(ultralytics|torchvision\.transforms|numpy|pathlib)\..+")
+_PUBLISHED = re.compile(r"yolo(v8|11)[nsmlx](-cls|-pose|-seg)?\.pt")
+
+
+class _Inert:
+    def __init__(self, *_arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.__dict__.update(state if isinstance(state, dict) else {})
+
+
+def found_or_downloaded(path: Path) -> Path:
+    """A published model's bare name is looked up on the hub, if no such file is here."""
+    if path.exists() or not (name := _PUBLISHED.fullmatch(str(path))):
+        return path
+    return download(f"Ultralytics/YOLO{name[1]}", name[0])
+
+
+def read_yolo(path: Path) -> tuple[Any, dict[str, Any]]:
+    """The pickled network, of which only the attributes are real, and its training settings."""
+    require_checkpoint_size(path)
+    import_ultralytics("ultralytics.nn.modules")
+    try:
+        if not zipfile.is_zipfile(path):
+            raise ValueError("it is no whole archive of torch.save")
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        with torch.serialization.safe_globals([(_class(name, path), name) for name in names]):
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+        network = stored.get("ema") or stored.get("model")
+        if not isinstance(network, _Inert) or "model" not in vars(network).get("_modules", ()):
+            raise ValueError("it holds no whole network, and a state dict is not enough")
+        return network, dict(stored.get("train_args") or {})
+    except InputError:
+        raise
+    except Exception as error:  # A malformed pickle can fail with almost any type.
+        raise InputError(f"{path} is not an Ultralytics checkpoint: {str(error)[:300]}.") from error
+
+
+def _class(name: str, path: Path) -> Any:
+    if _LAYERS.fullmatch(name):
+        module, _, attribute = name.rpartition(".")
+        found = getattr(importlib.import_module(module), attribute, None)
+        if isinstance(found, type) and issubclass(found, nn.Module):
+            return found
+    elif name == "builtins.getattr":
+        return _fused_forward
+    elif _UNUSED.fullmatch(name):
+        return type("Inert", (_Inert,), {})
+    raise InputError(
+        f"{path} names {name}, which is no part of YOLOv8 or YOLO11. Nothing in the file was run."
+    )
+
+
+def _fused_forward(layer: Any, name: str) -> Any:
+    """A layer whose norm was folded is saved with the method that it then uses."""
+    return getattr(layer, name) if isinstance(layer, nn.Module) and name == "forward_fuse" else None

@@ -1,0 +1,60 @@
+"""Trains Ultralytics' own networks briefly on shapes, in place of the published weights."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
+from enginesmith.tests.imx import shapes
+
+SIDE = 96
+_BATCH = 16
+_TASKS = {
+    "detect": ("DetectionModel", ""),
+    "pose": ("PoseModel", "-pose"),
+    "segment": ("SegmentationModel", "-seg"),
+    "classify": ("ClassificationModel", "-cls"),
+}
+
+
+def write_trained(
+    path: Path, family: str, task: str, steps: int = 200, width: float = 0.25
+) -> Path:
+    """`family` is `yolov8` or `yolo11`, and a width of 0.25 is their size n."""
+    torch.manual_seed(0)
+    tasks, (kind, ending) = import_ultralytics("ultralytics.nn.tasks"), _TASKS[task]
+    layout = tasks.yaml_model_load(f"{family}n{ending}.yaml")
+    layout["scales"]["n"][1] = width
+    extra = {"data_kpt_shape": (3, 3)} if task == "pose" else {}
+    model = getattr(tasks, kind)(layout, nc=len(shapes.NAMES), verbose=False, **extra)
+    model.names, model.task = dict(enumerate(shapes.NAMES)), task
+    model.args = import_ultralytics("ultralytics.cfg").get_cfg()
+    optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
+    rates = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, steps + 1, pct_start=0.15)
+    for step in range(steps):
+        optimiser.zero_grad()
+        model.train().loss(_batch(step, task))[0].sum().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 10)
+        optimiser.step()
+        rates.step()
+    model.criterion = None
+    torch.save({"model": model.half(), "train_args": {"task": task, "imgsz": SIDE}}, path)
+    return path
+
+
+def _batch(step: int, task: str) -> dict[str, Any]:
+    most = 1 if task == "classify" else 3
+    scenes = [shapes.scene(step * _BATCH + i, SIDE, most) for i in range(_BATCH)]
+    boxes = np.concatenate([s.boxes for s in scenes]) / SIDE
+    classes = torch.tensor(np.concatenate([s.classes for s in scenes]))
+    arrays = {
+        "img": np.stack([np.asarray(s.picture).transpose(2, 0, 1) for s in scenes]) / 255,
+        "batch_idx": np.repeat(np.arange(_BATCH), [len(s.boxes) for s in scenes]),
+        "bboxes": np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]),
+        "keypoints": np.pad(shapes.keypoints(boxes), ((0, 0), (0, 0), (0, 1)), constant_values=2),
+        "masks": np.stack([s.owners[2::4, 2::4] for s in scenes]),
+    }
+    batch = {name: torch.tensor(array, dtype=torch.float32) for name, array in arrays.items()}
+    return batch | {"cls": classes if task == "classify" else classes[:, None].float()}

@@ -1,0 +1,3 @@
+load("//tools/lint:sources.bzl", "lint_sources")
+
+lint_sources()
