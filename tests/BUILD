@@ -14,8 +14,12 @@ py_library(
         ],
     ),
     data = glob(["data/**"]),
-    visibility = ["//tools/benchmarks:__pkg__"],
+    visibility = [
+        "//tests/imx:__pkg__",
+        "//tools/benchmarks:__pkg__",
+    ],
     deps = [
+        "//common:testing",
         "//models",
         "//tools/cli",
     ],
@@ -27,31 +31,71 @@ py_library(
         size = "large",
         srcs = [name + ".py"],
         data = data,
-        deps = [
-            ":support",
-            "//common:testing",
-        ],
+        deps = [":support"],
     )
     for name, data in {
+        "checkpoint_fuzz_test": [],
         "command_test": [],
+        "doclayout_test": [],
+        "download_test": [],
+        "faults_test": [],
         "hf_test": [],
         "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],
         "own_model_test": [],
+        "report_test": [],
+        "sharp_test": [],
         "stereo_input_test": [],
         "stereo_parity_test": [],
         "stereo_starter_test": ["//models/stereo:fp16"],
         "traps_test": [],
+        "wheel_test": [
+            "//:LICENSE",
+            "//:README.md",
+            "//:lint_sources",
+            "//:py.typed",
+            "//:pyproject.toml",
+        ],
     }.items()
 ]
 
 py_test(
-    name = "large_model_test",
-    size = "large",
-    srcs = ["large_model_test.py"],
-    tags = ["manual"],
+    name = "detr_test",
+    srcs = ["detr_test.py"],
+    data = [
+        "@enginesmith_detr//:files",
+        "@enginesmith_detr//:model/config.json",
+    ],
+    env = {"DETR_CONFIG": "$(rootpath @enginesmith_detr//:model/config.json)"},
+    deps = ["//common"],
+)
+
+_IN_THE_README = ["//tools:enginesmith"] + [
+    "//models/{}:export".format(model)
+    for model in ("doclayout", "hf", "imx", "sharp", "stereo")
+]
+
+py_test(
+    name = "manual_test",
+    srcs = ["manual_test.py"],
+    data = _IN_THE_README + [
+        "//:manual",
+        "//models/stereo:fp16",
+    ],
+    env = {"TARGETS": " ".join(_IN_THE_README)},
     deps = [":support"],
 )
+
+[
+    py_test(
+        name = name,
+        size = "enormous",
+        srcs = [name + ".py"],
+        tags = ["manual"],
+        deps = [":support"],
+    )
+    for name in ("browser_test", "large_model_test", "sharp_full_test")
+]
 
 py_binary(
     name = "workspaces",

@@ -9,6 +9,7 @@ from absl.testing import parameterized
 
 from enginesmith.common import testing
 from enginesmith.tests import commands
+from enginesmith.tools.cli.models import MODELS
 
 # Runs the command, then says which of some libraries it has imported.
 SPY = """
@@ -42,7 +43,11 @@ class CommandTest(parameterized.TestCase):
         return done.stdout.splitlines()[-1]
 
     @parameterized.parameters(
-        "", "fp16", "export stereo", "export hf", "export torch", "run stereo", "run hf"
+        "",
+        "fp16",
+        "verify",
+        *(f"export {name}" for name in MODELS),
+        *(f"run {name}" for name in MODELS if MODELS[name][2]),
     )
     def test_help_imports_no_heavy_library(self, words):
         self.assertEqual(self.imported(*words.split(), "--help"), "[]")
