@@ -15,7 +15,7 @@ from enginesmith.common import progress
 from enginesmith.models.imx.preprocessing import as_input
 
 _MOST_ROWS = 2**14  # Of inputs, for each layer. More cost time, and change little.
-_MOST_PIXELS = 2**23
+_MOST_PIXELS = 10**7
 _DAMPING = 0.1  # Of the mean variance; it stops the fit from trusting so few photos too far.
 _BLOCK = 128
 _BATCH = 8

@@ -8,7 +8,7 @@ from torch import fx, nn
 from enginesmith.common.errors import InputError
 
 CHIP_BYTES = 8_388_480
-_LAYERS = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
+LAYERS = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
 _NARROWEST_BITS = 2
 # Beside the kernels: a bias and a scale for each channel, and a table or two for each layer.
 _CHANNEL_BYTES, _LAYER_BYTES = 16, 1024
@@ -69,7 +69,7 @@ class Memory:
 
 def estimate(traced: fx.GraphModule, wide: list[str]) -> Memory:
     """`wide` names the nodes of 16 bits."""
-    layers = [layer for layer in traced.modules() if isinstance(layer, _LAYERS)]
+    layers = [layer for layer in traced.modules() if isinstance(layer, LAYERS)]
     channels = sum(getattr(layer, "out_channels", len(layer.weight)) for layer in layers)
     constants = sum(
         math.prod(node.meta["shape"]) for node in traced.graph.nodes if node.op == "get_attr"

@@ -1,6 +1,6 @@
 """Quantises with Sony's Model Compression Toolkit, for the target platform imx500 4.0."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import model_compression_toolkit as mct
 import numpy as np
@@ -12,13 +12,13 @@ from torch import fx, nn
 from enginesmith.common import progress
 from enginesmith.common.errors import StageError
 from enginesmith.models.imx import tracing
+from enginesmith.models.imx.allocation import narrow_layers
 from enginesmith.models.imx.calibration import Images
 from enginesmith.models.imx.compensation import compensate
 from enginesmith.models.imx.memory import Memory
 from enginesmith.models.imx.preprocessing import as_input
 
 _BATCH_PIXELS = 2**20  # The toolkit holds every tensor of a batch at once.
-_SEARCH_IMAGES = 8
 
 
 def quantise(traced: fx.GraphModule, images: Images, memory: Memory, gptq_steps: int) -> nn.Module:
@@ -29,17 +29,18 @@ def quantise(traced: fx.GraphModule, images: Images, memory: Memory, gptq_steps:
     def calibration() -> Iterator[list[np.ndarray]]:
         return ([as_input(batch)] for batch in batches)
 
+    narrow = {}
+    if not memory.fits_at_8_bits:
+        narrow = narrow_layers(traced, images.calibration, memory.kernel_budget)
     settings = {
-        "core_config": _core_config(traced),
+        "core_config": _core_config(traced, narrow),
         "target_platform_capabilities": get_target_platform_capabilities("4.0", "imx500"),
     }
-    work = "Quantising to 8 bits"
-    if not memory.fits_at_8_bits:
-        work = f"Searching for the bits that fit {memory.kernel_budget / 1e6:.2f} MB"
-        budget = mct.core.ResourceUtilization(weights_memory=memory.kernel_budget)
-        settings["target_resource_utilization"] = budget
     try:
-        with progress.task(work + ", with GPTQ" * bool(gptq_steps)), torch.random.fork_rng([]):
+        with (
+            progress.task("Quantising" + ", with GPTQ" * bool(gptq_steps)),
+            torch.random.fork_rng([]),
+        ):
             torch.manual_seed(0)
             if gptq_steps:
                 training = mct.gptq.get_pytorch_gptq_config(
@@ -62,10 +63,13 @@ def quantise(traced: fx.GraphModule, images: Images, memory: Memory, gptq_steps:
     return quantised
 
 
-def _core_config(traced: fx.GraphModule) -> mct.core.CoreConfig:
+def _core_config(traced: fx.GraphModule, narrow: Mapping[str, int]) -> mct.core.CoreConfig:
     widths = mct.core.BitWidthConfig()
-    for name in tracing.coordinate_nodes(traced):
+    for name in [*tracing.coordinate_nodes(traced), *tracing.logit_nodes(traced)]:
         widths.set_manual_activation_bit_width(editors.NodeNameFilter(name), 16)
+    for name, bits in narrow.items():  # A layer is renamed when its norm is folded into it.
+        layer = editors.NodeNameFilter(name) | editors.NodeNameFilter(f"{name}_bn")
+        widths.set_manual_weights_bit_width(layer, bits, "weight")
     # A level on which calibration saw no object would otherwise never report one.
     whole_range = editors.ChangeFinalActivationQuantConfigAttr(
         activation_quantization_params={"threshold": 1.0, "is_signed": False}
@@ -75,11 +79,8 @@ def _core_config(traced: fx.GraphModule) -> mct.core.CoreConfig:
         for name in tracing.chance_nodes(traced)
     ]
     return mct.core.CoreConfig(
-        quantization_config=mct.core.QuantizationConfig(concat_threshold_update=True),
-        mixed_precision_config=mct.core.MixedPrecisionQuantizationConfig(
-            num_of_images=_SEARCH_IMAGES,
-            distance_weighting_method=mct.core.MpDistanceWeighting.LAST_LAYER,
-            refine_mp_solution=False,
+        quantization_config=mct.core.QuantizationConfig(
+            concat_threshold_update=True, linear_collapsing=not narrow
         ),
         bit_width_config=widths,
         debug_config=mct.core.DebugConfig(network_editor=rules),

@@ -150,6 +150,12 @@ def coordinate_nodes(traced: fx.GraphModule) -> list[str]:
     return [node.name for node in placed if node.target in _ARITHMETIC]
 
 
+def logit_nodes(traced: fx.GraphModule) -> list[str]:
+    """Dense layers that give an output. In 8 bits the two best of 1,000 classes would often tie."""
+    last = (node for node in traced.graph.output_node().all_input_nodes if node.op == "call_module")
+    return [n.name for n in last if isinstance(traced.get_submodule(str(n.target)), nn.Linear)]
+
+
 def chance_nodes(traced: fx.GraphModule) -> list[str]:
     """The sigmoids and softmaxes, whose range is 0..1 whatever calibration happens to see."""
     kinds = {"sigmoid", "softmax", torch.sigmoid, torch.softmax}

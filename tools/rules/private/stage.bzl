@@ -6,7 +6,7 @@ def _resources(_os, _inputs):
 def _stage(ctx):
     folder = ctx.actions.declare_directory(ctx.label.name + "_files")
     words = [ctx.expand_location(word, ctx.attr.srcs) for word in ctx.attr.words]
-    requirements = {"block-network": "1"}
+    requirements = {} if "requires-network" in ctx.attr.tags else {"block-network": "1"}
     if ctx.files.gpu:
         requirements |= {"requires-gpu": "1", "resources:gpu:1": ""}
     ctx.actions.run(
