@@ -51,7 +51,7 @@ def make_fp16(
     if searches:
         candidates = plans(layout, samples, metrics, pins, min_share)
     else:
-        given = options.plan and _with_pins(read_plan(options.plan, model), pins, layout)
+        given = _with_pins(read_plan(options.plan, model), pins, layout) if options.plan else None
         cases = record(Interpreter(model), samples, "Running the FP32 graph")
         candidates = iter([Planned(given, cases, ())])
 

@@ -20,7 +20,7 @@ def overlay(pixels: np.ndarray, found: Sequence[Region], labels: Mapping[int, st
 def compared(c: Comparison, labels: Mapping[int, str]) -> Mapping[str, Image.Image]:
     pixels = 255 * c.inputs[INPUT][0].transpose(1, 2, 0)
     reference, candidate = (
-        overlay(pixels, regions(side, 0, *pixels.shape[:2], SCORE_THRESHOLD), labels)
+        overlay(pixels, regions(side, 0, pixels, SCORE_THRESHOLD), labels)
         for side in (c.reference, c.candidate)
     )
     return drawings(reference, candidate, "regions")

@@ -40,8 +40,9 @@ def places(order_logits: np.ndarray) -> np.ndarray:
     return np.triu(before, 1).sum(axis=0) + np.triu(1 - before, 1).sum(axis=1)
 
 
-def regions(outputs: Arrays, index: int, height: int, width: int, threshold: float) -> list[Region]:
+def regions(outputs: Arrays, index: int, pixels: np.ndarray, threshold: float) -> list[Region]:
     """Those of one page of the batch. A query that passes in two classes gives two regions."""
+    height, width = pixels.shape[:2]
     found, place = detections(outputs, index, height, width), places(outputs[ORDER][index])
     best = np.argsort(-found.chances, axis=None, kind="stable")[: len(found.chances)]
     pairs = zip(*np.unravel_index(best, found.chances.shape), strict=True)
@@ -63,7 +64,7 @@ def _outline(
 ) -> list[tuple[float, float]]:
     """The outward corners of the largest part of `mask` in `box`."""
     origin, size = box[:2], box[2:] - box[:2]
-    cells = np.float32(mask.shape[::-1]) / np.float32([width, height])
+    cells = np.divide(mask.shape[::-1], [width, height], dtype=np.float32)
     (left, top), (right, bottom) = (box.reshape(2, 2) * cells).round().astype(int).clip(0)
     inside = mask[top:bottom, left:right].astype(np.uint8)
     if size.min() <= 0 or not inside.any():

@@ -34,7 +34,7 @@ def run_doclayout(path: Path, inputs: Sequence[Path], folder: Path, threshold: f
             feed += feed[-1:] * (batch - len(feed))
             outputs = artifact.results({graph.INPUT: np.stack(feed)}, _OUTPUTS)
             for index, page in enumerate(some):
-                found = regions(outputs, index, *page.pixels.shape[:2], threshold)
+                found = regions(outputs, index, page.pixels, threshold)
                 ending = f"_page{page.number}" if page.number else ""
                 _write(folder, f"{stems[page.file]}{ending}_layout", page, found, labels)
                 lines.append(f"{page.name}: {len(found)} region{'s' * (len(found) != 1)}")

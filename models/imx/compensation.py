@@ -5,6 +5,8 @@ most of its error, by least squares (Frantar and Alistarh's optimal brain quanti
 stays the toolkit's, and nothing is trained.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -46,7 +48,7 @@ class _Moments:
 
 @torch.no_grad()
 def compensate(quantised: nn.Module, images: np.ndarray) -> None:
-    narrow = [part for part in quantised.modules() if _is_narrow(part)]
+    narrow: list[Any] = [part for part in quantised.modules() if _is_narrow(part)]
     if not narrow:
         return
     images = images[:: -(-images[:, 0].size // _MOST_PIXELS)]

@@ -61,7 +61,7 @@ def _equivalent_focal_length(exif: Image.Exif) -> tuple[float, str]:
     """In millimetres on 35 mm film, and how it is known."""
     tags = dict(exif) | exif.get_ifd(ExifTags.IFD.Exif)
     film, lens = (
-        float(value) if hasattr(value := tags.get(tag), "__float__") else math.nan
+        float(value) if hasattr(value := tags.get(tag, math.nan), "__float__") else math.nan
         for tag in (ExifTags.Base.FocalLengthIn35mmFilm, ExifTags.Base.FocalLength)
     )
     if film >= 1:

@@ -44,7 +44,7 @@ def main() -> None:
                 f"{forward.peak_bytes / 1e9:.1f}",
             ]
         )
-        flags = ["-c", checkpoint, "--config", config, "-o", output, "--json"]
+        flags: list[str | Path] = ["-c", checkpoint, "--config", config, "-o", output, "--json"]
         export = measure([*ENGINESMITH, "export", "sharp", *flags])
     times = (
         export.seconds,
