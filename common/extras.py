@@ -1,17 +1,8 @@
-"""The libraries that an installation may lack, and the line that adds each."""
+"""The line that adds a library which an installation lacks."""
 
 import importlib.util
 
 from enginesmith.common.errors import StageError
-
-# An extra of the wheel to the modules that it brings, and the way to it under Bazel.
-_EXTRAS = {
-    "imx": (
-        ("model_compression_toolkit", "edgemdt_tpc", "edgemdt_cl"),
-        "use the target //models/imx:export",
-    ),
-    "yolo": (("ultralytics",), "use the target //models/imx:export, without --config=no-agpl"),
-}
 
 
 def install_line(extra: str) -> str:
@@ -19,14 +10,9 @@ def install_line(extra: str) -> str:
     return f'`pip install ".[{extra}]"` in a checkout of enginesmith'
 
 
-def missing_module(extra: str) -> str | None:
-    return next((name for name in _EXTRAS[extra][0] if not importlib.util.find_spec(name)), None)
-
-
-def how_to_get(extra: str) -> str:
-    return f"run {install_line(extra)}; under Bazel, {_EXTRAS[extra][1]}"
-
-
-def require_extra(extra: str) -> None:
-    if name := missing_module(extra):
-        raise StageError(f"This needs {name}, which is not installed: {how_to_get(extra)}.")
+def require_extra(extra: str, module: str, under_bazel: str) -> None:
+    if not importlib.util.find_spec(module):
+        raise StageError(
+            f"This needs {module}, which is not installed: run {install_line(extra)}. "
+            f"Under Bazel, {under_bazel}."
+        )

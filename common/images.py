@@ -27,13 +27,16 @@ def read_rgb(path: Path) -> np.ndarray:
 
 
 def read_frames(path: Path) -> Iterator[tuple[np.ndarray, int]]:
-    """Each page of a TIFF, or the one picture of another file, and how many there are."""
+    """Each page of a TIFF, or another file's one picture, on white paper, and their count."""
     with opened(path) as image:
         count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
     for index in range(count):
         with opened(path) as image:
             image.seek(index)
             pixels = to_rgb(image)
+            if image.has_transparency_data and not image.mode.startswith("I"):
+                alpha = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[:, :, 3:]
+                pixels = 255 - (255 - pixels) * (alpha / np.float32(255))
         yield pixels, count
 
 

@@ -5,7 +5,7 @@ from absl.testing import absltest
 from PIL import Image
 
 from enginesmith.common.errors import InputError
-from enginesmith.common.images import image_files, read_rgb
+from enginesmith.common.images import image_files, read_frames, read_rgb
 
 GREY = np.arange(0, 240, 20, dtype=np.uint8).reshape(3, 4)
 RGB = np.stack([GREY] * 3, axis=2)
@@ -38,3 +38,9 @@ class ImagesTest(absltest.TestCase):
         (self.folder / "a.pgm").write_bytes(b"P5 13000 13000 255 ")
         with self.assertRaisesRegex(InputError, "more than 150,000,000 pixels"):
             read_rgb(self.folder / "a.pgm")
+
+    def test_a_page_with_no_background_is_read_on_white(self):
+        path = Path(self.create_tempdir(), "page.png")
+        Image.fromarray(np.array([[[0, 0, 0, 0], [9, 9, 9, 255]]], np.uint8)).save(path)
+        ((pixels, count),) = read_frames(path)
+        self.assertEqual((pixels[0, :, 0].tolist(), count), ([255, 9], 1))

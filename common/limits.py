@@ -4,9 +4,9 @@ from pathlib import Path
 
 from enginesmith.common.errors import InputError
 
-MAX_PIXELS = 175_000_000  # Above medium-format sensors, and just under Pillow's own limit.
+MAX_PIXELS = 150_000_000  # Above 100-megapixel phones and medium-format cameras.
 MAX_NESTING = 16  # Of If and Loop bodies. Exporters rarely pass 3.
-MAX_CHECKPOINT_BYTES = 16 * 10**9  # SHARP, the largest model here, has 2.8 GB.
+MAX_CHECKPOINT_BYTES = 16 * 10**9  # The largest that a model here loads has 2.8 GB.
 
 
 def require_checkpoint_size(path: Path) -> None:

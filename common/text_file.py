@@ -1,5 +1,6 @@
-"""Reads a text file that a user gives."""
+"""Text files: those that a user gives, and lists of names."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from enginesmith.common.errors import InputError
@@ -18,3 +19,8 @@ def read_text(path: Path) -> str:
 def read_lines(path: Path) -> list[str]:
     """The lines that are not blank, without the space around them."""
     return [text for line in read_text(path).splitlines() if (text := line.strip())]
+
+
+def one_to_a_line(names: Iterable[str]) -> bytes:
+    """A name that holds a line break still takes one line, since lines are counted."""
+    return "".join(" ".join(name.split()) + "\n" for name in names).encode()

@@ -64,3 +64,12 @@ class FilesTest(absltest.TestCase):
             self.path.write_bytes(content)
             with self.assertRaisesRegex(InputError, f"not an ONNX file.*{cause}"):
                 files.load_model(self.path)
+
+    def test_bodies_nested_past_the_limit_are_refused(self):
+        body = "y = Identity(x)"
+        for _ in range(17):
+            other = "else_branch = e () => (float y) { y = Identity(x) }"
+            body = f"y = If(c) <then_branch = t () => (float y) {{ {body} }}, {other}>"
+        model = testing.proto(f"g (float x, bool c) => (float y) {{ {body} }}")
+        with self.assertRaisesRegex(InputError, "more than 16 deep"):
+            files.load_model(testing.saved(self.create_tempdir().full_path, model))

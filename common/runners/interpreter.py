@@ -6,15 +6,18 @@ not its depth.
 """
 
 import collections
+import contextlib
+import functools
 from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from enginesmith.common import progress
 from enginesmith.common.arrays import Arrays
 from enginesmith.common.errors import EnginesmithError, InputError
-from enginesmith.common.graph.files import subgraphs
+from enginesmith.common.graph.files import subgraphs, weight_bytes
 from enginesmith.common.graph.modules import label
 from enginesmith.common.runners import control_flow
 from enginesmith.common.runners.kernels import Kernel, kernel
@@ -22,6 +25,7 @@ from enginesmith.common.runners.kernels import Kernel, kernel
 # Stands around each node: gets its arguments and its kernel, and returns its results.
 Hook = Callable[[ir.Node, list[Any], Kernel], list[Any]]
 Scope = MutableMapping[ir.Value, Any]
+_LARGE = 10**9  # Bytes of weights. One run then takes long enough to show how far it is.
 
 
 class Interpreter:
@@ -30,12 +34,17 @@ class Interpreter:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self._kernels: dict[ir.Node, Kernel] = {}
+        self._is_large = weight_bytes(model) > _LARGE
         self._spent = {graph: _spent_after(graph) for graph in model.graphs()}
 
     def __call__(self, inputs: Arrays, hook: Hook | None = None) -> dict[str, np.ndarray]:
         graph = self.model.graph
         arguments = [inputs[str(value.name)] for value in graph.inputs]
-        results = self._run(graph, arguments, collections.ChainMap(), hook)
+        with contextlib.ExitStack() as shown:
+            if self._is_large:
+                advance = shown.enter_context(progress.task("Running the nodes", len(graph)))
+                hook = functools.partial(_counted, hook, advance)
+            results = self._run(graph, arguments, collections.ChainMap(), hook)
         outputs: dict[str, np.ndarray] = {}
         for value, result in zip(graph.outputs, results, strict=True):
             if isinstance(result, list):
@@ -78,6 +87,17 @@ class Interpreter:
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise InputError(f"Cannot run the {label(node)}: {error}") from error
+
+
+def _counted(
+    hook: Hook | None,
+    advance: Callable[[], None],
+    node: ir.Node,
+    arguments: list[Any],
+    compute: Kernel,
+) -> list[Any]:
+    advance()
+    return hook(node, arguments, compute) if hook else compute(arguments)
 
 
 def _read(value: ir.Value | None, scope: Scope) -> Any:

@@ -13,6 +13,7 @@ from enginesmith.common.errors import InputError
 from enginesmith.common.pretrained import lacking_error, load_config, load_weights, origin
 from enginesmith.common.recipe import Axis, Recipe
 from enginesmith.common.runners.pytorch import PyTorch
+from enginesmith.common.text_file import one_to_a_line
 from enginesmith.models.doclayout import conventions as graph
 from enginesmith.models.doclayout.bundled import bundled_pages
 from enginesmith.models.doclayout.metrics import fp16_metrics, judged_queries, onnx_metrics
@@ -54,7 +55,7 @@ def doclayout_recipe(
     run = PyTorch(module, outputs)
     at_least = judged_queries(run(sample.inputs) for sample in samples)
     notes = [f"No page shows a region, so the {at_least} best queries are judged."] * bool(at_least)
-    labels = [" ".join(str(name).split()) for _, name in sorted(config.id2label.items())]
+    labels = [str(name) for _, name in sorted(config.id2label.items())]
     return Recipe(
         name="doclayout",
         module=module,
@@ -71,7 +72,7 @@ def doclayout_recipe(
         origin=origin(source, config),
         notes=notes,
         pictures=functools.partial(compared, labels=dict(enumerate(labels))),
-        side_files={graph.LABELS_ENDING: "".join(f"{name}\n" for name in labels).encode()},
+        side_files={graph.LABELS_ENDING: one_to_a_line(labels)},
         metadata={graph.LABELS_KEY: json.dumps(labels)},
         annotate=functools.partial(_declare_shapes, config=config),
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from enginesmith.common.errors import InputError
 from enginesmith.common.json_file import read_json_object, require_format
+from enginesmith.common.text_file import one_to_a_line
 from enginesmith.models.artifact import side_file
 
 _FORMAT, _VERSION = "enginesmith.hf", 1
@@ -34,9 +35,7 @@ def files(facts: Companion, saved: Mapping[str, bytes]) -> dict[str, bytes]:
     found = {f"_{name}": content for name, content in saved.items()}
     found[_INDEX] = json.dumps(index, indent=2).encode() + b"\n"
     if facts.labels:
-        found["_labels.txt"] = "".join(
-            " ".join(label.split()) + "\n" for label in facts.labels
-        ).encode()
+        found["_labels.txt"] = one_to_a_line(facts.labels)
     return found
 
 

@@ -10,9 +10,9 @@ from PIL import Image
 from scipy.special import softmax
 
 from enginesmith.common import detections
-from enginesmith.common.drawing import Outline, corners, outlined
 from enginesmith.models.hf.companion import Companion
 from enginesmith.models.hf.metrics import SCORE_THRESHOLD
+from enginesmith.models.hf.overlay import overlay
 from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.tasks import Task
 
@@ -136,11 +136,7 @@ def _boxes(job: Job) -> Result:
         for q in kept
     ]
     captions = [f"{labels[found.labels[q]]} {found.scores[q]:.2f}" for q in kept]
-    outlines = (
-        Outline(corners(found.boxes[q]), c, found.labels[q])
-        for q, c in zip(kept, captions, strict=True)
-    )
-    outlined(job.pixels, outlines).save(job.path(".png"))
+    overlay(job.pixels, found, dict(enumerate(labels))).save(job.path(".png"))
     return ", ".join(captions) or "no objects", {"objects": objects}
 
 

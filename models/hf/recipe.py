@@ -55,7 +55,7 @@ def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
     notes += ["\n".join(tree_lines(hierarchy.root))] if settings.with_report else []
     tags: dict[str, str] = {}
     report = HtpReport(model, task.name, settings, hierarchy, first)
-    overlay = functools.partial(compared, metrics=metrics, labels=config.id2label)
+    pictures = functools.partial(compared, metrics=metrics, labels=config.id2label)
     return Recipe(
         name="hf",
         module=wrapper,
@@ -73,7 +73,7 @@ def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
         annotate=functools.partial(
             _annotate, settings, hierarchy, missing, tags, _value_ranges(config, samples)
         ),
-        pictures=overlay if metrics.detects else None,
+        pictures=pictures if metrics.detects else None,
         describe=(lambda path, stem: report(path, stem, tags)) if settings.with_report else None,
     )
 

@@ -61,7 +61,7 @@ def export(args: argparse.Namespace) -> Report:
     from enginesmith.models.imx.dataset import dataset_files, photo_files
 
     files = dataset_files(options.data) if options.data else photo_files(options.images)
-    require_extra("imx")
+    require_extra("imx", "model_compression_toolkit", "use //models/imx:export")
     sony = Converter.find() if args.until == "package" else None
     from enginesmith.models.imx.pipeline import export_imx
 

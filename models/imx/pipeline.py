@@ -16,6 +16,7 @@ from enginesmith.common.errors import InputError, StageError
 from enginesmith.common.gate import Case, Figure, Gate, Worst, judge, record, verdict
 from enginesmith.common.metrics import Metric, with_known_limits
 from enginesmith.common.report import Report
+from enginesmith.common.text_file import one_to_a_line
 from enginesmith.models.imx import calibration, converter, tracing
 from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.layers import require_supported
@@ -53,8 +54,7 @@ def export_imx(
     report.exhibits.command = options.command
     stem, failure = options.output / f"{name}_imx_model" / f"{name}_imx", None
     with delivering(stem, [".onnx"], report) as delivery:
-        labels = "".join(" ".join(label.split()) + "\n" for label in job.subject.card.labels)
-        (delivery.folder / "labels.txt").write_text(labels, encoding="utf-8")
+        (delivery.folder / "labels.txt").write_bytes(one_to_a_line(job.subject.card.labels))
         cases = _quantised(job, memory, delivery)
         try:
             fit = _converted(job, memory, cases, delivery, sony) if sony else None

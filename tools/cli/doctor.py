@@ -6,7 +6,7 @@ import platform
 from collections.abc import Sequence
 
 from enginesmith.common.errors import StageError
-from enginesmith.common.extras import how_to_get, missing_module
+from enginesmith.common.extras import install_line
 from enginesmith.tools.cli import flags
 from enginesmith.tools.cli.summary import Lines
 from enginesmith.trt import machine
@@ -50,6 +50,11 @@ def _backend(name: str, gpus: Sequence[machine.Gpu]) -> str:
     return "installed" if runs else "installed; it builds here, for other machines' GPUs"
 
 
+def _extra(extra: str, module: str) -> str:
+    remedy = f"no; run {install_line(extra)}, or use //models/imx:export"
+    return "yes" if importlib.util.find_spec(module) else remedy
+
+
 def _stages(libraries: dict[str, str], gpus: Sequence[machine.Gpu]) -> dict[str, str]:
     try:
         backend = machine.choose_backend("auto")
@@ -71,6 +76,6 @@ def _stages(libraries: dict[str, str], gpus: Sequence[machine.Gpu]) -> dict[str,
         ),
         "engine build": engine,
         "engine gate, run and bench": on_gpu,
-        "IMX500 quantisation": f"no; {how_to_get('imx')}" if missing_module("imx") else "yes",
-        "YOLO checkpoints": f"no; {how_to_get('yolo')}" if missing_module("yolo") else "yes",
+        "IMX500 quantisation": _extra("imx", "model_compression_toolkit"),
+        "YOLO checkpoints": _extra("yolo", "ultralytics"),
     }
