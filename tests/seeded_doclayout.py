@@ -36,9 +36,13 @@ TINY: dict[str, Any] = {
 }
 
 
-def write_model(folder: Path, seed: int = 0, classes: int = 25, **sizes: Any) -> Path:
-    """He-normal convolutions, and norms whose statistics are those of one page."""
-    torch.manual_seed(seed)
+def write_model(folder: Path, classes: int = 25, unit_gains: bool = True, **sizes: Any) -> Path:
+    """He-normal convolutions, and norms whose statistics are those of one page.
+
+    Such a network magnifies every rounding, layer by layer. At full depth FP16 is out of reach
+    unless the encoder's norms keep the small gains that transformers starts them with.
+    """
+    torch.manual_seed(0)
     names = {index: f"class {index}" for index in range(classes)}
     config = transformers.PPDocLayoutV3Config(id2label=names, **sizes)
     model = transformers.PPDocLayoutV3ForObjectDetection(config).eval()
@@ -46,7 +50,8 @@ def write_model(folder: Path, seed: int = 0, classes: int = 25, **sizes: Any) ->
         if isinstance(part, nn.Conv2d):
             nn.init.kaiming_normal_(part.weight)
         elif hasattr(part, "running_var"):
-            nn.init.ones_(part.weight)
+            if unit_gains:
+                nn.init.ones_(part.weight)
             part.register_forward_pre_hook(_take_statistics)
     with torch.no_grad():
         model(torch.tensor(network_input(next(bundled_pages()).pixels, SIDE, SIDE)[None]))

@@ -91,7 +91,7 @@ class SharpTest(parameterized.TestCase):
             "--tolerance-p99=0.45",
         )
         flags += ("--reuse-onnx", self.graph, "--plan", self.graph.with_suffix(".plan.json"))
-        with mock.patch.object(files, "LARGEST_SINGLE_FILE", 10**6):
+        with mock.patch.object(files, "LARGEST_SINGLE_FILE", 1_100_000):
             self.assertIn("add -q fp16", self.refusal("--no-external-data"))
             outcome = commands.succeeding(*self.words, "-o", self.folder / "m.onnx", *flags)
         self.assertRegex(outcome.out, " rotation_p99 .* limit 0.45 degrees")

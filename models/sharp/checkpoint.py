@@ -45,6 +45,7 @@ def load_sharp(path: Path, config: Path | None) -> tuple[Sharp, Settings]:
             f"{path} is not of the published size, and its shapes do not give "
             f"{', '.join(unstated)}. State them in a JSON file, and pass it as --config."
         )
+    _require_agreement(stated, sizes, settings, config or path)
     try:
         model = Sharp(Weights(left), settings).eval()
     except KeyError as error:
@@ -57,7 +58,6 @@ def load_sharp(path: Path, config: Path | None) -> tuple[Sharp, Settings]:
             f"The checkpoint {path} has unexpected keys, which SHARP has no use for: "
             f"{', '.join(sorted(left)[:4])}{more}."
         )
-    _require_agreement(stated, sizes, settings, config or path)
     _require_runnable(model, path)
     return model, settings
 

@@ -49,10 +49,12 @@ def main() -> None:
     enter_users_folder()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        source = args.model or str(write_model(folder / "seeded"))
+        source = args.model or str(write_model(folder / "seeded", classes=2, unit_gains=False))
         flags = ["--model", source, "-o", str(folder / "ours.onnx"), "--until=fp16"]
         export = measure([*ENGINESMITH, "export", "doclayout", *flags])
-        print(f"{export.output}{export.seconds:.0f} s, {export.peak_bytes / 1e9:.1f} GB\n")
+        print(
+            f"{export.output}{export.seconds:.0f} s, {export.peak_bytes / 1e9:.1f} GB\n", flush=True
+        )
         with torch.no_grad():
             _original(source, folder / "original.onnx")
         header("graph", "nodes", "activations, batch 1", "ratio", "batch 1 to 4", "ratio")
