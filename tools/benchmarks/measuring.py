@@ -34,7 +34,7 @@ def measure(command: Sequence[str | Path], environment: Mapping[str, str] | None
         together = 0
         while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             together = max(together, _resident_bytes(process.pid))
-            time.sleep(0.05)
+            time.sleep(0.2)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
