@@ -1,7 +1,6 @@
 """Takes a recipe through every stage, with a gate after each. It knows no model."""
 
 import dataclasses
-import gc
 import json
 import shutil
 from functools import partial
@@ -16,6 +15,7 @@ from enginesmith.common.gate import SKIPPED, Gate, Worst, judge, record
 from enginesmith.common.graph.files import input_specs, load_model, save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.validate import checker_rejection
+from enginesmith.common.memory import release_memory
 from enginesmith.common.metrics import with_known_limits, with_limits
 from enginesmith.common.onnx_export import export_graph
 from enginesmith.common.precision import verdict
@@ -126,9 +126,9 @@ def _onnx_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> N
         else:
             with progress.task("Exporting to ONNX"):
                 save_model(export_graph(recipe, outputs), path)
-    if recipe.disposable:
-        recipe.module.to("meta")
-    gc.collect()  # A graph is full of cycles, and holds the weights.
+    for weight in recipe.module.parameters() if recipe.disposable else ():
+        weight.data = weight.new_empty(0)  # In place, since the exporter keeps references.
+    release_memory()
     if problem := checker_rejection(path):
         delivery.require(Gate(*_ONNX_GATE, "failed", reason=problem))
     if options.skip_check:
@@ -142,6 +142,7 @@ def _onnx_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> N
 
 def _fp16_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> None:
     source, target, _ = map(delivery.path, _endings(options).values())
+    release_memory()
     model = load_model(source)
     min_share = recipe.min_fp16_share if options.fp16.min_share is None else options.fp16.min_share
     if "fp16" in options.reuse:
@@ -168,7 +169,7 @@ def _fp16_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> N
 
 
 def _engine_stage(recipe: Recipe, options: ExportOptions, delivery: Delivery) -> None:
-    gc.collect()  # The builder is another process, which needs the memory.
+    release_memory()  # The builder is another process, which needs the memory.
     paths = {stage: delivery.path(ending) for stage, ending in _endings(options).items()}
     graph, engine = paths[options.stages[-2]], paths["engine"]
     if "engine" in options.reuse:

@@ -70,6 +70,15 @@ class Layout:
         reason = "comes after the last product, so FP32 costs no multiply-add"
         return {node: reason for node in nodes if node not in before and node in self.slots}
 
+    def between_products(self) -> dict[ir.Node, str]:
+        """Every node that rounds and is no product, but for the inside of an attention."""
+        return {
+            node: "widens the margin of a graph too large to search, and has no multiply-add"
+            for node in self.slots
+            if not is_product(node) and not is_exact(node)
+            if all(other.op_type != "Softmax" for other in self.fused.get(node, ()))
+        }
+
     def beside(self, product: ir.Node) -> list[ir.Node]:
         """The other nodes that round a product's operands or result, seen through followers."""
         found: list[ir.Node] = []

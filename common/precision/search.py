@@ -31,6 +31,8 @@ _WORTH_CASTS = 0.92  # and stay so if the error falls to this share of what it w
 _ELEMENT_WORK = 60
 _SEARCH_WORK = 1.2e12
 _PASSES = (16, 128)
+# A search of such a graph takes hours, so its first plan has all the margin that is free.
+_MINUTES_OF_WORK = 8e12
 
 
 def attempt(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> float:
@@ -60,7 +62,10 @@ class Search:
         # Where a pass takes many seconds, a wider margin alone is not worth more of them. So what
         # costs no multiply-add and is nearest to the outputs is not left to be found.
         self.is_costly = self._passes() == _PASSES[0]
-        self._kept = (layout.tail() if self.is_costly else {}) | self._kept | dict(pins)
+        margin = layout.tail() if self.is_costly else {}
+        if self._work() > _MINUTES_OF_WORK:
+            margin = layout.between_products() | margin
+        self._kept = margin | self._kept | dict(pins)
         self._tried: dict[frozenset[str], float] = {}
 
     def first_plan(self) -> Plan:
@@ -152,9 +157,12 @@ class Search:
         return self._tried[key]
 
     def _passes(self) -> int:
-        work = self._survey.macs.total() + _ELEMENT_WORK * self._survey.elements.total()
-        affordable = int(_SEARCH_WORK * self._survey.runs / max(work, 1))
-        return min(max(affordable, _PASSES[0]), _PASSES[1])
+        return min(max(int(_SEARCH_WORK / self._work()), _PASSES[0]), _PASSES[1])
+
+    def _work(self) -> float:
+        """Of one pass."""
+        total = self._survey.macs.total() + _ELEMENT_WORK * self._survey.elements.total()
+        return max(total, 1) / self._survey.runs
 
 
 def _from_ranges(

@@ -1,7 +1,6 @@
 """The FP16 stage: plan, convert, write, and gate."""
 
 import dataclasses
-import gc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from enginesmith.common.errors import InputError
 from enginesmith.common.gate import SKIPPED, Gate, record
 from enginesmith.common.graph.files import save_model
 from enginesmith.common.graph.prepare import prepare
+from enginesmith.common.memory import release_memory
 from enginesmith.common.metrics import Metric
 from enginesmith.common.pictures import Illustrator
 from enginesmith.common.precision.blocklist import convert_by_blocklist
@@ -57,11 +57,12 @@ def make_fp16(
 
     for planned in candidates:
         plan = planned.plan
+        release_memory()
         with progress.task("Writing the FP16 graph"):
             save_model(
                 Converter(model)(plan) if plan else convert_by_blocklist(model, pins), target
             )
-        gc.collect()  # The converted graph is full of cycles, and holds the rounded weights.
+        release_memory()
         stored = plan_as_json(plan, model) if plan else None
         if stored:
             delivery.path(PLAN_ENDING).write_text(plan_text(stored), encoding="utf-8")
