@@ -6,6 +6,8 @@ import os
 import tempfile
 from types import ModuleType
 
+from PIL import Image
+
 from enginesmith.common.extras import require_extra
 
 _SETTINGS = {
@@ -26,4 +28,6 @@ def import_ultralytics(module: str) -> ModuleType:
             if name not in os.environ:
                 os.environ[name] = str(value)
                 undo.callback(os.environ.pop, name)
+        # And it replaces Pillow's `open` with one that wants another package for a damaged file.
+        undo.callback(setattr, Image, "open", Image.open)
         return importlib.import_module(module)
