@@ -31,7 +31,7 @@ print(time.process_time() - start)
 
 
 def _costs(graph: Path, folder: Path) -> tuple[int, float, float, float]:
-    ran = measure([sys.executable, "-c", _RUN, graph])
+    ran = measure([sys.executable, "-c", _RUN, graph], {"GLIBC_TUNABLES": ""})  # As users run it
     built = measure([*ENGINESMITH, "build", graph, "-o", folder / "m.engine", "--json"])
     nodes = len(onnx.load(graph, load_external_data=False).graph.node)
     activations = json.loads(built.output)["engine"]["activation_bytes"]
