@@ -1,4 +1,4 @@
-"""Reads a JSON file that a user gives."""
+"""JSON files: those that a user gives, and results."""
 
 import json
 from pathlib import Path
@@ -18,6 +18,10 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold a JSON object, not a {type(content).__name__}.")
     return content
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def require_format(content: dict[str, Any], path: Path, name: str, version: int) -> None:

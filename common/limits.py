@@ -9,15 +9,17 @@ MAX_NESTING = 16  # Of If and Loop bodies. Exporters rarely pass 3.
 MAX_CHECKPOINT_BYTES = 16 * 10**9  # The largest that a model here loads has 2.8 GB.
 
 
-def require_checkpoint_size(path: Path) -> None:
+def require_checkpoint_size(path: Path, most: int = MAX_CHECKPOINT_BYTES) -> None:
     try:
         size = path.stat().st_size
+    except FileNotFoundError as error:
+        raise InputError(f"The checkpoint {path} does not exist.") from error
     except OSError as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
     if not path.is_file():
         raise InputError(f"The checkpoint {path} is not a file.")
-    if size > MAX_CHECKPOINT_BYTES:
+    if size > most:
         raise InputError(
             f"The checkpoint {path} has {size / 1e9:.1f} GB, and the limit is "
-            f"{MAX_CHECKPOINT_BYTES / 1e9:.0f} GB. Save the weights alone, without the optimiser."
+            f"{most / 1e9:.3g} GB. Save the weights alone, without the optimiser."
         )

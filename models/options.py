@@ -80,6 +80,14 @@ class ExportOptions:
                 raise InputError(f"The limit of {name} must be a finite number, at least 0.")
 
 
+def score_flag(text: str) -> float:
+    """The value of `--threshold`."""
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a score from 0 to 1")
+
+
 def limit_flag(text: str) -> tuple[str, float]:
     """The value of `--limit`."""
     name, _, value = text.partition("=")

@@ -1,5 +1,8 @@
 """A recipe's samples: checked against each other, and stretched along its dynamic axes."""
 
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
 import numpy as np
 
 from enginesmith.common.arrays import Sample
@@ -8,6 +11,13 @@ from enginesmith.common.recipe import Recipe
 from enginesmith.common.samples import TensorSpec, fitted, reshaped
 
 _SMALLEST_LARGER = 4
+_Item = TypeVar("_Item")
+
+
+def full_batches(items: Sequence[_Item], size: int) -> Iterator[list[_Item]]:
+    """The last batch is filled up with the first items."""
+    for start in range(0, len(items), size):
+        yield [items[(start + offset) % len(items)] for offset in range(size)]
 
 
 def input_specs_of(recipe: Recipe) -> dict[str, TensorSpec]:

@@ -75,14 +75,22 @@ _IN_THE_README = ["//tools:enginesmith"] + [
     for model in ("doclayout", "hf", "imx", "sharp", "stereo")
 ]
 
+# They cannot be the test's data, since one tree of runfiles has one Python environment.
+genrule(
+    name = "readme_targets",
+    srcs = _IN_THE_README,
+    outs = ["readme_targets.txt"],
+    cmd = "echo {} >$@".format(" ".join(_IN_THE_README)),
+)
+
 py_test(
     name = "manual_test",
     srcs = ["manual_test.py"],
-    data = _IN_THE_README + [
+    data = [
+        ":readme_targets",
         "//:manual",
         "//models/stereo:fp16",
     ],
-    env = {"TARGETS": " ".join(_IN_THE_README)},
     deps = [":support"],
 )
 

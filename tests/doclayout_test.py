@@ -133,14 +133,11 @@ class DocLayoutTest(parameterized.TestCase):
             self.assertEqual(picture.size, second.size)
 
     def test_bad_input_exits_2_with_the_cause(self):
+        run = ("run", "doclayout", self.graph, "-o", self.folder)
         for name in ("page.png", "page.pdf"):
             (self.folder / name).write_bytes(b"%PDF nothing")
-            self.assertIn(
-                name,
-                commands.refusal(
-                    "run", "doclayout", self.graph, self.folder / name, "-o", self.folder
-                ),
-            )
+            self.assertIn(name, commands.refusal(*run, self.folder / name))
+        self.assertIn("from 0 to 1", commands.refusal(*run, self.folder, "--threshold=50"))
         for flags, cause in (
             (["--opset=15"], "GridSample"),
             (["--model", tiny_models.save("resnet", self.folder)], "'resnet', not PP-DocLayoutV3"),

@@ -1,7 +1,6 @@
 """The commands, the output and the links that the README and the manual show."""
 
 import json
-import os
 import re
 import shlex
 from pathlib import Path
@@ -45,9 +44,8 @@ class ManualTest(parameterized.TestCase):
                 self.assertTrue(callable(main.parser_for(words).parse_args(words).execute))
 
     def test_every_target_in_the_readme_is_built(self):
-        self.assertContainsSubset(
-            re.findall(r"//[\w/]+:\w+", README), os.environ["TARGETS"].split()
-        )
+        built = (ROOT / "tests/readme_targets.txt").read_text().split()
+        self.assertContainsSubset(re.findall(r"//[\w/]+:\w+", README), built)
 
     def test_the_readmes_output_is_that_of_its_first_command(self):
         """`//models/stereo:fp16` is that command's own action. Figures differ between CPUs."""

@@ -163,11 +163,14 @@ class SharpTest(parameterized.TestCase):
     def test_other_bad_input_exits_2_with_the_cause(self):
         torch.save({"weight": shutil.rmtree}, self.folder / "code.pt")
         (self.folder / "cut.pt").write_bytes(self.checkpoint.read_bytes()[:-2000])
+        with (self.folder / "huge.pt").open("wb") as file:
+            file.truncate(17 * 10**9)  # A hole, which takes no room
         for flags, cause in (
+            (["-c", self.folder / "huge.pt"], "the limit is 16 GB"),
             (["--height=1024"], "meet only at 1536x1536"),
             (["-c", self.folder / "code.pt"], "none of its code was run"),
             (["-c", self.folder / "cut.pt"], "truncated"),
-            (["-c", self.folder / "none.pt"], "No such file"),
+            (["-c", self.folder / "none.pt"], "does not exist"),
             (["--config", sharp_reference.DATA / "full" / "config.json"], "vit_width as 1024"),
             (["--validate", "--skip-check"], "contradicts"),
         ):

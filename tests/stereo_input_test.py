@@ -52,6 +52,11 @@ class StereoInputTest(parameterized.TestCase):
             self.bad.write_bytes(content)
         self.assertIn(cause, self.refusal("--checkpoint", self.bad))
 
+    def test_a_checkpoint_past_the_limit(self):
+        self.bad.touch()
+        os.truncate(self.bad, 5 * 10**9)  # A hole, which takes no room
+        self.assertIn("5.0 GB, and the limit is 4.29", self.refusal("--checkpoint", self.bad))
+
     def test_a_truncated_or_damaged_download(self):
         content = bytearray(self.pruned.read_bytes())
         self.bad.write_bytes(content[: len(content) // 2])

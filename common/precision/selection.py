@@ -48,9 +48,8 @@ def select(
     # A prefix overshoots. Products are given back first, then the Casts that buy nothing.
     products = [suspect for suspect in chosen if is_product(suspect.nodes[0])]
     others = [suspect for suspect in chosen if not is_product(suspect.nodes[0])]
-    for suspect in sorted(products[:-1], key=lambda s: s.harm / math.sqrt(cost(s)))[
-        :_PRODUCTS_RETRIED
-    ]:
+    least_needed = sorted(products[:-1], key=lambda s: s.harm / math.sqrt(cost(s)))
+    for suspect in least_needed[:_PRODUCTS_RETRIED]:
         fewer = [other for other in products if other is not suspect]
         if passes(fewer + others):
             products = fewer

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from enginesmith.common.errors import InputError
 from enginesmith.models.doclayout.conventions import PUBLISHED, SCORE_THRESHOLD
-from enginesmith.models.options import ExportOptions
+from enginesmith.models.options import ExportOptions, score_flag
 
 if TYPE_CHECKING:
     from enginesmith.common.recipe import Recipe
@@ -61,12 +61,10 @@ def recipe(args: argparse.Namespace) -> Recipe:
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("pages", type=Path, nargs="+", metavar="PAGE", help="pictures, PDFs or folders of them")
-    add("--threshold", type=float, default=SCORE_THRESHOLD, help="the least score (%(default)s)")
+    add("--threshold", type=score_flag, default=SCORE_THRESHOLD, help="least score (%(default)s)")
 
 
 def run(args: argparse.Namespace, folder: Path) -> list[str]:
-    if not 0 <= args.threshold <= 1:
-        raise InputError(f"--threshold is a score from 0 to 1, not {args.threshold}.")
     from enginesmith.models.doclayout.run import run_doclayout
 
     return run_doclayout(args.artifact, args.pages, folder, args.threshold)

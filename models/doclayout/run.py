@@ -10,6 +10,7 @@ import numpy as np
 
 from enginesmith.common import progress
 from enginesmith.common.images import result_stems
+from enginesmith.common.json_file import write_json
 from enginesmith.common.text_file import read_lines
 from enginesmith.models.artifact import Artifact, open_artifact, side_file
 from enginesmith.models.doclayout import conventions as graph
@@ -56,6 +57,5 @@ def _write(
     height, width = page.pixels.shape[:2]
     content = {"input": page.file.name, "page": page.number or 1, "width": width, "height": height}
     listed = [dataclasses.asdict(r) | {"label": r.name(labels), "class": r.label} for r in found]
-    text = json.dumps(content | {"regions": listed}, indent=1, ensure_ascii=False)
-    (folder / f"{stem}.json").write_text(text + "\n", encoding="utf-8")
+    write_json(folder / f"{stem}.json", content | {"regions": listed})
     overlay(page.pixels, found, labels).save(folder / f"{stem}.png")

@@ -29,9 +29,8 @@ class Companion:
 
 def files(facts: Companion, saved: Mapping[str, bytes]) -> dict[str, bytes]:
     """Endings and contents. `saved` has transformers' files, each of which becomes `STEM_NAME`."""
-    index = {"format": _FORMAT, "version": _VERSION, "files": list(saved)} | dataclasses.asdict(
-        facts
-    )
+    index = {"format": _FORMAT, "version": _VERSION, "files": list(saved)}
+    index |= dataclasses.asdict(facts)
     found = {f"_{name}": content for name, content in saved.items()}
     found[_INDEX] = json.dumps(index, indent=2).encode() + b"\n"
     if facts.labels:

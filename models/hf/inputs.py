@@ -19,6 +19,7 @@ from enginesmith.models.hf import media, sizes
 from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.settings import HfSettings, InputSpec
 from enginesmith.models.hf.tasks import Task
+from enginesmith.models.sampling import full_batches
 
 _MOST_ELEMENTS = 2**28  # Of one input: a gigabyte of float32
 _SQUARE = np.zeros((64, 64, 3), np.float32)
@@ -138,15 +139,12 @@ def start_token(model: Any) -> int:
 def _batches(
     singles: Sequence[tuple[str, Features]], size: int, takes: Sequence[str]
 ) -> list[Sample]:
-    """In the order of the signature. The last batch is filled up with the first samples."""
-    samples = []
-    for start in range(0, len(singles), size):
-        rows = [singles[(start + offset) % len(singles)][1] for offset in range(size)]
-        inputs = {
-            name: np.concatenate([row[name] for row in rows]) for name in takes if name in rows[0]
-        }
-        samples.append(Sample(singles[start][0], inputs))
-    return samples
+    """Their inputs are in the order of the signature."""
+    names = [name for name in takes if name in singles[0][1]]
+    return [
+        Sample(rows[0][0], {name: np.concatenate([row[name] for _, row in rows]) for name in names})
+        for rows in full_batches(singles, size)
+    ]
 
 
 def _patched(sample: Sample, specs: Mapping[str, InputSpec]) -> Sample:

@@ -44,9 +44,8 @@ class TaskMetrics:
             ):
                 return []
         self._at_least = _BEST_QUERIES
-        return [
-            f"No sample shows an object, so the {_BEST_QUERIES} best queries are judged."
-        ] * self.detects
+        note = f"No sample shows an object, so the {_BEST_QUERIES} best queries are judged."
+        return [note] if self.detects else []
 
     def _own(self, prefix: str, scale: float) -> list[Metric]:
         kind = self._task.kind

@@ -53,9 +53,8 @@ def read(task: Task, job: Job) -> Result:
         return _arrays(job, task)
     if task.kind == "token labels":
         return (_transcript if task.is_ctc else _entities if job.facts.labels else _masked)(job)
-    return {"label": _labels, "span": _answer, "next token": _generated, "boxes": _boxes}[
-        task.kind
-    ](job)
+    readers = {"label": _labels, "span": _answer, "next token": _generated, "boxes": _boxes}
+    return readers[task.kind](job)
 
 
 def _ranked(logits: np.ndarray, name: Callable[[int], str]) -> Result:

@@ -1,6 +1,5 @@
 """`enginesmith run hf`: feeds the user's text, photos or sound to an exported graph."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 
 from enginesmith.common import progress
 from enginesmith.common.errors import InputError
+from enginesmith.common.json_file import write_json
 from enginesmith.models.artifact import Artifact, open_artifact
 from enginesmith.models.hf import companion, media, readers
 from enginesmith.models.hf.processors import Features, Processors
@@ -27,9 +27,8 @@ def run_hf(
     ):
         processors = Processors(str(saved), trust_remote_code)
         items = list(_items(facts.reads, arguments, artifact, processors))
-        for index, (name, features, pixels) in enumerate(
-            progress.track(items, "Running the model")
-        ):
+        tracked = progress.track(items, "Running the model")
+        for index, (name, features, pixels) in enumerate(tracked):
             stem = re.sub(r"\W+", "_", name)[:40].strip("_")
             job = readers.Job(
                 lambda inputs: _run(artifact, facts, inputs),
@@ -40,8 +39,7 @@ def run_hf(
                 folder / f"{index}_{stem}",
             )
             summary, result = readers.read(task_named(facts.auto_class), job)
-            text = json.dumps({"input": name} | result, indent=2, ensure_ascii=False)
-            job.path(".json").write_text(text + "\n", encoding="utf-8")
+            write_json(job.path(".json"), {"input": name} | result)
             lines.append(f"{name[:60]}: {summary}")
     return lines
 

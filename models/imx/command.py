@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from enginesmith.common.errors import InputError
 from enginesmith.common.extras import require_extra
 from enginesmith.models.imx.options import ImxOptions, Suppression
-from enginesmith.models.options import limit_flag
+from enginesmith.models.options import limit_flag, score_flag
 
 if TYPE_CHECKING:
     from enginesmith.common.report import Report
@@ -90,12 +90,10 @@ def _options(args: argparse.Namespace) -> ImxOptions:
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("photos", type=Path, nargs="+", metavar="PHOTO", help="pictures, or folders of them")
-    add("--threshold", type=float, help="the least score of an object that is shown (0.25)")
+    add("--threshold", type=score_flag, help="the least score of an object that is shown (0.25)")
 
 
 def run(args: argparse.Namespace, folder: Path) -> list[str]:
-    if args.threshold is not None and not 0 <= args.threshold <= 1:
-        raise InputError(f"--threshold is a score from 0 to 1, not {args.threshold}.")
     from enginesmith.models.imx.run import run_imx
 
     return run_imx(args.artifact, args.photos, folder, args.threshold)

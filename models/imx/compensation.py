@@ -36,11 +36,8 @@ class _Moments:
         if isinstance(layer, nn.Conv2d):
             x = F.unfold(x, layer.kernel_size, layer.dilation, layer.padding, layer.stride).mT  # type: ignore[arg-type]
         rows = x.flatten(0, -2)
-        rows = rows[
-            torch.randperm(len(rows), generator=torch.Generator().manual_seed(self.count))[
-                : self._most
-            ]
-        ]
+        order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(self.count))
+        rows = rows[order[: self._most]]
         self.count += len(rows)
         self.total += rows.sum(0)
         self.products.addmm_(rows.T, rows)

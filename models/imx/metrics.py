@@ -39,9 +39,8 @@ def metrics_for(card: Card) -> list[Metric]:
 def _classifier(c: Comparison, card: Card) -> dict[str, list[float]]:
     wanted, found = chances(c.reference, card), chances(c.candidate, card)
     differs, best = wanted.argmax(axis=1) != found.argmax(axis=1), wanted.max(axis=1)
-    sure = best >= min(
-        _SURE, np.quantile(best, 0.9)
-    )  # A model that is never sure has surest views.
+    # A model that is never sure still has surest views.
+    sure = best >= min(_SURE, np.quantile(best, 0.9))
     return {"top1_disagreement": differs.tolist(), "sure_top1_disagreement": differs[sure].tolist()}
 
 

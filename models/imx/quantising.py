@@ -51,9 +51,9 @@ def quantise(traced: fx.GraphModule, images: Images, memory: Memory, gptq_steps:
                 return mct.gptq.pytorch_gradient_post_training_quantization(
                     traced, calibration, gptq_config=training, **settings
                 )[0].eval()
-            quantised = mct.ptq.pytorch_post_training_quantization(traced, calibration, **settings)[
-                0
-            ]
+            quantised, _ = mct.ptq.pytorch_post_training_quantization(
+                traced, calibration, **settings
+            )
     except MemoryError:
         raise
     except Exception as error:  # The toolkit raises plain Exception.

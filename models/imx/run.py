@@ -1,6 +1,5 @@
 """`enginesmith run imx`: what the quantised model finds in the user's photos, with no camera."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from enginesmith.common import progress
 from enginesmith.common.errors import InputError
 from enginesmith.common.images import image_files, read_rgb, result_stems
+from enginesmith.common.json_file import write_json
 from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.metrics import SHOWN_SCORE
 from enginesmith.models.imx.overlay import shown
@@ -21,6 +21,7 @@ def run_imx(path: Path, inputs: Sequence[Path], folder: Path, threshold: float |
     card, lines = simulation.card, []
     if threshold is not None and not card.suppression:
         raise InputError(f"--threshold is for a detector, and {path} is none.")
+    least_score = SHOWN_SCORE if threshold is None else threshold
     for file in progress.track(stems, "Running the quantised model"):
         pixels, stem = read_rgb(file), f"{stems[file]}_imx"
         outputs = simulation({INPUT: card.preprocessing.fitted(pixels)[None]})
@@ -28,12 +29,9 @@ def run_imx(path: Path, inputs: Sequence[Path], folder: Path, threshold: float |
             np.savez(folder / f"{stem}.npz", allow_pickle=False, **outputs)
             lines.append(f"{file.name}: " + ", ".join(f"{n} {a.shape}" for n, a in outputs.items()))
             continue
-        entries, picture = shown(
-            pixels, outputs, card, SHOWN_SCORE if threshold is None else threshold
-        )
+        entries, picture = shown(pixels, outputs, card, least_score)
         picture.save(folder / f"{stem}.png")
-        text = json.dumps({"input": file.name, "results": entries}, indent=1, ensure_ascii=False)
-        (folder / f"{stem}.json").write_text(text + "\n", encoding="utf-8")
+        write_json(folder / f"{stem}.json", {"input": file.name, "results": entries})
         best = ", ".join(f"{entry['label']} {entry['score']:.2f}" for entry in entries[:5])
         lines.append(f"{file.name}: {best or 'nothing found'}")
     return lines

@@ -29,10 +29,8 @@ def run_sharp(
         for file in progress.track(stems, "Making Gaussians"):
             photo = read_photo(file, focal_px)
             sample = fitted(Sample(photo.name, photo.inputs()), artifact.inputs)
-            outputs, (height, width) = (
-                artifact.results(sample.inputs, OUTPUTS),
-                photo.pixels.shape[:2],
-            )
+            outputs = artifact.results(sample.inputs, OUTPUTS)
+            height, width = photo.pixels.shape[:2]
             view = photo.focal_px, height, width
             write_ply(folder / f"{stems[file]}.ply", in_metres(outputs, *view), *view, camera)
             preview(outputs, height, width).save(folder / f"{stems[file]}_preview.png")

@@ -11,6 +11,7 @@ from enginesmith.common.arrays import Sample
 from enginesmith.common.errors import InputError
 from enginesmith.common.recipe import Recipe
 from enginesmith.common.torch_failure import explained
+from enginesmith.models.sampling import full_batches
 from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
 from enginesmith.models.stereo.conventions import OUTPUT
 from enginesmith.models.stereo.metrics import FP16_METRICS, ONNX_METRICS
@@ -67,12 +68,13 @@ def stereo_recipe(
 
     size = settings.height, settings.width
     pairs = [pair.resized(*size) for pair in pairs] or [motorcycle(*size)[0]]
+    batches = full_batches(pairs, settings.batch)
     overrides = {"max_disp": settings.max_disp, "valid_iters": settings.iterations}
     overrides |= {"normalize": volume.normalize}
     return Recipe(
         name="stereo",
         module=Deployed(loaded.network, settings),
-        samples=_batches(pairs, settings),
+        samples=[Sample(batch[0].name, graph_inputs(batch, settings.uint8)) for batch in batches],
         outputs=[OUTPUT],
         onnx_metrics=ONNX_METRICS,
         fp16_metrics=FP16_METRICS,
@@ -87,15 +89,6 @@ def stereo_recipe(
 
 def _yaml(settings: dict[str, Any]) -> bytes:
     return yaml.safe_dump(settings, encoding="utf-8", default_flow_style=None)
-
-
-def _batches(pairs: Sequence[Pair], settings: StereoSettings) -> list[Sample]:
-    """The last batch is filled up with the first pairs."""
-    samples = []
-    for start in range(0, len(pairs), settings.batch):
-        batch = [pairs[(start + offset) % len(pairs)] for offset in range(settings.batch)]
-        samples.append(Sample(batch[0].name, graph_inputs(batch, settings.uint8)))
-    return samples
 
 
 def _require_runnable(network: StereoNetwork, settings: StereoSettings) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -39,6 +40,13 @@ echo 'java.lang.IllegalStateException: no tiling for layer conv_7'
 printf '\\tat com.sony.Tiler.run(Tiler.java:1)\\n'
 exit 3
 """
+
+
+def converter_that_finds(run_time, fits="false"):
+    """A mock that writes only the memory report."""
+    sizes = f'"Runtime Memory Physical Size": "{run_time}B", "Model Memory Physical Size": "1B"'
+    said = f'{{"Memory Report": {{{sizes}, "Fit In Chip": {fits}}}}}'
+    return f"#!/bin/sh\nmkdir out\ncat >out/network_MemoryReport.json <<END\n{said}\nEND"
 
 
 class ExportTest(parameterized.TestCase):
@@ -161,16 +169,18 @@ class ExportTest(parameterized.TestCase):
         )
 
     def test_a_network_that_a_mock_converter_finds_too_large_fails_the_chips_gate(self):
-        stated = {
-            "Runtime Memory Physical Size": "9000000B",
-            "Model Memory Physical Size": "1B",
-            "Fit In Chip": False,
-        }
-        said = json.dumps({"Memory Report": stated})
-        script = f"#!/bin/sh\nmkdir out\necho '{said}' >out/network_MemoryReport.json"
-        with self.mock_converter(script):
+        with self.mock_converter(converter_that_finds(9_000_000)):
             self.assertIn("chip_memory is 9 MB", self.export(self.recipe, status=1))
         self.assertEmpty(list(self.out.glob("*.onnx")))
+
+    def test_a_mock_converters_figures_set_the_budget_of_a_second_attempt(self):
+        """They leave 23 kB for 40 kB of kernels."""
+        marker = shlex.quote(str(self.folder / "tried"))
+        script = converter_that_finds(8_277_500, f"$(test -e {marker} && echo true || echo false)")
+        with self.mock_converter(f"{script}\ntouch {marker} out/packerOut.zip"):
+            report = self.export(self.recipe, "--images", self.photos)
+        self.assertEqual([gate["status"] for gate in report["gates"]], ["passed", "passed"])
+        self.assertEqual([row["bits"] for row in report["tables"]["layers"]], [8, 4])
 
     def test_a_model_over_the_budget_gets_fewer_bits_and_compensation_lowers_its_error(self):
         errors = []

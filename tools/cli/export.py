@@ -56,9 +56,8 @@ def _add_pipeline(choice: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Report:
-    if hasattr(
-        args.model_command, "export"
-    ):  # Its target is not TensorRT, so its stages are its own.
+    # A model whose target is not TensorRT has stages of its own.
+    if hasattr(args.model_command, "export"):
         return args.model_command.export(args)
     options = ExportOptions(
         output=args.output,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from enginesmith.common.errors import InputError
 from enginesmith.common.hub import download, is_repository_name, repository_files
+from enginesmith.common.limits import require_checkpoint_size
 from enginesmith.common.report import origin_of
 from enginesmith.models.stereo.checkpoint.nvidia import read_nvidia
 from enginesmith.models.stereo.checkpoint.stored import Checkpoint, read_stored
@@ -44,15 +45,12 @@ def _the_only(names: list[str], source: str, how_to_choose: str) -> str:
 
 
 def _read(path: Path) -> Checkpoint:
+    require_checkpoint_size(path, MAX_BYTES)
     try:
         with path.open("rb") as file:
             head = file.read(64)
-    except FileNotFoundError as error:
-        raise InputError(f"The checkpoint {path} does not exist.") from error
     except OSError as error:
         raise InputError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than {MAX_BYTES >> 30} GiB, which no such network is.")
     if head.startswith(b"version https://git-lfs."):
         raise InputError(f"{path} is a Git LFS pointer, not the checkpoint. Run `git lfs pull`.")
     if head.startswith(b"PK"):
