@@ -28,10 +28,12 @@ def require_format(content: dict[str, Any], path: Path, name: str, version: int)
     """Refuses a file that is not one of ours of this kind, or that a later release wrote."""
     if content.get("format") != name:
         raise InputError(f"{path} is not in the format {name!r}.")
-    if content.get("version") != version:
+    if not isinstance(found := content.get("version"), int | float):
+        raise InputError(f"The format version in {path} must be a number, not {found!r}.")
+    if found != version:
         raise InputError(
-            f"{path} has format version {content.get('version')!r}, and this release reads "
-            f"version {version}. Upgrade enginesmith."
+            f"{path} has format version {found}, and this release reads version {version}. "
+            "Upgrade enginesmith."
         )
 
 

@@ -90,6 +90,7 @@ class StereoInputTest(parameterized.TestCase):
 
     @parameterized.parameters(
         (lambda d: d | {"version": 2}, "Upgrade"),
+        (lambda d: d | {"version": "1"}, "must be a number, not '1'"),
         (lambda d: d | {"structure": {"block": "Novel"}}, "unknown block 'Novel'"),
         (
             lambda d: d | {"structure": d["structure"] | {"classifier": {"block": "ReLU"}}},

@@ -47,11 +47,12 @@ class Memory:
 
     @property
     def fits_at_8_bits(self) -> bool:
-        return self.kernels <= self.kernel_budget
+        """With nothing to spare: YOLOv8n at 640 px is this close, and the converter has the say."""
+        return self.kernels + self.beside_kernels + self.run_time <= CHIP_BYTES
 
     @property
     def can_fit(self) -> bool:
-        return self.kernels * _NARROWEST_BITS // 8 <= self.kernel_budget
+        return self.fits_at_8_bits or self.kernels * _NARROWEST_BITS // 8 <= self.kernel_budget
 
     def require_fit(self, name: str) -> None:
         if self.can_fit:

@@ -130,6 +130,13 @@ class ExportTest(parameterized.TestCase):
             "names shutil.rmtree", self.export(self.folder / "bad.PT", "--until=onnx", status=2)
         )
 
+    def test_a_checkpoint_that_lacks_a_part_is_refused(self):
+        path = small_yolo.write_trained(self.folder / "m.pt", "yolov8", "detect", 1, width=0.0625)
+        stored = torch.load(path, weights_only=False)
+        del stored["model"].model[-1].cv3
+        torch.save(stored, path)
+        self.assertRegex(self.export(path, "--until=onnx", status=2), "is damaged: .*cv3")
+
     def test_the_real_converter_makes_a_package_which_later_failures_leave_alone(self):
         report = self.export(self.recipe)
         self.assertEqual([gate["status"] for gate in report["gates"]], ["passed", "passed"])
@@ -174,10 +181,11 @@ class ExportTest(parameterized.TestCase):
         self.assertEmpty(list(self.out.glob("*.onnx")))
 
     def test_a_mock_converters_figures_set_the_budget_of_a_second_attempt(self):
-        """They leave 23 kB for 40 kB of kernels."""
+        """Its mock chip is full to within 23 kB, and the kernels have 40 kB."""
         marker = shlex.quote(str(self.folder / "tried"))
-        script = converter_that_finds(8_277_500, f"$(test -e {marker} && echo true || echo false)")
-        with self.mock_converter(f"{script}\ntouch {marker} out/packerOut.zip"):
+        script = converter_that_finds(8_361_000, f"$(test -e {marker} && echo true || echo false)")
+        script += f"\ntouch {marker} out/packerOut.zip"
+        with self.mock_converter(script), mock.patch.object(memory, "_SPARE", 0):
             report = self.export(self.recipe, "--images", self.photos)
         self.assertEqual([gate["status"] for gate in report["gates"]], ["passed", "passed"])
         self.assertEqual([row["bits"] for row in report["tables"]["layers"]], [8, 4])
@@ -186,7 +194,7 @@ class ExportTest(parameterized.TestCase):
         errors = []
         for compensate in (quantising.compensate, lambda *_: None):
             with (
-                mock.patch.object(memory.Memory, "kernel_budget", 23_000),
+                mock.patch.multiple(memory.Memory, kernel_budget=23_000, fits_at_8_bits=False),
                 mock.patch.object(quantising, "compensate", compensate),
             ):
                 report = self.export(self.recipe, "--until=onnx", "--images", self.photos)

@@ -55,3 +55,15 @@ def write_photos(folder: Path, count: int, side: int, most: int = 3, first: int 
     for seed in range(first, first + count):
         scene(seed, side, most).picture.save(folder / f"{seed}.png")
     return folder
+
+
+def write_mosaics(folder: Path, count: int, side: int) -> Path:
+    """Photos of 640 px with 16 scenes each, whose shapes have the sizes that training saw."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        photo = Image.new("RGB", (640, 640), (60, 60, 60))
+        for cell in range(16):
+            corner = (160 * place + (160 - side) // 2 for place in (cell % 4, cell // 4))
+            photo.paste(scene(10**6 + 16 * number + cell, side).picture, tuple(corner))
+        photo.save(folder / f"{number}.png")
+    return folder

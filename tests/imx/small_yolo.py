@@ -20,16 +20,20 @@ _TASKS = {
 
 
 def write_trained(
-    path: Path, family: str, task: str, steps: int = 200, width: float = 0.25
+    path: Path, family: str, task: str, steps: int = 200, width: float = 0.25, classes: int = 3
 ) -> Path:
-    """`family` is `yolov8` or `yolo11`, and a width of 0.25 is their size n."""
+    """`family` is `yolov8` or `yolo11`, and a width of 0.25 is their size n.
+
+    Classes past the three shapes never occur.
+    """
     torch.manual_seed(0)
     tasks, (kind, ending) = import_ultralytics("ultralytics.nn.tasks"), _TASKS[task]
     layout = tasks.yaml_model_load(f"{family}n{ending}.yaml")
     layout["scales"]["n"][1] = width
     extra = {"data_kpt_shape": (3, 3)} if task == "pose" else {}
-    model = getattr(tasks, kind)(layout, nc=len(shapes.NAMES), verbose=False, **extra)
-    model.names, model.task = dict(enumerate(shapes.NAMES)), task
+    model = getattr(tasks, kind)(layout, nc=classes, verbose=False, **extra)
+    model.names = {i: f"unused {i}" for i in range(classes)} | dict(enumerate(shapes.NAMES))
+    model.task = task
     model.args = import_ultralytics("ultralytics.cfg").get_cfg()
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
     rates = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, steps + 1, pct_start=0.15)

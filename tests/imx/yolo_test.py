@@ -3,6 +3,7 @@
 It takes about an hour. `YOLO_CHECKPOINTS` names a folder in which the trained ones are kept.
 """
 
+import collections
 import json
 import os
 import zipfile
@@ -25,23 +26,37 @@ SHAPES = {
 
 
 class YoloTest(parameterized.TestCase):
+    def setUp(self):
+        self.folder = Path(self.create_tempdir())
+
+    def packaged(self, family, task, photos, side, classes=3):
+        """The weights' bits, and the folder of the results."""
+        name = f"{family}_{task}_{classes}"
+        model = Path(os.environ.get("YOLO_CHECKPOINTS", self.folder), f"{name}.pt")
+        if not model.exists():
+            steps = 100 if task == "classify" else 200
+            small_yolo.write_trained(model, family, task, steps, classes=classes)
+        words = ("-m", model, "--images", photos, "--imgsz", side, "-o", self.folder, "--json")
+        report = json.loads(commands.succeeding("export", "imx", *words).out)
+        figures = {f["metric"]: round(f["value"], 2) for g in report["gates"] for f in g["figures"]}
+        bits = collections.Counter(r["bits"] for r in report["tables"]["layers"] if r["bytes"])
+        print(name, side, figures, dict(bits), report["tables"]["memory"], flush=True)
+        self.assertEqual([gate["status"] for gate in report["gates"]], ["passed", "passed"])
+        out = self.folder / f"{name}_imx_model"
+        self.assertTrue(zipfile.is_zipfile(out / "packerOut.zip"))
+        return set(bits), out
+
     @parameterized.product(task=list(SHAPES), family=["yolo11", "yolov8"])
     def test_it_passes_its_gate_at_8_bits_and_is_packaged(self, family, task):
-        folder, name = Path(self.create_tempdir()), f"{family}_{task}"
-        model = Path(os.environ.get("YOLO_CHECKPOINTS", folder), f"{name}.pt")
-        if not model.exists():
-            small_yolo.write_trained(model, family, task, 100 if task == "classify" else 200)
-        photos = shapes.write_photos(
-            folder / "photos", 32, small_yolo.SIDE, 1 if task == "classify" else 3
-        )
-        words = ("export", "imx", "-m", model, "--images", photos, "-o", folder, "--json")
-        report, out = json.loads(commands.succeeding(*words).out), folder / f"{name}_imx_model"
-        figures = {f["metric"]: round(f["value"], 2) for g in report["gates"] for f in g["figures"]}
-        print(name, figures, report["tables"]["memory"], flush=True)
-        self.assertEqual([gate["status"] for gate in report["gates"]], ["passed", "passed"])
-        self.assertEqual({r["bits"] for r in report["tables"]["layers"] if r["bytes"]}, {8})
-        self.assertTrue(zipfile.is_zipfile(out / "packerOut.zip"))
-        outputs = Simulation(out / f"{name}_imx.onnx")(
-            {"input": np.zeros((1, 3, 96, 96), np.uint8)}
-        )
+        most, side = 1 if task == "classify" else 3, small_yolo.SIDE
+        photos = shapes.write_photos(self.folder / "photos", 32, side, most)
+        bits, out = self.packaged(family, task, photos, side)
+        self.assertEqual(bits, {8})
+        black = np.zeros((1, 3, side, side), np.uint8)
+        outputs = Simulation(next(out.glob("*.onnx")))({"input": black})
         self.assertEqual([array.shape[1:] for array in outputs.values()], SHAPES[task])
+
+    @parameterized.parameters(("detect", 80, {8}), ("segment", 3, {4, 8}))
+    def test_at_640_px_only_what_does_not_fit_is_narrowed(self, task, classes, wanted):
+        photos = shapes.write_mosaics(self.folder / "photos", 8, small_yolo.SIDE)
+        self.assertEqual(self.packaged("yolov8", task, photos, 640, classes)[0], wanted)

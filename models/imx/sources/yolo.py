@@ -107,6 +107,20 @@ def yolo_subject(path: Path, size: tuple[int, int] | None, wanted: Suppression |
     """With no size, the one that it was trained at."""
     file = found_or_downloaded(path)
     network, training = read_yolo(file)
+    try:
+        module, card = _rebuilt(network, training.get("imgsz"), path, size, wanted)
+    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"The network in {path} is damaged: {str(error)[:300]}.") from error
+    return Subject(path.stem, module, card, origin_of(file), [_LICENCE])
+
+
+def _rebuilt(
+    network: Any,
+    trained: object,
+    path: Path,
+    size: tuple[int, int] | None,
+    wanted: Suppression | None,
+) -> tuple[Yolo, Card]:
     layers = list(network._modules["model"].float().eval())
     kind, last = type(layers[-1]).__name__, layers[-1]
     task = _TASKS.get(kind)
@@ -115,7 +129,6 @@ def yolo_subject(path: Path, size: tuple[int, int] | None, wanted: Suppression |
             f"{path} ends in a {kind} head that is not YOLOv8's or YOLO11's. Their detect, pose, "
             "segment and classify models can be exported."
         )
-    trained = training.get("imgsz")
     usual = _CLASSIFIER_SIDE if task == "classify" else MAX_SIDE
     height, width = size or (min(trained, MAX_SIDE) if type(trained) is int else usual,) * 2
     names = getattr(network, "names", {})
@@ -131,4 +144,4 @@ def yolo_subject(path: Path, size: tuple[int, int] | None, wanted: Suppression |
         point = (last.kpt_shape[0], last.kpt_shape[1]) if task == "pose" else None
         fit = Preprocessing("letterbox", height, width)
         card = Card(task, fit, labels, keypoint_shape=point, suppression=wanted or Suppression())
-    return Subject(path.stem, Yolo(layers, head).eval(), card, origin_of(file), [_LICENCE])
+    return Yolo(layers, head).eval(), card
