@@ -34,8 +34,9 @@ def outlined(pixels: np.ndarray, outlines: Iterable[Outline]) -> Image.Image:
     for outline in outlines:
         colour = colour_of(outline.kind)
         pen.line([*outline.points, outline.points[0]], colour, max(size // 6, 2))
-        corner = tuple(max(min(axis), 0) for axis in zip(*outline.points, strict=True))
-        left, top, right, bottom = pen.textbbox((corner[0], corner[1]), outline.caption, font)
+        x, y = (min(axis) for axis in zip(*outline.points, strict=True))
+        corner = max(x, 0), max(y - 1.4 * size, 0)  # Above the region, if there is room
+        left, top, right, bottom = pen.textbbox(corner, outline.caption, font)
         pen.rectangle((left - 2, top - 2, right + 2, bottom + 2), colour)
-        pen.text((corner[0], corner[1]), outline.caption, "white", font)
+        pen.text(corner, outline.caption, "white", font)
     return picture

@@ -36,15 +36,18 @@ def quantise(traced: fx.GraphModule, images: Images, memory: Memory, gptq_steps:
         "core_config": _core_config(traced, narrow),
         "target_platform_capabilities": get_target_platform_capabilities("4.0", "imx500"),
     }
+    epochs = -(-gptq_steps // len(batches))
+    title = "Quantising, with GPTQ" if epochs else "Quantising"
     try:
         with (
-            progress.task("Quantising" + ", with GPTQ" * bool(gptq_steps)),
+            progress.task(title, epochs * len(batches) or None) as advance,
             torch.random.fork_rng([]),
         ):
             torch.manual_seed(0)
-            if gptq_steps:
+            if epochs:
                 training = mct.gptq.get_pytorch_gptq_config(
-                    n_epochs=-(-gptq_steps // len(batches)),
+                    n_epochs=epochs,
+                    log_function=lambda *_: advance(),
                     use_hessian_based_weights=False,
                     use_hessian_sample_attention=False,
                 )
