@@ -24,8 +24,8 @@ HOW_TO_GET = (
 )
 _OLDEST_JAVA = 17
 _STEM = "network"  # The converter puts its paths in a shell command, unquoted.
-# It starts several short-lived JVMs, which spend most of their time on optimising and collecting.
-_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:MaxRAMPercentage=60"
+# Its JVMs work on one thread. With the default collector they take longer, and gigabytes more.
+_JVM = "-XX:+UseSerialGC -XX:MaxRAMPercentage=60"
 
 
 @dataclass(frozen=True)
