@@ -31,6 +31,7 @@ _IN_PLACE = frozenset(
     }
 )
 _SPARE = 0.01  # Of the chip, for what this estimate misses
+_AT_BEST = 0.95  # Of the run-time estimate. The converter has needed 86 to 97 % of it.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Memory:
     kernels: int  # At 8 bits
     beside_kernels: int
     run_time: int
+    is_measured: bool = False  # By the converter
 
     @property
     def kernel_budget(self) -> int:
@@ -47,8 +49,9 @@ class Memory:
 
     @property
     def fits_at_8_bits(self) -> bool:
-        """With nothing to spare: YOLOv8n at 640 px is this close, and the converter has the say."""
-        return self.kernels + self.beside_kernels + self.run_time <= CHIP_BYTES
+        """At best. The YOLOv8n models at 640 px are this close, and the converter has the say."""
+        run_time = self.run_time * (1 if self.is_measured else _AT_BEST)
+        return self.kernels + self.beside_kernels + run_time <= CHIP_BYTES
 
     @property
     def can_fit(self) -> bool:

@@ -56,7 +56,8 @@ class YoloTest(parameterized.TestCase):
         outputs = Simulation(next(out.glob("*.onnx")))({"input": black})
         self.assertEqual([array.shape[1:] for array in outputs.values()], SHAPES[task])
 
-    @parameterized.parameters(("detect", 80, {8}), ("segment", 3, {4, 8}))
-    def test_at_640_px_only_what_does_not_fit_is_narrowed(self, task, classes, wanted):
+    @parameterized.parameters(("detect", 80, True), ("segment", 3, True), ("segment", 80, False))
+    def test_at_640_px_only_what_does_not_fit_is_narrowed(self, task, classes, fits):
+        """The last is tried at 8 bits, and quantised again by the converter's figures."""
         photos = shapes.write_mosaics(self.folder / "photos", 8, small_yolo.SIDE)
-        self.assertEqual(self.packaged("yolov8", task, photos, 640, classes)[0], wanted)
+        self.assertEqual(self.packaged("yolov8", task, photos, 640, classes)[0] == {8}, fits)
