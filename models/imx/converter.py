@@ -24,7 +24,7 @@ HOW_TO_GET = (
 )
 _OLDEST_JAVA = 17
 _STEM = "network"  # The converter puts its paths in a shell command, unquoted.
-# Its JVMs work on one thread. With the default collector they take longer, and gigabytes more.
+# Its JVMs work on one thread. With the default collector they take gigabytes more.
 _JVM = "-XX:+UseSerialGC -XX:MaxRAMPercentage=60"
 
 

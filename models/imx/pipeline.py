@@ -149,7 +149,8 @@ def _converted(
         rows = delivery.report.tables["memory"]
         missed = max(found.weights - rows[0]["weight_bytes"], 0)
         rows.append(_memory_row("converter", found.weights, found.run_time))
-        memory = Memory(memory.kernels, memory.beside_kernels + missed, found.run_time, True)
+        beside = memory.beside_kernels + missed
+        memory = Memory(memory.kernels, beside, found.run_time, is_measured=True)
         if found.fits or is_last or not memory.can_fit:
             break
         progress.note("The network needs more memory than was estimated. Quantising again.")

@@ -12,25 +12,29 @@ py_library(
     deps = ["//tests:support"],
 )
 
-[
-    py_test(
-        name = name,
-        size = size,
-        srcs = [name + ".py"],
-        environment = QUANTISER,
-        tags = tags,
-        tools = CONVERTER,
-        deps = [":support"],
-    )
-    for name, size, tags in (
-        ("export_test", "large", []),
-        (
-            "yolo_test",
-            "enormous",
-            ["manual"],
-        ),
-    )
-]
+py_test(
+    name = "export_test",
+    size = "large",
+    srcs = ["export_test.py"],
+    environment = QUANTISER,
+    tools = CONVERTER,
+    deps = [":support"],
+)
+
+# Each shard has an hour. They take turns, since one uses every core.
+py_test(
+    name = "yolo_test",
+    size = "enormous",
+    srcs = ["yolo_test.py"],
+    environment = QUANTISER,
+    shard_count = 4,
+    tags = [
+        "exclusive",
+        "manual",
+    ],
+    tools = CONVERTER,
+    deps = [":support"],
+)
 
 py_test(
     name = "resnet_test",
