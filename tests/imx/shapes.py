@@ -63,7 +63,7 @@ def write_mosaics(folder: Path, count: int, side: int) -> Path:
     for number in range(count):
         photo = Image.new("RGB", (640, 640), (60, 60, 60))
         for cell in range(16):
-            corner = (160 * place + (160 - side) // 2 for place in (cell % 4, cell // 4))
-            photo.paste(scene(10**6 + 16 * number + cell, side).picture, tuple(corner))
+            left, top = (160 * place + (160 - side) // 2 for place in (cell % 4, cell // 4))
+            photo.paste(scene(10**6 + 16 * number + cell, side).picture, (left, top))
         photo.save(folder / f"{number}.png")
     return folder
