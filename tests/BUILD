@@ -43,6 +43,7 @@ py_library(
         "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],
         "own_model_test": [],
+        "released_test": [],
         "report_test": [],
         "sharp_test": [],
         "stereo_input_test": [],

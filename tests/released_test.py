@@ -1,0 +1,101 @@
+"""What the first release promised: its names, its flags, and the files that it stored."""
+
+import json
+import lzma
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+from absl.testing import parameterized
+from PIL import Image
+
+import enginesmith
+from enginesmith.models.stereo.checkpoint.load import load_checkpoint
+from enginesmith.models.stereo.checkpoint.stored import save_checkpoint
+from enginesmith.tests import commands, public_surface
+
+RELEASED = Path(__file__).parent / "data" / "released"
+REPORTS = sorted(
+    str(path.relative_to(RELEASED))
+    for ending in ("report", "failed")
+    for path in RELEASED.glob(f"*/*.{ending}.json")
+)
+
+
+def stored(path):
+    return json.loads((RELEASED / path).read_text())
+
+
+def only_what(old, new):
+    """`new` without the keys that were added since `old`."""
+    if isinstance(old, dict):
+        return {key: only_what(value, new[key]) for key, value in old.items()}
+    if isinstance(old, list):
+        return [only_what(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
+class ReleasedTest(parameterized.TestCase):
+    def setUp(self):
+        self.folder = Path(shutil.copytree(RELEASED, Path(self.create_tempdir(), "released")))
+        for packed in self.folder.rglob("*.xz"):
+            packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
+
+    def test_a_users_program_gives_what_it_gave(self):
+        command = [sys.executable, self.folder / "program.py", self.folder / "out"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertEqual(json.loads(done.stdout), stored("program.json"))
+
+    def test_every_parameter_keeps_its_place_and_new_ones_are_optional(self):
+        now = public_surface.parameters()
+        for name, before in stored("parameters.json").items():
+            self.assertEqual(now[name][: len(before)], before)
+            self.assertEmpty([added for added in now[name][len(before) :] if " = " not in added])
+
+    def test_every_flag_keeps_its_spellings_its_choices_and_its_default(self):
+        before = (RELEASED / "flags.txt").read_text().splitlines()
+        self.assertContainsSubset(before, list(public_surface.flags()))
+
+    @parameterized.parameters(REPORTS)
+    def test_a_report_opens_whole(self, name):
+        before = stored(name)
+        after = json.loads(enginesmith.Report.from_stored(before, self.folder / name).as_json())
+        del before["libraries"], before["version"]  # Those of whoever writes it
+        self.assertEqual(only_what(before, after), before)
+        outcome = commands.enginesmith("verify", self.folder / name)
+        self.assertEqual(outcome.status, int("failed" in name), outcome.err)
+
+    @parameterized.parameters("half.plan.json", "half.report.json")
+    def test_a_plan_gives_the_graph_that_it_gave(self, name):
+        here, again = self.folder / "plan", self.folder / "again.onnx"
+        flags = ("--samples", here / "sample.npz", "--plan", here / name, "-o", again)
+        commands.succeeding("fp16", here / "model.onnx", *flags)
+        self.assertEqual(onnx.load(again).graph, onnx.load(here / "half.onnx").graph)
+
+    def test_its_files_can_be_reused(self):
+        here = self.folder / "export"
+        files = {"onnx": "m.onnx", "fp16": "m_fp16.onnx", "engine": "m.engine"}
+        flags = [f"--reuse-{stage}={here / name}" for stage, name in files.items()]
+        recipe = f"{self.folder}/program.py:recipe"
+        commands.succeeding("export", "torch", recipe, *flags, "-o", self.folder / "m.onnx")
+
+    def test_a_stereo_checkpoint_opens_whole(self):
+        """Each of its tensors is filled with its own number."""
+        checkpoint, _ = load_checkpoint(str(self.folder / "stereo/net.safetensors"))
+        for number, tensor in enumerate(checkpoint.network.state_dict().values()):
+            self.assertEqual(tensor.unique().tolist(), [number])
+        save_checkpoint(checkpoint, self.folder / "again.safetensors")
+        before, after = stored("stereo/net.json"), stored(self.folder / "again.json")
+        self.assertEqual(only_what(before, after), before)
+
+    @parameterized.parameters(
+        ("hf", "hf/m.onnx", "cat 0.407, rocket 0.325, cup 0.268"),
+        ("imx", "imx", "cat 0.41, rocket 0.32, cup 0.27"),
+    )
+    def test_a_described_model_gives_the_answer_that_it_gave(self, name, artifact, answer):
+        Image.radial_gradient("L").save(photo := self.folder / "photo.png")
+        outcome = commands.succeeding("run", name, self.folder / artifact, photo, "-o", self.folder)
+        self.assertIn(answer, outcome.out)
