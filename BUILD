@@ -31,7 +31,7 @@ py_library(
         "api.py",
     ],
     visibility = ["//visibility:public"],
-    deps = ["//models:pipeline"],
+    deps = ["//models/pipeline"],
 )
 
 lint_sources()

@@ -9,34 +9,35 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from enginesmith.api import export as export
-    from enginesmith.common.arrays import Sample as Sample
-    from enginesmith.common.errors import EnginesmithError as EnginesmithError
-    from enginesmith.common.errors import GateError as GateError
-    from enginesmith.common.errors import InputError as InputError
-    from enginesmith.common.errors import StageError as StageError
-    from enginesmith.common.metrics import Comparison as Comparison
-    from enginesmith.common.metrics import Metric as Metric
-    from enginesmith.common.metrics import relative_error as relative_error
+    from enginesmith.common.base.arrays import Sample as Sample
+    from enginesmith.common.base.errors import EnginesmithError as EnginesmithError
+    from enginesmith.common.base.errors import InputError as InputError
+    from enginesmith.common.base.errors import StageError as StageError
+    from enginesmith.common.export.module_recipe import recipe_for as recipe_for
+    from enginesmith.common.export.recipe import Axis as Axis
+    from enginesmith.common.export.recipe import Recipe as Recipe
+    from enginesmith.common.gates.metrics import Comparison as Comparison
+    from enginesmith.common.gates.metrics import Metric as Metric
+    from enginesmith.common.gates.metrics import relative_error as relative_error
     from enginesmith.common.precision.options import Fp16Options as Fp16Options
-    from enginesmith.common.recipe import Axis as Axis
-    from enginesmith.common.recipe import Recipe as Recipe
-    from enginesmith.common.report import Report as Report
-    from enginesmith.models.module_recipe import recipe_for as recipe_for
-    from enginesmith.models.options import ExportOptions as ExportOptions
-    from enginesmith.models.pipeline import export_recipe as export_recipe
+    from enginesmith.common.report.failure import GateError as GateError
+    from enginesmith.common.report.report import Report as Report
+    from enginesmith.models.pipeline.options import ExportOptions as ExportOptions
+    from enginesmith.models.pipeline.pipeline import export_recipe as export_recipe
     from enginesmith.trt.options import EngineOptions as EngineOptions
 
 _HOMES = {
     "api": ("export",),
-    "common.arrays": ("Sample",),
-    "common.errors": ("EnginesmithError", "GateError", "InputError", "StageError"),
-    "common.metrics": ("Comparison", "Metric", "relative_error"),
+    "common.base.arrays": ("Sample",),
+    "common.base.errors": ("EnginesmithError", "InputError", "StageError"),
+    "common.report.failure": ("GateError",),
+    "common.gates.metrics": ("Comparison", "Metric", "relative_error"),
     "common.precision.options": ("Fp16Options",),
-    "common.recipe": ("Axis", "Recipe"),
-    "common.report": ("Report",),
-    "models.module_recipe": ("recipe_for",),
-    "models.options": ("ExportOptions",),
-    "models.pipeline": ("export_recipe",),
+    "common.export.recipe": ("Axis", "Recipe"),
+    "common.report.report": ("Report",),
+    "common.export.module_recipe": ("recipe_for",),
+    "models.pipeline.options": ("ExportOptions",),
+    "models.pipeline.pipeline": ("export_recipe",),
     "trt.options": ("EngineOptions",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]

@@ -7,13 +7,13 @@ from typing import Literal
 
 from torch import nn
 
-from enginesmith.common.metrics import relative_error
-from enginesmith.common.precision.options import FP16_BUDGET
-from enginesmith.common.recipe import Axis
-from enginesmith.common.report import Report
-from enginesmith.models.module_recipe import SampleLike, recipe_for
-from enginesmith.models.options import ExportOptions
-from enginesmith.models.pipeline import export_recipe
+from enginesmith.common.export.module_recipe import SampleLike, recipe_for
+from enginesmith.common.export.recipe import Axis
+from enginesmith.common.gates.budgets import FP16_BUDGET
+from enginesmith.common.gates.metrics import relative_error
+from enginesmith.common.report.report import Report
+from enginesmith.models.pipeline.options import ExportOptions
+from enginesmith.models.pipeline.pipeline import export_recipe
 
 
 def export(

@@ -1,22 +1,7 @@
 load("//tools/lint:sources.bzl", "lint_sources")
-load("//tools/python:defs.bzl", "py_library", "py_package")
+load("//tools/python:defs.bzl", "py_library")
 
-py_package(
-    name = "pipeline",
-    test_deps = ["//common:testing"],
-    visibility = [
-        "//:__pkg__",
-        "//models:__subpackages__",
-        "//tests:__subpackages__",
-        "//tools:__subpackages__",
-    ],
-    deps = [
-        "//common",
-        "//trt",
-    ],
-)
-
-# Every folder below is a model.
+# The pipeline, and every model.
 py_library(
     name = "models",
     visibility = [

@@ -19,7 +19,7 @@ py_library(
         "//tools/benchmarks:__pkg__",
     ],
     deps = [
-        "//common:testing",
+        "//common/graph:testing",
         "//models",
         "//tools/cli",
     ],
@@ -68,7 +68,7 @@ py_test(
         "@enginesmith_detr//:model/config.json",
     ],
     env = {"DETR_CONFIG": "$(rootpath @enginesmith_detr//:model/config.json)"},
-    deps = ["//common"],
+    deps = ["//common/gates"],
 )
 
 _IN_THE_README = ["//tools:enginesmith"] + [

@@ -17,7 +17,7 @@ import hypothesis
 from absl.testing import absltest
 from hypothesis import strategies as st
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
 from enginesmith.tests import stereo_reference
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from absl.testing import parameterized
 
-from enginesmith.common import testing
+from enginesmith.common.graph import testing
 from enginesmith.tests import commands
 from enginesmith.tools.cli.models import MODELS
 

@@ -9,7 +9,7 @@ import transformers
 from absl.testing import absltest
 from skimage import data
 
-from enginesmith.common import detections
+from enginesmith.common.gates import detections
 
 
 class DetrTest(absltest.TestCase):

@@ -54,7 +54,7 @@ class DownloadTest(parameterized.TestCase):
         self.assertEqual(self.cached(), [self.body])
 
     @parameterized.parameters(
-        (200, 5000, b"PK" * 500, "broke after 1,000 of 5,000 bytes"),
+        (200, 5000, b"PK" * 500, "received 1000 bytes, expected 5000"),
         (200, 6, b"<html>", "not a whole checkpoint"),
         (404, 0, b"", "404"),
         (200, 10**11, b"", "over the limit"),

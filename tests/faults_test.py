@@ -7,7 +7,7 @@ from pathlib import Path
 
 from absl.testing import parameterized
 
-from enginesmith.common import staging
+from enginesmith.common.delivery import staging
 from enginesmith.tests import commands
 
 # Exports a new model once for each line that it reads: a signal, and where it is to arrive.
@@ -15,8 +15,8 @@ from enginesmith.tests import commands
 VICTIMS = """
 import os, resource, signal, subprocess, sys, time, torch, torch.onnx, torch._dynamo
 import enginesmith
-from enginesmith.common import delivery, staging
-from enginesmith.models import pipeline
+from enginesmith.common.delivery import delivery
+from enginesmith.models.pipeline import pipeline
 from enginesmith.tools.cli.main import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -49,7 +49,8 @@ def make():
     module = torch.nn.Linear(64, 64)
     return enginesmith.recipe_for(module, [torch.randn(2, 64)], exporter="torchscript")
 """
-STAGES = ["pipeline:save_model", "pipeline:make_fp16", "pipeline:build_engine", "delivery:render"]
+STAGES = [f"pipeline.{stage}Stage:make" for stage in ("Onnx", "Precision", "Engine")]
+STAGES += ["delivery:render"]
 NAMES = ["m.engine", "m.onnx", "m.plan.json", "m.report.html", "m.report.json", "m_fp16.onnx"]
 
 

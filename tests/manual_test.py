@@ -7,7 +7,7 @@ from pathlib import Path
 
 from absl.testing import parameterized
 
-from enginesmith.common.report import Report
+from enginesmith.common.report.report import Report
 from enginesmith.tools.cli import main, summary
 
 ROOT = Path(__file__).parents[1]

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import inspect
 from collections.abc import Iterator
+from typing import Any
 
 import enginesmith
 from enginesmith.models.stereo.checkpoint.load import load_checkpoint
@@ -15,7 +16,7 @@ _PLAIN = bool | int | float | str | None
 
 def parameters() -> dict[str, list[str]]:
     """Each name's parameters in order, with their kinds and their plain defaults."""
-    named = {name: getattr(enginesmith, name) for name in enginesmith.__all__}
+    named: dict[str, Any] = {name: getattr(enginesmith, name) for name in enginesmith.__all__}
     named |= {function.__name__: function for function in (load_checkpoint, save_checkpoint)}
     return {
         name: [
@@ -24,7 +25,7 @@ def parameters() -> dict[str, list[str]]:
             if not _is_internal(item, p.name)
         ]
         for name, item in named.items()
-        if inspect.isfunction(item) or dataclasses.is_dataclass(item)
+        if not (isinstance(item, type) and issubclass(item, Exception))
     }
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common import testing
+from enginesmith.common.graph import testing
 from enginesmith.common.graph.modules import MODULE_KEY
 from enginesmith.tests import commands
 

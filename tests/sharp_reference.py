@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from enginesmith.common.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.models.sharp.conventions import OUTPUTS
 from enginesmith.models.sharp.metrics import errors
 from enginesmith.tests import seeded

@@ -18,7 +18,7 @@ from skimage import data
 
 from enginesmith.common.graph import files
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
-from enginesmith.models import pipeline, preflight
+from enginesmith.models.pipeline import pipeline, preflight
 from enginesmith.models.sharp import splats
 from enginesmith.models.sharp.checkpoint import load_sharp
 from enginesmith.models.sharp.conventions import OPACITIES, OUTPUTS
@@ -46,10 +46,10 @@ class SharpTest(parameterized.TestCase):
         cls.checkpoint = sharp_reference.write_checkpoint("small", cls.shared / "small.pt")
         cls.words = ("export", "sharp", "--config", SMALL / "config.json", "-c", cls.checkpoint)
         cls.graph = cls.shared / "out" / "sharp.onnx"
-        with mock.patch.object(pipeline, "_engine_stage", side_effect=KeyboardInterrupt):
+        with mock.patch.object(pipeline.EngineStage, "make", side_effect=KeyboardInterrupt):
             cls.interrupted = commands.enginesmith(*cls.words, "-o", cls.graph)
         cls.between = [path.name for path in cls.graph.parent.glob("[!.]*")]
-        with mock.patch.object(pipeline, "record", side_effect=AssertionError("run again")):
+        with mock.patch.object(pipeline.OnnxStage, "make", side_effect=AssertionError("run again")):
             cls.resumed = commands.succeeding(*cls.words, "-o", cls.graph, "--json")
 
     def setUp(self):

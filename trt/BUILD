@@ -4,14 +4,14 @@ load("//tools/rules:defs.bzl", "enginesmith_command")
 
 py_package(
     name = "trt",
-    test_deps = ["//common:testing"],
+    test_deps = ["//common/graph:testing"],
     visibility = [
         "//:__pkg__",
         "//models:__subpackages__",
         "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],
-    deps = ["//common"],
+    deps = ["//common/report"],
 )
 
 enginesmith_command(

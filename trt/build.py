@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from enginesmith.common import progress
-from enginesmith.common.errors import InputError, StageError
-from enginesmith.common.gate import Figure, Gate, verdict
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.gates.gate import Figure, Gate, verdict
 from enginesmith.common.graph.files import input_specs, load_model
-from enginesmith.common.report import EngineFacts
+from enginesmith.common.report.report import EngineFacts
 from enginesmith.trt import machine, polygraphy_backend, refusals, trtexec
 from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
 from enginesmith.trt.profiles import resolve_profiles

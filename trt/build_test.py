@@ -5,8 +5,8 @@ from unittest import mock
 
 from absl.testing import parameterized
 
-from enginesmith.common import testing
-from enginesmith.common.errors import InputError, StageError
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.graph import testing
 from enginesmith.trt import machine
 from enginesmith.trt.build import backend_for, build_engine, memory_gate
 from enginesmith.trt.engine_file import read_engine_file

@@ -1,12 +1,13 @@
 """What an engine file says of itself, without a GPU."""
 
 import contextlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.json_file import read_json_object
-from enginesmith.common.report import FileRecord
+from enginesmith.common.base.digests import FileRecord
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.trt.options import Profile
 
 _MAGICS = (b"ftrt", b"vtrt", b"ptrt")
@@ -47,8 +48,9 @@ def reported_profiles(path: Path) -> list[Profile]:
         with contextlib.suppress(InputError, KeyError, TypeError, ValueError):
             content = read_json_object(report)
             if content["files"][path.name]["sha256"] == FileRecord.of(path).sha256:
-                return [
-                    {name: (tuple(a), tuple(b), tuple(c)) for name, (a, b, c) in profile.items()}
-                    for profile in content["engine"]["profiles"]
-                ]
+                return as_profiles(content["engine"]["profiles"])
     return []
+
+
+def as_profiles(stored: Sequence[Mapping[str, Sequence[Sequence[int]]]]) -> list[Profile]:
+    return [{n: (tuple(a), tuple(b), tuple(c)) for n, (a, b, c) in p.items()} for p in stored]

@@ -4,10 +4,13 @@ import ctypes
 import importlib.util
 import os
 import shutil
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from enginesmith.common.errors import StageError
-from enginesmith.common.extras import install_line
+from enginesmith.common.base.errors import StageError
+from enginesmith.common.base.extras import install_line
 
 _SYSTEM_TRTEXEC = "/usr/src/tensorrt/bin"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
@@ -74,3 +77,11 @@ def choose_backend(asked: str) -> str:
         "No TensorRT can build an engine here: full TensorRT needs a GPU, and TensorRT-RTX is not "
         f"installed. To get it, {HOW_TO_GET['rtx']}; or stop at --until fp16."
     )
+
+
+def logged(
+    command: Sequence[str], given: bytes = b"", **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """The finished process, with both streams as its standard output."""
+    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.run(command, input=given, check=False, **options)

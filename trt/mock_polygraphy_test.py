@@ -8,9 +8,9 @@ import numpy as np
 from absl.testing import absltest
 from polygraphy.backend.trt import TrtRunner
 
-from enginesmith.common import testing
-from enginesmith.common.errors import InputError, StageError
-from enginesmith.common.metrics import relative_error
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.gates.metrics import relative_error
+from enginesmith.common.graph import testing
 from enginesmith.trt import machine, runners
 from enginesmith.trt.parity import engine_gate
 
@@ -42,7 +42,7 @@ class MockPolygraphyTest(absltest.TestCase):
         self.enter_context(mock.patch.object(machine, "gpus", lambda: [machine.Gpu("mock", 89)]))
         self.enter_context(mock.patch.object(runners, "_polygraphy_runner", lambda _file: runner))
         samples = testing.noise_samples({"x": (2, 3)}, 1)
-        return engine_gate(self.graph, self.engine, samples, [relative_error(0.01)]), runner
+        return engine_gate(self.graph, self.engine, samples, [relative_error(0.01)]).gate, runner
 
     def test_a_right_engine_passes_on_every_profile(self):
         gate, runner = self.gate_with(np.negative)

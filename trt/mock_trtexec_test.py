@@ -8,9 +8,9 @@ from unittest import mock
 
 from absl.testing import parameterized
 
-from enginesmith.common import testing
-from enginesmith.common.errors import StageError
-from enginesmith.common.metrics import relative_error
+from enginesmith.common.base.errors import StageError
+from enginesmith.common.gates.metrics import relative_error
+from enginesmith.common.graph import testing
 from enginesmith.trt import timing
 from enginesmith.trt.build import build_engine
 from enginesmith.trt.options import EngineOptions
@@ -75,7 +75,7 @@ class MockTrtexecTest(parameterized.TestCase):
             "trtexec",
             PROFILES,
             self.graph,
-        )
+        ).gate
 
     def test_every_option_is_spelled_as_trtexec_spells_it(self):
         cache = self.folder / "timing; cache"

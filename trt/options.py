@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 
 Shape = tuple[int, ...]
 Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # Input to its smallest, best and largest shape

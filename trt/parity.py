@@ -1,15 +1,15 @@
 """The gate that needs a GPU: an engine against the ONNX graph."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.gate import Gate, Worst, judge, record
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.gate import Finding, judge, record
+from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.prepare import prepare
-from enginesmith.common.metrics import Metric
-from enginesmith.common.runners.emulation import EmulatedFp16
+from enginesmith.common.runners.choose import runner_for
 from enginesmith.trt import machine
 from enginesmith.trt.engine_file import read_engine_file
 from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
@@ -38,8 +38,7 @@ def engine_gate(
     backend: str = "auto",
     profiles: Sequence[Profile] = (),
     fp16: Path | None = None,
-    worst: Worst | None = None,
-) -> Gate:
+) -> Finding:
     """Runs the samples and both ends of each profile.
 
     With `fp16`, the graph that the engine was built from, each figure also gets the value that
@@ -49,11 +48,11 @@ def engine_gate(
     outputs = [str(value.name) for value in model.graph.outputs]
     with open_engine(engine, backend, profiles, outputs) as runner:
         every = [*samples, *at_the_ends(samples[0], runner.profiles)]
-        cases = record(EmulatedFp16(model), every, "Running the ONNX graph")
-        gate = judge(NAME, COMPARES, cases, runner, metrics, worst)
+        cases = record(runner_for(model), every, "Running the ONNX graph")
+        found = judge(NAME, COMPARES, cases, runner, metrics)
     if fp16 is None:
-        return gate
-    emulated = judge(NAME, "the emulation", cases, EmulatedFp16(prepare(load_model(fp16))), metrics)
-    predicted = {figure.metric: figure.value for figure in emulated.figures}
-    figures = (dataclasses.replace(f, predicted=predicted.get(f.metric)) for f in gate.figures)
-    return dataclasses.replace(gate, figures=tuple(figures))
+        return found
+    emulated = judge(NAME, "the emulation", cases, runner_for(prepare(load_model(fp16))), metrics)
+    predicted = {figure.metric: figure.value for figure in emulated.gate.figures}
+    figures = tuple(replace(f, predicted=predicted.get(f.metric)) for f in found.gate.figures)
+    return replace(found, gate=replace(found.gate, figures=figures))

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from enginesmith.trt import machine
 from enginesmith.trt.options import EngineOptions, Profile
 
 _HARDWARE = {"ampere+": "AMPERE_PLUS", "same-compute-capability": "SAME_COMPUTE_CAPABILITY"}
@@ -21,18 +22,10 @@ def build(
     backend: str, source: Path, target: Path, profiles: Sequence[Profile], options: EngineOptions
 ) -> subprocess.CompletedProcess[bytes]:
     """The finished process; its standard output is the build's log."""
-    return subprocess.run(
-        [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps((source, target, profiles, options)),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=os.environ
-        | {
-            "POLYGRAPHY_USE_TENSORRT_RTX": str(int(backend == "rtx")),
-            "PYTHONPATH": os.pathsep.join(sys.path),
-        },
-        check=False,
-    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(backend == "rtx"))
+    job = pickle.dumps((source, target, profiles, options))
+    return machine.logged([sys.executable, "-P", "-m", __name__], job, env=environment)
 
 
 def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions) -> dict[str, Any]:

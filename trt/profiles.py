@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.errors import InputError
-from enginesmith.common.samples import TensorSpec, reshaped
+from enginesmith.common.base.arrays import Sample, TensorSpec
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.samples import reshaped
 from enginesmith.trt.options import EngineOptions, Profile, Shape
 
 # ONNX metadata in which an export leaves its recipe's ranges, for a later `build`.

@@ -1,9 +1,8 @@
 import numpy as np
 from absl.testing import parameterized
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.errors import InputError
-from enginesmith.common.samples import TensorSpec
+from enginesmith.common.base.arrays import Sample, TensorSpec
+from enginesmith.common.base.errors import InputError
 from enginesmith.trt.options import EngineOptions
 from enginesmith.trt.profiles import AXES_KEY, at_the_ends, profile_for, resolve_profiles
 

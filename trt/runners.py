@@ -11,9 +11,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.errors import InputError, StageError
-from enginesmith.common.samples import TensorSpec
+from enginesmith.common.base.arrays import Arrays, TensorSpec
+from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.trt import machine, trtexec
 from enginesmith.trt.engine_file import EngineFile, read_engine_file, reported_profiles
 from enginesmith.trt.options import Profile

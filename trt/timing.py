@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common import progress
-from enginesmith.common.arrays import Arrays, Sample
-from enginesmith.common.errors import InputError
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Arrays, Sample, TensorSpec
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.files import input_specs, load_model
-from enginesmith.common.runners.onnx_runtime import Device, OnnxRuntime
-from enginesmith.common.samples import TensorSpec, fitted, read_samples
+from enginesmith.common.inputs.samples import fitted, read_samples
+from enginesmith.common.runners.choose import runner_for
+from enginesmith.common.runners.onnx_runtime import Device
 from enginesmith.trt import machine
 from enginesmith.trt.options import EngineOptions, Profile, Shape
 from enginesmith.trt.profiles import resolve_profiles
@@ -51,7 +52,7 @@ def time_onnx(path: Path, workload: Workload, device: Device | None) -> Timing:
         profiles = []  # `_inputs` then asks for this command's flags, not for a build's.
     inputs, gpus = _inputs(specs, profiles, workload), machine.gpus()
     device = device or ("cuda" if gpus else "cpu")
-    runner, seconds = OnnxRuntime(path, device), []
+    runner, seconds = runner_for(path, device, rounding=False), []
     for _ in progress.track(range(workload.warm_up + workload.runs), "Timing"):
         start = time.perf_counter()
         runner(inputs)

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from enginesmith.common.errors import InputError, StageError
+from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.trt import machine
 from enginesmith.trt.options import EngineOptions, Profile, Shape
 from enginesmith.trt.profiles import spelled
@@ -14,18 +14,10 @@ _HARDWARE = {"ampere+": "ampere+", "same-compute-capability": "sameComputeCapabi
 
 
 def run(arguments: Sequence[str], folder: Path | None = None) -> subprocess.CompletedProcess[bytes]:
-    """The finished process, with both streams as its standard output."""
     program = machine.trtexec_path()
     if program is None:
         raise StageError(f"trtexec was not found. To get it, {machine.HOW_TO_GET['trtexec']}.")
-    return subprocess.run(
-        [program, *arguments],
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        check=False,
-    )
+    return machine.logged([program, *arguments], cwd=folder)
 
 
 def version() -> tuple[int, int, int]:

@@ -1,13 +1,14 @@
 """Reads and writes ONNX files."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.limits import MAX_NESTING
-from enginesmith.common.samples import TensorSpec
+from enginesmith.common.base.arrays import TensorSpec
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.limits import MAX_NESTING
 
 # Protobuf refuses 2 GiB; the rest is room for the graph itself.
 LARGEST_SINGLE_FILE = 2**31 - 2**26
@@ -100,3 +101,11 @@ def _nesting(graph: ir.Graph) -> int:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def copy_graph(source: Path, target: Path, wanted: Mapping[str, TensorSpec]) -> None:
+    model = load_model(source)
+    if (found := input_specs(model)) != wanted:
+        has, needs = (", ".join(f"{n} {s}" for n, s in specs.items()) for specs in (found, wanted))
+        raise InputError(f"{source} takes {has}, and this model takes {needs}.")
+    save_model(model, target)

@@ -5,9 +5,8 @@ import numpy as np
 import onnx
 from absl.testing import absltest
 
-from enginesmith.common import testing
-from enginesmith.common.errors import InputError
-from enginesmith.common.graph import files
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph import files, testing
 
 WEIGHT = testing.noise(0, 32, 32)
 

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 
 _FREE_INITIALIZERS = 4  # The first IR version in which a weight need not be an input.
 

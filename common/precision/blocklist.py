@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from enginesmith.common.errors import StageError
+from enginesmith.common.base.errors import StageError
 from enginesmith.common.graph.files import LARGEST_SINGLE_FILE, weight_bytes
 
 

@@ -1,4 +1,4 @@
-"""Applies a plan: the same graph with FP16 nodes, FP16 weights, and Casts where types meet."""
+"""Applies a plan: the same graph with narrow nodes and weights, and Casts where types meet."""
 
 from collections.abc import Callable
 
@@ -7,16 +7,11 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from enginesmith.common.graph.prepare import fresh_name
-from enginesmith.common.precision.operators import (
-    FLOAT,
-    HALF,
-    floats,
-    half_slots,
-    has_precision,
-    takes_either,
-)
+from enginesmith.common.precision.formats import FP32, Format
+from enginesmith.common.precision.operators import floats, has_precision, slots_in, takes_either
 from enginesmith.common.precision.plan import Plan
-from enginesmith.common.runners.kernels import cast
+
+_Rounder = Callable[[ir.TensorProtocol, Format, int], np.ndarray]
 
 
 class Converter:
@@ -24,7 +19,7 @@ class Converter:
 
     def __init__(self, model: ir.Model) -> None:
         self._model = model
-        self._weights: dict[tuple[int, int], np.ndarray] = {}
+        self._weights: dict[tuple[int, Format, int], np.ndarray] = {}
 
     def __call__(self, plan: Plan) -> ir.Model:
         """A new model. Inputs, outputs and tensors keep their names; inputs and outputs, types."""
@@ -33,21 +28,19 @@ class Converter:
         common.RemoveUnusedNodesPass()(model)
         return model
 
-    def _rounded(self, tensor: ir.TensorProtocol, shift: int) -> np.ndarray:
-        if (id(tensor), shift) not in self._weights:
+    def _rounded(self, tensor: ir.TensorProtocol, to: Format, shift: int) -> np.ndarray:
+        if (id(tensor), to, shift) not in self._weights:
             array = tensor.numpy()
             scaled = np.asarray(np.ldexp(array, shift)) if shift else array
-            self._weights[id(tensor), shift] = cast(scaled, np.float16)
-        return self._weights[id(tensor), shift]
+            self._weights[id(tensor), to, shift] = to.rounded(scaled)
+        return self._weights[id(tensor), to, shift]
 
 
 class _Rewrite:
-    def __init__(
-        self, model: ir.Model, rounded: Callable[[ir.TensorProtocol, int], np.ndarray]
-    ) -> None:
+    def __init__(self, model: ir.Model, rounded: _Rounder) -> None:
         self._model = model
         self._rounded = rounded
-        self._made: dict[tuple[ir.Value, ir.DataType, int], ir.Value] = {}
+        self._made: dict[tuple[ir.Value, Format, int], ir.Value] = {}
         self._names = {node.name for node in model.graph.all_nodes()}
         for graph in model.graphs():
             self._names |= {*graph.initializers, *(value.name for value in graph.inputs)}
@@ -59,80 +52,76 @@ class _Rewrite:
         # Read before any type changes.
         was_float = {node: [i for i, v in enumerate(node.inputs) if floats([v])] for node in nodes}
         float_outputs = {graph: floats(graph.outputs) for graph in self._model.graphs()}
-        slots = {
-            node: half_slots(node, opset)
-            for node in nodes
-            if has_precision(node) and node.name not in plan.fp32
-        }
+        formats = {node: plan.format_of(node) if has_precision(node) else FP32 for node in nodes}
+        slots = {node: slots_in(f, node, opset) for node, f in formats.items() if f != FP32}
         for node in nodes:
-            half_inputs, half_outputs = slots.get(node) or ([], [])
-            rescale = plan.rescaled.get(str(node.name)) if half_inputs else None
+            narrow_inputs, narrow_outputs = slots.get(node) or ([], [])
+            rescale = plan.rescaled.get(str(node.name)) if narrow_inputs else None
             shifts = rescale.all_shifts if rescale else ()
             for index in () if takes_either(node) else was_float[node]:
-                value, dtype = node.inputs[index], HALF if index in half_inputs else FLOAT
+                value, to = node.inputs[index], formats[node] if index in narrow_inputs else FP32
                 assert value is not None
                 shift = shifts[index] if index < len(shifts) else 0
-                node.replace_input_with(index, self._as(value, dtype, shift, node))
-            for index in half_outputs:
-                node.outputs[index].type = ir.TensorType(HALF)
-            if half_outputs:
-                _retype_attribute(node)
+                node.replace_input_with(index, self._as(value, to, shift, node))
+            for index in narrow_outputs:
+                node.outputs[index].type = ir.TensorType(formats[node].dtype)
+            if narrow_outputs:
+                _retype_attribute(node, formats[node])
             if shifts and shifts[2]:
                 self._undo_shift(node, shifts[2])
         for graph, outputs in float_outputs.items():
             for value in dict.fromkeys(outputs):
-                self._restore_output(graph, value)
+                self._restore_output(graph, value, plan)
 
-    def _as(self, value: ir.Value, dtype: ir.DataType, shift: int, reader: ir.Node) -> ir.Value:
-        """`value` times 2**shift, in `dtype`; made once, however many nodes read it."""
-        if value.dtype == dtype and not shift:
+    def _as(self, value: ir.Value, to: Format, shift: int, reader: ir.Node) -> ir.Value:
+        """`value` times 2**shift, in the format `to`; made once, however many nodes read it."""
+        if value.dtype == to.dtype and not shift:
             return value
-        if (value, dtype, shift) not in self._made:
+        if (value, to, shift) not in self._made:
             if value.is_initializer() and value.const_value is not None:
-                array = self._rounded(value.const_value, shift)
-                made = self._constant(f"{value.name}_fp16", array, value)
+                array = self._rounded(value.const_value, to, shift)
+                made = self._constant(f"{value.name}_{to.name}", array, value)
             elif shift:
                 made = self._cast(
-                    self._scaled(self._as(value, FLOAT, 0, reader), shift, reader), dtype, reader
+                    self._scaled(self._as(value, FP32, 0, reader), shift, reader), to, reader
                 )
             else:
-                made = self._cast(value, dtype, reader)
-            self._made[value, dtype, shift] = made
-        return self._made[value, dtype, shift]
+                made = self._cast(value, to, reader)
+            self._made[value, to, shift] = made
+        return self._made[value, to, shift]
 
     def _undo_shift(self, node: ir.Node, shift: int) -> None:
         result = node.outputs[0]
         uses, name = list(result.uses()), str(result.name)
         result.name = fresh_name(f"{name}_scaled", self._names)
-        restored = self._scaled(self._cast(result, FLOAT, node), -shift, node)
+        restored = self._scaled(self._cast(result, FP32, node), -shift, node)
         restored.name = name
         for reader, index in uses:
             reader.replace_input_with(index, restored)
         _replace_output(result, restored)
 
-    def _restore_output(self, graph: ir.Graph, value: ir.Value) -> None:
+    def _restore_output(self, graph: ir.Graph, value: ir.Value, plan: Plan) -> None:
         producer = value.producer()
-        if value.dtype == HALF and value in graph.outputs and producer is not None:
-            wide, name = self._as(value, FLOAT, 0, producer), value.name
-            value.name = fresh_name(f"{name}_fp16", self._names)
+        if value.dtype != FP32.dtype and value in graph.outputs and producer is not None:
+            wide, name = self._as(value, FP32, 0, producer), value.name
+            value.name = fresh_name(f"{name}_{plan.format_of(producer).name}", self._names)
             wide.name = name
             _replace_output(value, wide)
 
-    def _cast(self, value: ir.Value, dtype: ir.DataType, reader: ir.Node) -> ir.Value:
-        ending = "fp16" if dtype == HALF else "fp32"
-        return self._insert(ir.node("Cast", [value], {"to": int(dtype)}), dtype, ending, reader)
+    def _cast(self, value: ir.Value, to: Format, reader: ir.Node) -> ir.Value:
+        return self._insert(ir.node("Cast", [value], {"to": int(to.dtype)}), to, to.name, reader)
 
     def _scaled(self, value: ir.Value, shift: int, reader: ir.Node) -> ir.Value:
         factor = self._constant(f"two_to_{shift}", np.array(2.0**shift, np.float32), value)
-        return self._insert(ir.node("Mul", [value, factor]), FLOAT, "shifted", reader)
+        return self._insert(ir.node("Mul", [value, factor]), FP32, "shifted", reader)
 
-    def _insert(self, node: ir.Node, dtype: ir.DataType, ending: str, reader: ir.Node) -> ir.Value:
+    def _insert(self, node: ir.Node, to: Format, ending: str, reader: ir.Node) -> ir.Value:
         """Puts `node` right where its first input is made, which every reader of that can see."""
         source, result = node.inputs[0], node.outputs[0]
         assert source is not None and source.graph is not None
         result.name = fresh_name(f"{source.name}_{ending}", self._names)
         node.name = fresh_name(f"{node.op_type}_{result.name}", self._names)
-        result.type, result.shape = ir.TensorType(dtype), source.shape
+        result.type, result.shape = ir.TensorType(to.dtype), source.shape
         node.metadata_props.update(reader.metadata_props)
         if producer := source.producer():
             producer.append(node)
@@ -157,11 +146,11 @@ def _replace_output(old: ir.Value, new: ir.Value) -> None:
             old.graph.outputs[index] = new
 
 
-def _retype_attribute(node: ir.Node) -> None:
+def _retype_attribute(node: ir.Node, to: Format) -> None:
     """Two operators name their result's type themselves."""
     if node.op_type == "Cast":
-        node.attributes["to"] = ir.AttrInt64("to", HALF)
+        node.attributes["to"] = ir.AttrInt64("to", to.dtype)
     elif node.op_type == "ConstantOfShape":
         given = node.attributes.get_tensor("value")
-        fill = np.zeros(1, np.float16) if given is None else cast(given.numpy(), np.float16)
+        fill = to.rounded(np.zeros(1, np.float32) if given is None else given.numpy())
         node.attributes["value"] = ir.AttrTensor("value", ir.tensor(fill))

@@ -1,8 +1,8 @@
-"""Finds the node at which a failed FP16 graph first went wrong, and how.
+"""Finds the node at which a failed graph first went wrong, and how.
 
 Both graphs are run once and each tensor is reduced to a small sketch. Tensors are paired by name,
 or by their node's name, which converters keep. The fault is then followed back from the worst
-output, so that a harmless difference elsewhere is not blamed.
+output, so that an idle difference elsewhere is not blamed.
 """
 
 import contextlib
@@ -13,17 +13,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from enginesmith.common.arrays import Arrays, is_float
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.arrays import Arrays, is_float
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.gates.metrics import relative_l2
 from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.modules import label
-from enginesmith.common.metrics import relative_l2
-from enginesmith.common.precision.operators import HALF_MAX, HALF_SMALLEST_NORMAL
+from enginesmith.common.precision.formats import Format
 from enginesmith.common.precision.ranges import number
-from enginesmith.common.precision.survey import peak
-from enginesmith.common.runners.emulation import EmulatedFp16
-from enginesmith.common.runners.interpreter import Interpreter
+from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.kernels import Kernel
+from enginesmith.common.runners.survey import peak
 
 _SKETCH = 4096  # Values kept of each tensor.
 _JUMP = 10  # A node that multiplies its inputs' error by this much is where the fault begins.
@@ -39,19 +38,16 @@ class _Sketch:
     zeros: int
 
 
-def diagnose(reference: ir.Model, candidate: ir.Model, inputs: Arrays) -> str | None:
+def diagnose(
+    reference: ir.Model, candidate: ir.Model, inputs: Arrays, narrow: Format
+) -> str | None:
     """A sentence that names the node and the kind of fault. Both models are prepared."""
-    emulated = EmulatedFp16(candidate)
-    trace = _Trace(
-        _sketches(Interpreter(reference), inputs),
-        _sketches(emulated.interpreter, emulated.feed(inputs)),
-        reference,
-        candidate,
-    )
+    expected, found = (_sketches(model, inputs) for model in (reference, candidate))
+    trace = _Trace(_paired(expected, found, reference, candidate), found, narrow)
     return trace.explain(candidate)
 
 
-def _sketches(run: Interpreter, inputs: Arrays) -> dict[ir.Value, _Sketch]:
+def _sketches(model: ir.Model, inputs: Arrays) -> dict[ir.Value, _Sketch]:
     found: dict[ir.Value, _Sketch] = {}
 
     def note(node: ir.Node, arguments: list[Any], compute: Kernel) -> list[Any]:
@@ -65,7 +61,7 @@ def _sketches(run: Interpreter, inputs: Arrays) -> dict[ir.Value, _Sketch]:
         return results
 
     with contextlib.suppress(InputError):  # What ran before a node failed is still evidence.
-        run(inputs, note)
+        runner_for(model)(inputs, note)
     return found
 
 
@@ -80,14 +76,9 @@ def _sketch(array: np.ndarray) -> _Sketch:
 
 class _Trace:
     def __init__(
-        self,
-        expected: dict[ir.Value, _Sketch],
-        found: dict[ir.Value, _Sketch],
-        reference: ir.Model,
-        candidate: ir.Model,
+        self, expected: dict[ir.Value, _Sketch], found: dict[ir.Value, _Sketch], narrow: Format
     ) -> None:
-        self._found = found
-        self._expected = _paired(expected, found, reference, candidate)
+        self._expected, self._found, self._narrow = expected, found, narrow
         self._errors: dict[ir.Value, float] = {}
         for value in found:  # In order of execution
             self._errors[value] = self._error(value)
@@ -117,7 +108,7 @@ class _Trace:
         return relative_l2(expected.values, found.values)
 
     def _lost_to_zero(self, value: ir.Value) -> bool:
-        """Whether values too small for half precision became zeros."""
+        """Whether values too small for the format became zeros."""
         found, expected = self._found[value], self._expected.get(value)
         if expected is None:
             return any(self._lost_to_zero(v) for v in self._inputs(value))
@@ -136,7 +127,7 @@ class _Trace:
 
     def _overflows(self, value: ir.Value) -> bool:
         known = (self._expected.get(v) for v in (value, *self._inputs(value)))
-        return any(sketch is not None and sketch.peak > HALF_MAX for sketch in known)
+        return any(sketch is not None and sketch.peak > self._narrow.largest for sketch in known)
 
     def _describe(self, value: ir.Value, constant: ir.Value | None) -> str | None:
         if (node := value.producer()) is None:
@@ -145,14 +136,15 @@ class _Trace:
         subject = f"its constant {culprit.name!r}" if constant else "its result"
         sketches = [self._expected.get(v) for v in (culprit, *self._inputs(culprit))]
         found, expected = self._found[culprit], next(filter(None, sketches), None)
-        error = self._errors[culprit]
-        if expected and expected.peak > HALF_MAX:
-            how = f"overflow: {subject} reaches {number(expected.peak)}, and FP16 ends at 65,504"
+        error, narrow = self._errors[culprit], self._narrow
+        if expected and expected.peak > narrow.largest:
+            end = f"{narrow} ends at {number(narrow.largest)}"
+            how = f"overflow: {subject} reaches {number(expected.peak)}, and {end}"
         elif expected and constant and expected.peak > 2 * found.peak > 0:
             before, after = number(expected.peak), number(found.peak)
             how = f"overflow: {subject} was clamped from {before} to {after}"
-        elif expected and expected.peak < HALF_SMALLEST_NORMAL:
-            how = f"underflow: {subject} is at most {number(expected.peak)}, too small for FP16"
+        elif expected and expected.peak < narrow.smallest_normal:
+            how = f"underflow: {subject} is at most {number(expected.peak)}, too small for {narrow}"
         elif self._lost_to_zero(culprit) and (error < _ROUNDING or error > 0.5):
             kind = "lost digits" if node.op_type == "Sub" else "underflow"
             how = f"{kind}: {subject} holds zeros where FP32 has small values"

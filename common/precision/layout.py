@@ -7,16 +7,11 @@ import onnx_ir as ir
 
 from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.products import is_product
+from enginesmith.common.precision import operators
+from enginesmith.common.precision.formats import FP32, Format
 from enginesmith.common.precision.fusions import fused_groups
-from enginesmith.common.precision.operators import (
-    READS_ONLY_SHAPE,
-    floats,
-    half_slots,
-    has_precision,
-    is_exact,
-    takes_either,
-)
-from enginesmith.common.precision.plan import Plan, Rescale
+from enginesmith.common.precision.operators import READS_ONLY_SHAPE, floats, is_exact, takes_either
+from enginesmith.common.precision.plan import Choice, Plan, Rescale
 
 _TABLE = 4096  # Elements. Reading a larger weight in FP32 is a cost to weigh, not a given.
 
@@ -28,21 +23,18 @@ class Layout:
     in and FP32 is wanted after it.
     """
 
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
-        self.nodes = [node for node in model.graph.all_nodes() if has_precision(node)]
-        self.slots = {n: s for n in self.nodes if (s := half_slots(n, model.opset_imports[""]))}
+    def __init__(self, model: ir.Model, narrow: Format) -> None:
+        self.model, self.narrow, opset = model, narrow, model.opset_imports[""]
+        self.nodes = [node for node in model.graph.all_nodes() if operators.has_precision(node)]
+        self.slots = {n: s for n in self.nodes if (s := operators.slots_in(narrow, n, opset))}
         self.followers = {node for node in self.slots if is_exact(node) and not _reads_table(node)}
         self.fused = {node: group for group in fused_groups(model) for node in group}
 
-    def half_inputs(self, node: ir.Node) -> list[ir.Value]:
-        """The inputs that are rounded when the node is FP16."""
+    def narrow_inputs(self, node: ir.Node) -> list[ir.Value]:
+        """The inputs that are rounded when the node is narrow."""
         if takes_either(node):
             return floats(node.inputs)
         return floats(node.inputs[index] for index in self.slots[node][0])
-
-    def without_fp16_form(self) -> dict[ir.Node, str]:
-        return {n: "the operator has no FP16 form" for n in self.nodes if n not in self.slots}
 
     def shape_arithmetic(self) -> dict[ir.Node, str]:
         """Nodes that no input's content reaches: they cost little, and feed sizes and indices."""
@@ -93,7 +85,9 @@ class Layout:
 
     def plan(self, kept: Mapping[ir.Node, str], rescaled: Mapping[ir.Node, Rescale]) -> Plan:
         """`kept`, the rest of any fused group that it touches, and the followers in between."""
-        fp32 = self.without_fp16_form() | {n: why for n, why in kept.items() if n in self.slots}
+        lacking = f"the operator has no {self.narrow} form"
+        fp32 = {node: lacking for node in self.nodes if node not in self.slots}
+        fp32 |= {node: reason for node, reason in kept.items() if node in self.slots}
         for node in list(fp32):
             for other in self.fused.get(node, ()):
                 if other in self.slots:
@@ -101,7 +95,8 @@ class Layout:
         scaled = {node: rescale for node, rescale in rescaled.items() if node not in fp32}
         fp32 |= dict.fromkeys(self._passing_on(fp32.keys(), scaled), "passes FP32 values on")
         return Plan(
-            {str(node.name): reason for node, reason in fp32.items()},
+            self.narrow,
+            {str(node.name): Choice(FP32, reason) for node, reason in fp32.items()},
             {str(node.name): rescale for node, rescale in scaled.items()},
         )
 
@@ -112,7 +107,7 @@ class Layout:
         undecided = [node for node in self.nodes if node in self.followers and node not in kept]
         fed: set[ir.Node | None] = {None, *kept, *scaled}
         for node in undecided:
-            data = [v for v in self.half_inputs(node) if not v.is_initializer()]
+            data = [v for v in self.narrow_inputs(node) if not v.is_initializer()]
             if not data or any(v.producer() in fed or v.producer() not in self.slots for v in data):
                 fed.add(node)
 

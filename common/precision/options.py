@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 
-FP16_BUDGET = 0.01  # The largest relative L2 error, unless the user gives another
 # With less, the file would be FP16 in name only, and any budget could be "met".
 MIN_FP16_SHARE = 0.1
 

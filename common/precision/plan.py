@@ -1,4 +1,4 @@
-"""The precision plan: which nodes stay FP32, which products are rescaled, and why."""
+"""The precision plan: each node's format, which products are rescaled, and why."""
 
 import hashlib
 import json
@@ -9,11 +9,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.modules import place
 from enginesmith.common.graph.products import BILINEAR
-from enginesmith.common.json_file import read_json_object, require_format
+from enginesmith.common.inputs.json_file import read_json_object, require_format
+from enginesmith.common.precision.formats import FORMATS, FP16, FP32, Format
 
 _FORMAT, _VERSION = "enginesmith.plan", 1
 _LARGEST_SHIFT = 60  # Two of them still make a factor that float32 holds.
@@ -33,25 +34,36 @@ class Rescale:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Both mappings are keyed by node name. Every other node is FP16."""
+class Choice:
+    format: Format
+    reason: str
 
-    fp32: Mapping[str, str]  # To the reason
+
+@dataclass(frozen=True)
+class Plan:
+    """A format for each node. Both mappings are keyed by node name."""
+
+    usual: Format  # Of every node that has no choice of its own
+    chosen: Mapping[str, Choice]
     rescaled: Mapping[str, Rescale]
+
+    def format_of(self, node: ir.Node) -> Format:
+        choice = self.chosen.get(str(node.name))
+        return choice.format if choice else self.usual
 
 
 def plan_as_json(plan: Plan, model: ir.Model) -> dict[str, Any]:
-    """The stored form, in graph order."""
-    fp32, rescaled = [], []
+    """The stored form: a list for each format but the usual one, in graph order."""
+    lists: dict[str, list[Any]] = {name: [] for name in FORMATS if name != plan.usual.name}
+    rescaled = []
     for node in model.graph.all_nodes():
         entry: dict[str, Any] = {"node": node.name, "op": node.op_type, "module": place(node)}
-        if (name := str(node.name)) in plan.fp32:
-            fp32.append(entry | {"reason": plan.fp32[name]})
-        elif name in plan.rescaled:
-            rescale = plan.rescaled[name]
+        if choice := plan.chosen.get(str(node.name)):
+            lists[choice.format.name].append(entry | {"reason": choice.reason})
+        elif rescale := plan.rescaled.get(str(node.name)):
             rescaled.append(entry | {"shifts": list(rescale.shifts), "reason": rescale.reason})
     header = {"format": _FORMAT, "version": _VERSION, "graph": fingerprint(model)}
-    return header | {"fp32": fp32, "rescaled": rescaled}
+    return header | lists | {"rescaled": rescaled}
 
 
 def plan_text(stored: Mapping[str, Any]) -> str:
@@ -83,18 +95,13 @@ def read_plan(path: Path, model: ir.Model) -> Plan:
             "differ from this one's. Run without --plan to make a new one."
         )
     try:
-        plan = Plan(
-            {
-                entry["node"]: str(entry.get("reason", "listed in the plan"))
-                for entry in stored["fp32"]
-            },
-            {entry["node"]: _rescale(entry) for entry in stored["rescaled"]},
-        )
+        kept = {entry["node"]: Choice(FP32, _reason(entry)) for entry in stored["fp32"]}
+        plan = Plan(FP16, kept, {entry["node"]: _rescale(entry) for entry in stored["rescaled"]})
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"The plan {path} is malformed: {cause}.") from error
     operators = {node.name: node.op_type for node in model.graph.all_nodes()}
-    for name in (*plan.fp32, *plan.rescaled):
+    for name in (*plan.chosen, *plan.rescaled):
         if name not in operators:
             raise InputError(f"The plan {path} names the node {name!r}, which the graph lacks.")
         if name in plan.rescaled and operators[name] not in BILINEAR:
@@ -125,4 +132,8 @@ def _rescale(entry: Mapping[str, Any]) -> Rescale:
     first, second = entry["shifts"]
     if not all(type(shift) is int and abs(shift) <= _LARGEST_SHIFT for shift in (first, second)):
         raise ValueError(f"shifts are whole numbers of at most {_LARGEST_SHIFT}")
-    return Rescale((first, second), str(entry.get("reason", "listed in the plan")))
+    return Rescale((first, second), _reason(entry))
+
+
+def _reason(entry: Mapping[str, Any]) -> str:
+    return str(entry.get("reason", "listed in the plan"))

@@ -1,34 +1,23 @@
 """Finds the least that must stay FP32: ranges first, then a search on the output's error."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from enginesmith.common.arrays import Runner, Sample
-from enginesmith.common.errors import InputError
-from enginesmith.common.gate import Case, record
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.gates.gate import record
+from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.modules import matches
-from enginesmith.common.metrics import Metric
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan
 from enginesmith.common.precision.search import Search, attempt
-from enginesmith.common.precision.sensitivity import Suspect
-from enginesmith.common.precision.survey import Survey
-from enginesmith.common.runners.interpreter import Interpreter
+from enginesmith.common.precision.sensitivity import Group
+from enginesmith.common.runners.choose import runner_for
+from enginesmith.common.runners.survey import Survey
 
 _HELD_OUT = 4  # One sample in this many, and at least one of two, is kept out of the search.
-
-
-@dataclass(frozen=True)
-class Planned:
-    """A plan, and what was learnt on the way to it."""
-
-    plan: Plan | None  # None stands for the blocklist.
-    cases: list[Case]  # Every sample, with the FP32 graph's outputs
-    held_out: Sequence[str]  # The samples that had no say in the plan
-    is_last: bool = True
 
 
 def pinned(model: ir.Model, patterns: Sequence[str]) -> dict[ir.Node, str]:
@@ -45,40 +34,51 @@ def pinned(model: ir.Model, patterns: Sequence[str]) -> dict[ir.Node, str]:
     return pins
 
 
-def plans(
-    layout: Layout,
-    samples: Sequence[Sample],
-    metrics: Sequence[Metric],
-    pins: Mapping[ir.Node, str],
-    min_share: float,
-) -> Iterator[Planned]:
-    """Plans for the gate to try, until one passes or one is the last.
+class Planner:
+    """Measures the graph when it is made, and then gives plans. It judges no file."""
 
-    For a costly graph the first is untried, since a trial would be the gate's own work again.
-    """
-    count = len(samples) - (max(len(samples) // _HELD_OUT, 1) if len(samples) > 1 else 0)
-    survey = Survey(layout.model)
-    searched = record(survey, samples[:count], "Measuring ranges")
-    held = record(survey.interpreter, samples[count:], "Running the held-out samples")
-    cases = searched + held
-    convert = Converter(layout.model)
-    search = Search(convert, layout, survey, searched, metrics, pins)
-    if search.is_costly:
-        yield Planned(search.first_plan(), cases, [c.sample.name for c in held], is_last=False)
-    suspects: list[Suspect] = []
-    while True:
-        plan, met = search.run(min_share, suspects)
-        missed = _first_miss(Interpreter(convert(plan)), held if met else [], metrics)
-        if missed is None:
-            break
-        # The plan was fitted too closely. This sample joins the search, and is no longer a test.
-        held.remove(missed)
-        searched.insert(0, missed)
-        survey(missed.sample.inputs)
-        search = Search(convert, layout, survey, searched, metrics, pins)
-    del search, convert  # With them go the rounded weights.
-    yield Planned(plan, cases, [case.sample.name for case in held])
+    def __init__(
+        self,
+        layout: Layout,
+        samples: Sequence[Sample],
+        metrics: Sequence[Metric],
+        pins: Mapping[ir.Node, str],
+    ) -> None:
+        self._layout, self._metrics, self._pins = layout, metrics, pins
+        count = len(samples) - (max(len(samples) // _HELD_OUT, 1) if len(samples) > 1 else 0)
+        self._survey = Survey(layout.model)
+        self._searched = record(self._survey, samples[:count], "Measuring ranges")
+        self._held = record(
+            self._survey.interpreter, samples[count:], "Running the held-out samples"
+        )
+        self.cases = self._searched + self._held
 
+    @property
+    def held_out(self) -> tuple[str, ...]:
+        """The samples that have had no say in any plan."""
+        return tuple(case.sample.name for case in self._held)
 
-def _first_miss(run: Runner, cases: Sequence[Case], metrics: Sequence[Metric]) -> Case | None:
-    return next((case for case in cases if attempt(run, case, metrics) > 1), None)
+    def untried_plan(self) -> Plan | None:
+        """For a costly graph, where a trial would be the gate's own work again."""
+        search = self._search(Converter(self._layout.model))
+        return search.first_plan() if search.is_costly else None
+
+    def searched_plan(self, min_share: float) -> Plan:
+        """One that is within the limits, or else the best that leaves `min_share` narrow."""
+        convert = Converter(self._layout.model)
+        groups: list[Group] = []
+        while True:
+            plan, met = self._search(convert).run(min_share, groups)
+            run, held = runner_for(convert(plan)), self._held if met else []
+            missed = next((case for case in held if attempt(run, case, self._metrics) > 1), None)
+            if missed is None:
+                return plan
+            # The plan was fitted too closely. This sample joins the search, and tests no more.
+            self._held.remove(missed)
+            self._searched.insert(0, missed)
+            self._survey(missed.sample.inputs)
+
+    def _search(self, convert: Converter) -> Search:
+        return Search(
+            convert, self._layout, self._survey, self._searched, self._metrics, self._pins
+        )

@@ -6,21 +6,22 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from enginesmith.common import progress
-from enginesmith.common.arrays import Runner
-from enginesmith.common.errors import InputError
-from enginesmith.common.gate import Case, fault, share_of_limit
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Runner
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.gates.gate import Case, fault, share_of_limit
+from enginesmith.common.gates.metrics import Comparison, Metric
 from enginesmith.common.graph.products import is_product
-from enginesmith.common.metrics import Comparison, Metric
 from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.fusions import activation
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan, Rescale
 from enginesmith.common.precision.selection import select
-from enginesmith.common.precision.sensitivity import RUINOUS, Suspect, find_suspects
-from enginesmith.common.precision.survey import Survey
-from enginesmith.common.runners.interpreter import Hook, Interpreter
+from enginesmith.common.precision.sensitivity import RUINOUS, Group, measure_groups
+from enginesmith.common.runners.choose import runner_for
+from enginesmith.common.runners.interpreter import Hook
+from enginesmith.common.runners.survey import Survey
 
 # The search stops at this share of the budget, because unseen inputs err a little more.
 AIM = 0.8
@@ -72,54 +73,54 @@ class Search:
         """What needs no trial: the ranges' verdicts and the pins."""
         return self._plan([])
 
-    def run(self, min_share: float, suspects: list[Suspect]) -> tuple[Plan, bool]:
+    def run(self, min_share: float, groups: list[Group]) -> tuple[Plan, bool]:
         """The plan, and whether it is within the budget on these samples.
 
-        `suspects` holds what earlier searches of this graph measured, and is added to.
+        `groups` holds what earlier searches of this graph measured, and is added to.
         """
         first, costly = self.first_plan(), self.is_costly
         with progress.task("Trying the plan that ranges give"):
-            reached = self._strain(first, math.inf)
+            reached = self._limit_used(first, math.inf)
             if reached <= (1 if costly else _COMFORTABLE):
                 return first, True
             if not costly and reached <= AIM / _WORTH_CASTS:
                 wider = self._layout.plan(self._free_margin() | self._kept, self._rescaled)
-                better = self._strain(wider, 1.0) <= min(_WORTH_CASTS * reached, AIM)
+                better = self._limit_used(wider, 1.0) <= min(_WORTH_CASTS * reached, AIM)
                 if better or reached <= AIM:
                     return wider if better else first, True
-        settled = {node for node in self._layout.nodes if node.name in first.fp32}
+        settled = {node for node in self._layout.nodes if node.name in first.chosen}
         settled -= self._layout.followers - self._kept.keys()
         spare = 1 - min_share - self._survey.share(settled)
-        probed = None if suspects else self._cases[0]
+        probed = None if groups else self._cases[0]
         if probed:
-            suspects += self._suspects(probed, settled)
-        chosen = self._choose(suspects, spare, AIM)
+            groups += self._groups(probed, settled)
+        chosen = self._choose(groups, spare, AIM)
         if not self._within(chosen, AIM) and self._cases[0] is not probed:
-            # Another sample is now the worst, and other nodes may harm it.
-            suspects += self._suspects(self._cases[0], settled)
-            chosen = self._choose(suspects, spare, AIM)
+            # Another sample is now the worst, and other nodes may move it.
+            groups += self._groups(self._cases[0], settled)
+            chosen = self._choose(groups, spare, AIM)
         if not self._within(chosen, AIM):
-            chosen = self._choose(suspects, spare, 1)
+            chosen = self._choose(groups, spare, 1)
         return self._plan(chosen), self._within(chosen, 1)
 
-    def _suspects(self, case: Case, settled: set[ir.Node]) -> list[Suspect]:
-        def strain_with(hook: Hook) -> float:
+    def _groups(self, case: Case, settled: set[ir.Node]) -> list[Group]:
+        def used_with(hook: Hook) -> float:
             rounded = functools.partial(self._survey.interpreter, hook=hook)
             return attempt(rounded, case, self._metrics)
 
-        return find_suspects(self._layout, settled, self._rescaled, strain_with, self._passes())
+        return measure_groups(self._layout, settled, self._rescaled, used_with, self._passes())
 
-    def _choose(self, suspects: Sequence[Suspect], spare: float, aim: float) -> list[Suspect]:
+    def _choose(self, groups: Sequence[Group], spare: float, aim: float) -> list[Group]:
         with progress.task("Choosing the nodes that stay FP32") as advance:
 
-            def passes(some: Sequence[Suspect]) -> bool:
+            def passes(some: Sequence[Group]) -> bool:
                 advance()
                 return self._within(some, aim)
 
-            return [] if passes([]) else select(suspects, self._survey, spare, passes)
+            return [] if passes([]) else select(groups, self._survey, spare, passes)
 
-    def _within(self, suspects: Sequence[Suspect], aim: float) -> bool:
-        return self._strain(self._plan(suspects), 1.0) <= aim
+    def _within(self, groups: Sequence[Group], aim: float) -> bool:
+        return self._limit_used(self._plan(groups), 1.0) <= aim
 
     def _free_margin(self) -> dict[ir.Node, str]:
         """Sums, and activations that subtract nearly equal numbers. They hold no multiply-add."""
@@ -131,8 +132,8 @@ class Search:
         ]
         return dict.fromkeys(curves + sums, "widens the margin, and has no multiply-add")
 
-    def _plan(self, suspects: Sequence[Suspect]) -> Plan:
-        measured = {node: _reason(suspect) for suspect in suspects for node in suspect.nodes}
+    def _plan(self, groups: Sequence[Group]) -> Plan:
+        measured = {node: _reason(group) for group in groups for node in group.nodes}
         beside = {
             node: f"would round the tensors of {product.name}"
             for product in filter(is_product, measured)
@@ -140,11 +141,11 @@ class Search:
         }
         return self._layout.plan(beside | measured | self._kept, self._rescaled)
 
-    def _strain(self, plan: Plan, enough: float) -> float:
-        """The worst strain, or the first above `enough`. The worst sample is tried first next."""
-        key = frozenset(plan.fp32)
+    def _limit_used(self, plan: Plan, enough: float) -> float:
+        """On the worst sample, or the first above `enough`. That sample is tried first next."""
+        key = frozenset(plan.chosen)
         if key not in self._tried:
-            candidate, worst = Interpreter(self._convert(plan)), 0.0
+            candidate, worst = runner_for(self._convert(plan)), 0.0
             for case in list(self._cases):
                 value = attempt(candidate, case, self._metrics)
                 if value > worst:
@@ -172,19 +173,19 @@ def _from_ranges(
     for node in layout.slots:
         if node not in survey.reached:
             kept[node] = "no sample reaches it, so it was not measured"
-        elif rescale := ranges.rescale(node, survey):
+        elif rescale := ranges.rescale(node, survey, layout.narrow):
             rescaled[node] = rescale
-        elif reason := ranges.overflow(node, survey):
+        elif reason := ranges.overflow(node, survey, layout.narrow):
             kept[node] = reason
     for node in layout.slots:
-        for endangered, reason in ranges.unseen_dangers(node):
+        for endangered, reason in ranges.unseen_dangers(node, layout.narrow):
             kept.setdefault(endangered, reason)
     return kept, rescaled
 
 
-def _reason(suspect: Suspect) -> str:
-    others = len(suspect.nodes) - 1
+def _reason(group: Group) -> str:
+    others = len(group.nodes) - 1
     subject = f"with {others} neighbour{'s' * (others > 1)}, " if others else ""
-    if suspect.harm >= RUINOUS:
+    if group.impact >= RUINOUS:
         return f"{subject}its rounding gives NaN or infinity"
-    return f"{subject}its rounding moves the output by {math.sqrt(suspect.harm):.3g} of the budget"
+    return f"{subject}its rounding moves the output by {math.sqrt(group.impact):.3g} of the budget"

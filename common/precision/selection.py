@@ -1,4 +1,4 @@
-"""Chooses the cheapest suspects whose staying FP32 brings the error within the aim."""
+"""Chooses the cheapest groups whose staying FP32 brings the error within the aim."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.fusions import attention_products
-from enginesmith.common.precision.sensitivity import Suspect
-from enginesmith.common.precision.survey import Survey
+from enginesmith.common.precision.sensitivity import Group
+from enginesmith.common.runners.survey import Survey
 
 # Every other node in FP32, with its Casts and its bytes, is priced as this share of the products.
 _ALL_OTHERS = 0.004
@@ -16,41 +16,41 @@ _ALL_OTHERS = 0.004
 _ATTENTION_PENALTY = 4
 _PRODUCTS_RETRIED = 4
 
-Passes = Callable[[Sequence[Suspect]], bool]
+Passes = Callable[[Sequence[Group]], bool]
 
 
 def select(
-    suspects: Sequence[Suspect], survey: Survey, spare_share: float, passes: Passes
-) -> list[Suspect]:
-    """The suspects to keep in FP32, holding at most `spare_share` of the multiply-adds.
+    groups: Sequence[Group], survey: Survey, spare_share: float, passes: Passes
+) -> list[Group]:
+    """The groups to keep in FP32, holding at most `spare_share` of the multiply-adds.
 
-    The harms only order the candidates; `passes` tries each choice on the converted graph. If
+    The impacts only order the candidates; `passes` tries each choice on the converted graph. If
     none passes, the result is all that could be afforded.
     """
     attention = attention_products(survey.interpreter.model)
 
-    def cost(suspect: Suspect) -> float:
-        nodes = suspect.nodes
+    def cost(group: Group) -> float:
+        nodes = group.nodes
         work = survey.share(nodes) + (_ATTENTION_PENALTY - 1) * survey.share(attention & set(nodes))
         elements = sum(survey.elements[node] for node in nodes) / max(survey.elements.total(), 1)
         return work + _ALL_OTHERS * (elements + len(nodes) / len(survey.reached)) / 2
 
     ranked = []
-    taken: set[ir.Node] = set()  # Suspects from two samples overlap.
-    for suspect in sorted(suspects, key=lambda s: -s.harm / cost(s)):
-        if survey.share(taken.union(suspect.nodes)) <= spare_share + 1e-12:
-            ranked.append(suspect)
-            taken.update(suspect.nodes)
+    taken: set[ir.Node] = set()  # Groups from two samples overlap.
+    for group in sorted(groups, key=lambda s: -s.impact / cost(s)):
+        if survey.share(taken.union(group.nodes)) <= spare_share + 1e-12:
+            ranked.append(group)
+            taken.update(group.nodes)
     chosen = _shortest_prefix(ranked, passes, known_to_fail=0)
     if chosen is None:
         return ranked
 
     # A prefix overshoots. Products are given back first, then the Casts that buy nothing.
-    products = [suspect for suspect in chosen if is_product(suspect.nodes[0])]
-    others = [suspect for suspect in chosen if not is_product(suspect.nodes[0])]
-    least_needed = sorted(products[:-1], key=lambda s: s.harm / math.sqrt(cost(s)))
-    for suspect in least_needed[:_PRODUCTS_RETRIED]:
-        fewer = [other for other in products if other is not suspect]
+    products = [group for group in chosen if is_product(group.nodes[0])]
+    others = [group for group in chosen if not is_product(group.nodes[0])]
+    least_needed = sorted(products[:-1], key=lambda s: s.impact / math.sqrt(cost(s)))
+    for group in least_needed[:_PRODUCTS_RETRIED]:
+        fewer = [other for other in products if other is not group]
         if passes(fewer + others):
             products = fewer
     if products:
@@ -60,8 +60,8 @@ def select(
 
 
 def _shortest_prefix(
-    ranked: Sequence[Suspect], passes: Passes, known_to_fail: int
-) -> list[Suspect] | None:
+    ranked: Sequence[Group], passes: Passes, known_to_fail: int
+) -> list[Group] | None:
     low, high = known_to_fail, len(ranked) + 1
     while high - low > 1:
         middle = (low + high) // 2

@@ -16,79 +16,80 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from enginesmith.common import progress
+from enginesmith.common.base import progress
 from enginesmith.common.graph.products import is_product
+from enginesmith.common.precision.formats import FP32
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.operators import READS_ONLY_SHAPE, floats
 from enginesmith.common.precision.plan import Rescale
 from enginesmith.common.runners.interpreter import Hook
-from enginesmith.common.runners.kernels import Kernel, cast
+from enginesmith.common.runners.kernels import Kernel
 
 Unit = Sequence[ir.Node]  # Nodes that change precision together.
 
 RUINOUS = 1e12  # Stands for NaN and overflow, so that such runs can still be ordered.
-# A run that does less than this share of all the harm is not worth splitting. The total is capped,
+# A run that has less than this share of all the impact is not worth splitting. The total is capped,
 # or one overflow would make everything else look negligible.
-_NEGLIGIBLE, _MOST_HARM = 0.025, 6
+_NEGLIGIBLE, _MOST_IMPACT = 0.025, 6
 
 
 @dataclass(frozen=True)
-class Suspect:
+class Group:
     """Neighbouring nodes, and the squared share of the budget that their rounding alone uses."""
 
     units: Sequence[Unit]
-    harm: float
+    impact: float
 
     @property
     def nodes(self) -> list[ir.Node]:
         return [node for unit in self.units for node in unit]
 
 
-def find_suspects(
+def measure_groups(
     layout: Layout,
     settled: Collection[ir.Node],
     rescaled: Mapping[ir.Node, Rescale],
-    strain_with: Callable[[Hook], float],
+    used_with: Callable[[Hook], float],
     passes: int,
-) -> list[Suspect]:
-    """Partitions the nodes that are still open, finely where they do harm.
+) -> list[Group]:
+    """Partitions the nodes that are still open, finely where they move the output.
 
-    `strain_with` runs the FP32 graph under a hook and returns its error over the budget.
+    `used_with` runs the FP32 graph under a hook and returns its error over the budget.
     """
     rounding = _Rounding(layout, settled, rescaled)
     order = itertools.count()
-    heap: list[tuple[float, int, Suspect]] = []
-    done: list[Suspect] = []
+    heap: list[tuple[float, int, Group]] = []
+    done: list[Group] = []
     with progress.task("Measuring which nodes move the output", passes) as advance:
 
         def measure(units: Sequence[Unit]) -> float:
             nonlocal passes
             passes -= 1
-            strain = strain_with(rounding.hook([node for unit in units for node in unit]))
+            used = used_with(rounding.hook([node for unit in units for node in unit]))
             advance()
-            return min(strain**2, RUINOUS)
+            return min(used**2, RUINOUS)
 
-        def keep(units: Sequence[Unit], harm: float) -> None:
-            if len(units) > 1 and harm > negligible:
-                heapq.heappush(heap, (-harm, next(order), Suspect(units, harm)))
+        def keep(units: Sequence[Unit], impact: float) -> None:
+            if len(units) > 1 and impact > negligible:
+                heapq.heappush(heap, (-impact, next(order), Group(units, impact)))
             else:
-                done.append(Suspect(units, harm))
+                done.append(Group(units, impact))
 
         classes = [(units, measure(units)) for units in _open_units(layout, settled) if units]
-        negligible = _NEGLIGIBLE * min(sum(harm for _, harm in classes), _MOST_HARM)
-        for units, harm in classes:
-            keep(units, harm)
+        negligible = _NEGLIGIBLE * min(sum(impact for _, impact in classes), _MOST_IMPACT)
+        for units, impact in classes:
+            keep(units, impact)
         while heap and passes > 0:
             whole = heapq.heappop(heap)[2]
             first, second = (
                 whole.units[: len(whole.units) // 2],
                 whole.units[len(whole.units) // 2 :],
             )
-            harm = measure(first)
-            keep(first, harm)
+            impact = measure(first)
+            keep(first, impact)
             # The difference is reliable only while it is the larger part.
-            keep(second, whole.harm - harm if harm < whole.harm / 2 else measure(second))
-    return done + [suspect for *_, suspect in sorted(heap)]
+            keep(second, whole.impact - impact if impact < whole.impact / 2 else measure(second))
+    return done + [group for *_, group in sorted(heap)]
 
 
 def _open_units(layout: Layout, settled: Collection[ir.Node]) -> tuple[list[Unit], list[Unit]]:
@@ -109,7 +110,7 @@ def _open_units(layout: Layout, settled: Collection[ir.Node]) -> tuple[list[Unit
 class _Rounding:
     """Rounds, in the FP32 graph, the tensors that a set of nodes is answerable for.
 
-    A tensor next to an FP16 product is rounded whatever its other neighbour does, so it is the
+    A tensor next to a narrow product is rounded whatever its other neighbour does, so it is the
     product's alone.
     """
 
@@ -122,7 +123,7 @@ class _Rounding:
         movers = layout.followers.difference(settled)
         self._from_product: set[ir.Value] = set()
         for node in layout.slots:
-            data = [value for value in layout.half_inputs(node) if not value.is_initializer()]
+            data = [value for value in layout.narrow_inputs(node) if not value.is_initializer()]
             moved = node in movers and bool(data) and self._from_product.issuperset(data)
             if moved or (node in products and node not in rescaled):
                 self._from_product.update(node.outputs)
@@ -150,16 +151,15 @@ class _Rounding:
         # Rounding rows of a table after they are read is the same, and far less work.
         for index in () if node.op_type.startswith("Gather") else inputs:
             if is_product(node) or node.inputs[index] not in self._from_product:
-                arguments[index] = _rounded(arguments[index], shifts[index])
+                arguments[index] = self._rounded(arguments[index], shifts[index])
         results = compute(arguments)
         for index in outputs:
             if is_product(node) or node.outputs[index] not in self._to_product:
-                results[index] = _rounded(results[index], shifts[2])
+                results[index] = self._rounded(results[index], shifts[2])
         return results
 
-
-def _rounded(array: np.ndarray, shift: int) -> np.ndarray:
-    if not shift:
-        return cast(cast(array, np.float16), np.float32)
-    factor = np.float32(math.ldexp(1, shift))
-    return np.asarray(_rounded(np.asarray(array * factor), 0) / factor)
+    def _rounded(self, array: np.ndarray, shift: int) -> np.ndarray:
+        if not shift:
+            return FP32.rounded(self._layout.narrow.rounded(array))
+        factor = np.float32(math.ldexp(1, shift))
+        return np.asarray(self._rounded(np.asarray(array * factor), 0) / factor)

@@ -1,6 +1,6 @@
-"""Walks a graph node by node: the FP16 emulation, and the planner's instrument.
+"""Walks a graph node by node: the emulation, and the planner's instrument.
 
-An FP16 node computes in FP32 and rounds its result to half, as a GPU kernel with FP32
+A node of a narrow type computes in FP32 and rounds its result, as a GPU kernel with FP32
 accumulation does. A tensor is freed after its last use, so memory follows the graph's width and
 not its depth.
 """
@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from enginesmith.common import progress
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.errors import EnginesmithError, InputError
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import EnginesmithError, InputError
 from enginesmith.common.graph.files import subgraphs, weight_bytes
 from enginesmith.common.graph.modules import label
 from enginesmith.common.runners import control_flow
-from enginesmith.common.runners.kernels import Kernel, kernel
+from enginesmith.common.runners.kernels import NARROW, Kernel, cast, kernel
 
 # Stands around each node: gets its arguments and its kernel, and returns its results.
 Hook = Callable[[ir.Node, list[Any], Kernel], list[Any]]
@@ -29,7 +29,7 @@ _LARGE = 10**9  # Bytes of weights. One run then takes long enough to show how f
 
 
 class Interpreter:
-    """A runner for a model that `prepare` has been applied to."""
+    """A runner for a model that `prepare` has been applied to. Narrow inputs are rounded."""
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
@@ -39,7 +39,7 @@ class Interpreter:
 
     def __call__(self, inputs: Arrays, hook: Hook | None = None) -> dict[str, np.ndarray]:
         graph = self.model.graph
-        arguments = [inputs[str(value.name)] for value in graph.inputs]
+        arguments = [_fed(value, inputs[str(value.name)]) for value in graph.inputs]
         with contextlib.ExitStack() as shown:
             if self._is_large:
                 advance = shown.enter_context(progress.task("Running the nodes", len(graph)))
@@ -87,6 +87,10 @@ class Interpreter:
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise InputError(f"Cannot run the {label(node)}: {error}") from error
+
+
+def _fed(value: ir.Value, array: np.ndarray) -> np.ndarray:
+    return cast(array, value.dtype.numpy()) if value.dtype and value.dtype in NARROW else array
 
 
 def _counted(

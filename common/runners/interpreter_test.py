@@ -6,8 +6,8 @@ from absl.testing import absltest, parameterized
 from hypothesis import strategies
 from onnx.reference import ReferenceEvaluator
 
-from enginesmith.common import testing
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph import testing
 from enginesmith.common.runners.interpreter import Interpreter
 from enginesmith.common.runners.kernels import cast
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime

@@ -1,4 +1,4 @@
-"""Runs one node at a time on ONNX Runtime, with real half-precision results.
+"""Runs one node at a time on ONNX Runtime, with really rounded results.
 
 Given a whole FP16 graph, the CPU provider computes in FP32 and drops the roundings between
 nodes. Here each node is a session of its own, whose FP16 inputs and outputs are real float16
@@ -13,16 +13,19 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
+from numpy.typing import DTypeLike
 from onnx import TensorProto, helper
 
-from enginesmith.common.arrays import is_float
+from enginesmith.common.base.arrays import is_float
 from enginesmith.common.graph.products import PRODUCTS
 from enginesmith.common.runners.onnx_runtime import quiet_options
 
 Kernel = Callable[[Sequence[Any]], list[Any]]
 
-# These do no arithmetic, or take their meaning from the type, so they get half as it is.
-_NATIVE_HALF = frozenset(
+# The types that a node is computed for in float32, and then rounded to.
+NARROW = frozenset({ir.DataType.FLOAT16})
+# These do no arithmetic, or take their meaning from the type, so they get it as it is.
+_NOT_WIDENED = frozenset(
     {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Shape"}
     | {"Size", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
     | {"DequantizeLinear", "QuantizeLinear"}
@@ -62,7 +65,7 @@ def kernel(node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -
     return run
 
 
-def cast(array: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
+def cast(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Like `astype`, several times faster between float16 and float32."""
     return _cast_session(array.dtype, np.dtype(dtype)).run(None, {"x": array})[0]
 
@@ -75,7 +78,7 @@ def _cast_session(source: np.dtype, target: np.dtype) -> ort.InferenceSession:
 
 def _is_widened(node: ir.Node) -> bool:
     values = [*filter(None, node.inputs), *(value for value in node.outputs if value.name)]
-    return node.op_type not in _NATIVE_HALF and all(
+    return node.op_type not in _NOT_WIDENED and all(
         isinstance(value.type, ir.TensorType) for value in values
     )
 
@@ -85,13 +88,13 @@ def _in_float32(
 ) -> list[onnx.NodeProto]:
     before, after = [], []
     for index, name in enumerate(inner.input):
-        if name and types[name].tensor_type.elem_type == TensorProto.FLOAT16:
+        if name and types[name].tensor_type.elem_type in NARROW:
             inner.input[index] = f"wide_{name}"
             before.append(helper.make_node("Cast", [name], [f"wide_{name}"], to=TensorProto.FLOAT))
     for index, name in enumerate(inner.output):
-        if before and name and node.outputs[index].dtype == ir.DataType.FLOAT16:
+        if before and name and (narrow := node.outputs[index].dtype) in NARROW:
             inner.output[index] = f"wide_{name}"
-            after.append(helper.make_node("Cast", [f"wide_{name}"], [name], to=TensorProto.FLOAT16))
+            after.append(helper.make_node("Cast", [f"wide_{name}"], [name], to=narrow))
     return [*before, inner, *after]
 
 

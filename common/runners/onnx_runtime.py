@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 import onnxruntime as ort
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.errors import StageError
-from enginesmith.common.extras import install_line
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import StageError
+from enginesmith.common.base.extras import install_line
 
 Device = Literal["cpu", "cuda"]
 _FATAL_ONLY = 4  # What it would log, it also raises.
@@ -65,3 +65,12 @@ class OnnxRuntime:
         except Exception as error:
             raise StageError(f"ONNX Runtime cannot run the graph: {error}") from error
         return dict(zip(self._outputs, results, strict=True))
+
+
+def runtime_rejection(path: Path) -> str | None:
+    """Why ONNX Runtime cannot load the file, if it cannot."""
+    try:
+        OnnxRuntime(path, optimize=False)
+    except StageError as error:
+        return str(error)
+    return None

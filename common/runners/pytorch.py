@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.errors import InputError
-from enginesmith.common.torch_failure import explained
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.runners.torch_failure import explained
 
 
 class PyTorch:

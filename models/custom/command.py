@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from enginesmith.models.options import ExportOptions
+from enginesmith.models.pipeline.command import ModelCommand, RecipeExport
 
 if TYPE_CHECKING:
-    from enginesmith.common.recipe import Recipe
+    from enginesmith.common.export.recipe import Recipe
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +19,10 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
-    return options
-
-
 def recipe(args: argparse.Namespace) -> Recipe:
-    from enginesmith.models.user_file import recipe_from_file
+    from enginesmith.common.export.user_file import recipe_from_file
 
     return recipe_from_file(args.function)
+
+
+COMMAND = ModelCommand(RecipeExport(add_export_arguments, recipe))

@@ -5,7 +5,7 @@ load("//tools/rules:defs.bzl", "enginesmith_model")
 py_package(
     name = "doclayout",
     visibility = ["//tools/rules:model_users"],
-    deps = ["//models:pipeline"],
+    deps = ["//models/pipeline"],
 )
 
 # The artifacts download the published weights, so `//...` leaves them out.

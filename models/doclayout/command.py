@@ -7,12 +7,13 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.doclayout.conventions import PUBLISHED, SCORE_THRESHOLD
-from enginesmith.models.options import ExportOptions, score_flag
+from enginesmith.models.pipeline.command import ModelCommand, RecipeExport, Run, score_flag
+from enginesmith.models.pipeline.options import ExportOptions
 
 if TYPE_CHECKING:
-    from enginesmith.common.recipe import Recipe
+    from enginesmith.common.export.recipe import Recipe
 
 _OLDEST_OPSET = 16
 _MOST_PAGES = 64  # Each keeps 48 MB of masks in memory, and is run for every plan that is tried.
@@ -25,14 +26,8 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add("--static-batch", action="store_true", help="one page per run, in place of a batch axis")
     add("--dynamo", action="store_true", help="trace with torch.export in place of TorchScript")
     add("--fp16", action="store_true", help="insist on STEM_fp16.onnx, which is the default")
-    add(
-        "--images",
-        type=Path,
-        nargs="+",
-        action="extend",
-        metavar="PAGE",
-        help="your own sample pages: pictures, PDFs or folders of them",
-    )
+    text = "your own sample pages: pictures, PDFs or folders of them"
+    add("--images", type=Path, nargs="+", action="extend", metavar="PAGE", help=text)
 
 
 def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
@@ -68,3 +63,8 @@ def run(args: argparse.Namespace, folder: Path) -> list[str]:
     from enginesmith.models.doclayout.run import run_doclayout
 
     return run_doclayout(args.artifact, args.pages, folder, args.threshold)
+
+
+COMMAND = ModelCommand(
+    RecipeExport(add_export_arguments, recipe, export_options), Run(add_run_arguments, run)
+)

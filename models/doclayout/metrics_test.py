@@ -1,8 +1,8 @@
 import numpy as np
 from absl.testing import parameterized
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.gate import Case, judge
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.gate import Case, judge
 from enginesmith.models.doclayout import metrics
 
 PAGE = Sample("page", {"pixel_values": np.zeros((1, 3, 800, 800), np.float32)})
@@ -25,7 +25,9 @@ def outputs(queries=range(QUERIES), reading=range(QUERIES), score=3.0):
 
 def missed(candidate, reference=None, chosen=None):
     cases = [Case(PAGE, reference or outputs())]
-    gate = judge("", "", cases, lambda _: candidate, chosen or metrics.fp16_metrics(masks=True))
+    gate = judge(
+        "", "", cases, lambda _: candidate, chosen or metrics.fp16_metrics(masks=True)
+    ).gate
     return [figure.metric for figure in gate.figures if not figure.passed]
 
 

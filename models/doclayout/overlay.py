@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from enginesmith.common.drawing import Outline, outlined
-from enginesmith.common.metrics import Comparison
-from enginesmith.common.pictures import drawings
+from enginesmith.common.gates.metrics import Comparison
+from enginesmith.common.report.drawing import Outline, outlined
+from enginesmith.common.report.pictures import drawings
 from enginesmith.models.doclayout.conventions import INPUT, SCORE_THRESHOLD
 from enginesmith.models.doclayout.regions import Region, regions
 

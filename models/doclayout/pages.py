@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 import pypdfium2
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.images import image_files, read_frames
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import image_files, read_frames
 
 _PDF_SCALE = 2  # Pixels per point: 144 dpi, at which a page's shorter side is over 800.
 _LONGEST_PDF_SIDE = 4000  # Pixels. A poster is drawn at fewer dpi.

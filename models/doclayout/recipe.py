@@ -8,12 +8,12 @@ from typing import Any
 import onnx_ir as ir
 import transformers
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.errors import InputError
-from enginesmith.common.pretrained import lacking_error, load_config, load_weights, origin
-from enginesmith.common.recipe import Axis, Recipe
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.recipe import Axis, Recipe
+from enginesmith.common.inputs.pretrained import lacking_error, load_config, load_weights, origin
+from enginesmith.common.inputs.text_file import one_to_a_line
 from enginesmith.common.runners.pytorch import PyTorch
-from enginesmith.common.text_file import one_to_a_line
 from enginesmith.models.doclayout import conventions as graph
 from enginesmith.models.doclayout.bundled import bundled_pages
 from enginesmith.models.doclayout.metrics import fp16_metrics, judged_queries, onnx_metrics

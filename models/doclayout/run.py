@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common import progress
-from enginesmith.common.images import result_stems
-from enginesmith.common.json_file import write_json
-from enginesmith.common.text_file import read_lines
-from enginesmith.models.artifact import Artifact, open_artifact, side_file
+from enginesmith.common.base import progress
+from enginesmith.common.inputs.images import result_stems
+from enginesmith.common.inputs.json_file import write_json
+from enginesmith.common.inputs.text_file import read_lines
 from enginesmith.models.doclayout import conventions as graph
 from enginesmith.models.doclayout.overlay import overlay
 from enginesmith.models.doclayout.pages import Page, network_input, page_files, read_pages
 from enginesmith.models.doclayout.regions import Region, regions
+from enginesmith.models.pipeline.artifact import Artifact, open_artifact, side_file
 from enginesmith.trt.engine_file import is_engine
 
 _OUTPUTS = (graph.LOGITS, graph.BOXES, graph.ORDER)

@@ -6,7 +6,7 @@ py_package(
     name = "hf",
     data = glob(["bundled/*"]),
     visibility = ["//tools/rules:model_users"],
-    deps = ["//models:pipeline"],
+    deps = ["//models/pipeline"],
 )
 
 # `:export` takes any model; the other targets are those of a small pinned one.

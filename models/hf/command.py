@@ -7,12 +7,13 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.hf.settings import MAX_SIZE, HfSettings, settings_from_files
-from enginesmith.models.options import ExportOptions
+from enginesmith.models.pipeline.command import PATHS, ModelCommand, RecipeExport, Run
+from enginesmith.models.pipeline.options import ExportOptions
 
 if TYPE_CHECKING:
-    from enginesmith.common.recipe import Recipe
+    from enginesmith.common.export.recipe import Recipe
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,17 +60,12 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JSON",
         help="loader and export settings; --export-config beats them",
     )
-    many = {"nargs": "+", "action": "extend", "default": []}
-    sample = parser.add_argument_group(
-        "your own samples, in place of the bundled ones"
-    ).add_argument
-    for flag, kind, text in (
-        ("--text", str, "texts, or .txt files of one per line; a pair is 'QUESTION ||| PASSAGE'"),
-        ("--images", Path, "photos, or folders of them"),
-        ("--audio", Path, "WAV files, or folders of them"),
-        ("--samples", Path, "ready inputs: .npz files, folders of them, or Polygraphy's JSON"),
-    ):
-        sample(flag, type=kind, help=text, **many)  # type: ignore[arg-type]
+    add = parser.add_argument_group("your own samples, in place of the bundled ones").add_argument
+    texts = "texts, or .txt files of one per line; a pair is 'QUESTION ||| PASSAGE'"
+    add("--text", nargs="+", action="extend", default=[], help=texts)
+    add("--images", **PATHS, help="photos, or folders of them")
+    add("--audio", **PATHS, help="WAV files, or folders of them")
+    add("--samples", **PATHS, help="ready inputs: .npz files, folders, or Polygraphy's JSON")
 
 
 def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
@@ -126,3 +122,8 @@ def _add_trust(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="run the Python code that comes with the model",
     )
+
+
+COMMAND = ModelCommand(
+    RecipeExport(add_export_arguments, recipe, export_options), Run(add_run_arguments, run)
+)

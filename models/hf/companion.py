@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.json_file import read_json_object, require_format
-from enginesmith.common.text_file import one_to_a_line
-from enginesmith.models.artifact import side_file
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.json_file import read_json_object, require_format
+from enginesmith.common.inputs.text_file import one_to_a_line
+from enginesmith.models.pipeline.artifact import side_file
 
 _FORMAT, _VERSION = "enginesmith.hf", 1
 _INDEX = "_task.json"

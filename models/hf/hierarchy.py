@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 from torch import nn
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.modules import TAG_KEY, module_path
 
 DEPTH_KEY = "winml.hierarchy.depth"

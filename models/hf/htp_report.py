@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from enginesmith.common.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.graph.files import input_specs, load_model
 from enginesmith.common.graph.modules import TAG_KEY
 from enginesmith.models.hf.hierarchy import Hierarchy, Level, tree_lines

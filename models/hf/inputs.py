@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from enginesmith.common import progress
-from enginesmith.common.arrays import Sample
-from enginesmith.common.errors import InputError
-from enginesmith.common.samples import read_samples, reshaped
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.sampling import full_batches
+from enginesmith.common.inputs.samples import read_samples, reshaped
 from enginesmith.models.hf import media, sizes
 from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.settings import HfSettings, InputSpec
 from enginesmith.models.hf.tasks import Task
-from enginesmith.models.sampling import full_batches
 
 _MOST_ELEMENTS = 2**28  # Of one input: a gigabyte of float32
 _SQUARE = np.zeros((64, 64, 3), np.float32)

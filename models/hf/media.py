@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.images import image_files, read_rgb
-from enginesmith.common.text_file import read_lines
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import image_files, read_rgb
+from enginesmith.common.inputs.text_file import read_lines
 
 PAIR_MARK = "|||"  # Between a question and its passage, or any two texts of a pair
 _BUNDLED = Path(__file__).with_name("bundled")

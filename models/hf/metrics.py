@@ -2,15 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from enginesmith.common import detections
-from enginesmith.common.arrays import Runner, Sample
-from enginesmith.common.metrics import EXPORT_BUDGET, Comparison, Metric, worst_output
-from enginesmith.common.precision.options import FP16_BUDGET
+from enginesmith.common.base.arrays import Runner, Sample
+from enginesmith.common.gates import detections
+from enginesmith.common.gates.budgets import EXPORT_BUDGET, FP16_BUDGET
+from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, worst_output
 from enginesmith.models.hf.tasks import Task
 
 SCORE_THRESHOLD = 0.5
@@ -28,12 +28,13 @@ class TaskMetrics:
         self._at_least = 0
 
     def for_onnx(self) -> list[Metric]:
-        return [Metric("onnx_error", EXPORT_BUDGET, self._error), *self._own("onnx_", 0.01)]
+        limits = {"error": (EXPORT_BUDGET, "")} | self._own_limits(0.01)
+        return metrics_of(functools.partial(self._figures, "error", True), limits, "onnx_")
 
     def for_fp16(self) -> list[Metric]:
+        limits = {"fp16_error": (FP16_BUDGET, "")} | self._own_limits(1)
         # The queries that find nothing are a detector's padding.
-        error = functools.partial(self._error, every_query=False)
-        return [Metric("fp16_error", FP16_BUDGET, error), *self._own("", 1)]
+        return metrics_of(functools.partial(self._figures, "fp16_error", False), limits)
 
     def look_for_objects(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
         """If a detector finds nothing on any sample, its best queries are judged. Returns notes."""
@@ -47,23 +48,25 @@ class TaskMetrics:
         note = f"No sample shows an object, so the {_BEST_QUERIES} best queries are judged."
         return [note] if self.detects else []
 
-    def _own(self, prefix: str, scale: float) -> list[Metric]:
+    def _own_limits(self, scale: float) -> dict[str, tuple[float, str]]:
         kind = self._task.kind
         if self.detects:
-            return [
-                Metric(
-                    f"{prefix}boxes_changed", 0, self._boxes(lambda m: 100 * m.changed_share), "%"
-                ),
-                Metric(f"{prefix}box_px", 4 * scale, self._boxes(lambda m: m.box_error), "px"),
-            ]
+            return {"boxes_changed": (0, "%"), "box_px": (4 * scale, "px")}
         if kind == "vectors":
-            return [Metric(f"{prefix}cosine_distance", 1e-3 * scale, self._cosine_distance)]
+            return {"cosine_distance": (1e-3 * scale, "")}
         if not any(name.endswith("logits") for name in self._names):
-            return []
+            return {}
         if kind in ("label", "span"):
-            return [Metric(f"{prefix}top1_disagreement", 0, self._disagreement, "%")]
-        unit = "pixel" if kind == "map" else "token"
-        return [Metric(f"{prefix}{unit}_disagreement", scale, self._disagreement, "%")]
+            return {"top1_disagreement": (0, "%")}
+        return {f"{'pixel' if kind == 'map' else 'token'}_disagreement": (scale, "%")}
+
+    def _figures(self, error: str, every_query: bool, c: Comparison) -> dict[str, float]:
+        figures = {error: self._error(c, every_query)}
+        if self.detects:
+            each = [(100 * m.changed_share, m.box_error) for m in self._matchings(c)]
+            return figures | dict(zip(self._own_limits(1), np.fmax.reduce(each), strict=True))
+        own = self._cosine_distance if self._task.kind == "vectors" else self._disagreement
+        return figures | {name: own(c) for name in self._own_limits(1)}
 
     def _real(self, c: Comparison) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Each output on both sides, without the rows that padding produced."""
@@ -83,7 +86,7 @@ class TaskMetrics:
                     expected, found = expected[mask != 0], found[mask != 0]
             yield own, expected, found
 
-    def _error(self, c: Comparison, every_query: bool = True) -> float:
+    def _error(self, c: Comparison, every_query: bool) -> float:
         pairs = {own: (expected, found) for own, expected, found in self._real(c)}
         if self.detects:
             matchings = list(self._matchings(c))
@@ -122,11 +125,6 @@ class TaskMetrics:
             )
             worst = max(worst, 1 - float(cosines.min(initial=1)))
         return worst
-
-    def _boxes(
-        self, figure: Callable[[detections.Matching], float]
-    ) -> Callable[[Comparison], float]:
-        return lambda c: float(np.fmax.reduce([figure(m) for m in self._matchings(c)]))
 
     def _matchings(self, c: Comparison) -> Iterator[detections.Matching]:
         for image in range(len(c.reference[self._names["logits"]])):

@@ -3,7 +3,7 @@ import types
 import numpy as np
 from absl.testing import absltest
 
-from enginesmith.common.metrics import Comparison
+from enginesmith.common.gates.metrics import Comparison
 from enginesmith.models.hf.metrics import TaskMetrics
 from enginesmith.models.hf.tasks import task_named
 

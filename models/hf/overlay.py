@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image
 
-from enginesmith.common.detections import Detections
-from enginesmith.common.drawing import Outline, corners, outlined
-from enginesmith.common.metrics import Comparison
-from enginesmith.common.pictures import drawings
+from enginesmith.common.gates.detections import Detections
+from enginesmith.common.gates.metrics import Comparison
+from enginesmith.common.report.drawing import Outline, corners, outlined
+from enginesmith.common.report.pictures import drawings
 from enginesmith.models.hf.metrics import SCORE_THRESHOLD, TaskMetrics
 
 

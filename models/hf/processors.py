@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.images import resized
-from enginesmith.common.pretrained import loading
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import resized
+from enginesmith.common.inputs.pretrained import loading
 from enginesmith.models.hf.media import PAIR_MARK
 
 Features = dict[str, np.ndarray]  # With a batch axis of 1

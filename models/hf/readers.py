@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy.special import softmax
 
-from enginesmith.common import detections
+from enginesmith.common.gates import detections
 from enginesmith.models.hf.companion import Companion
 from enginesmith.models.hf.metrics import SCORE_THRESHOLD
 from enginesmith.models.hf.overlay import overlay

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from enginesmith.common import pretrained
-from enginesmith.common.arrays import Sample
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph.files import input_specs
 from enginesmith.common.graph.modules import MODULE_KEY, module_path
-from enginesmith.common.recipe import Recipe
+from enginesmith.common.inputs import pretrained
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.hf import companion, sizes
 from enginesmith.models.hf.hierarchy import Hierarchy, tree_lines

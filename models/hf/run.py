@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common import progress
-from enginesmith.common.errors import InputError
-from enginesmith.common.json_file import write_json
-from enginesmith.models.artifact import Artifact, open_artifact
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.json_file import write_json
 from enginesmith.models.hf import companion, media, readers
 from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.sizes import DEFAULTS
 from enginesmith.models.hf.tasks import task_named
+from enginesmith.models.pipeline.artifact import Artifact, open_artifact
 
 
 def run_hf(

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.json_file import read_json_object
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.json_file import read_json_object
 
 DTYPES = ("bool", "float32", "int32", "int64", "uint8")
 SIZES = (

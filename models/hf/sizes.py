@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.errors import InputError
-from enginesmith.common.recipe import Axis
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.recipe import Axis
 from enginesmith.models.hf.settings import HfSettings
 
 DEFAULTS = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 
 Kind = Literal["vectors", "label", "token labels", "span", "next token", "boxes", "map"]
 

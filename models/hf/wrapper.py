@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.errors import InputError
-from enginesmith.common.pretrained import lacking_error
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.pretrained import lacking_error
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.hf.tasks import Task
 

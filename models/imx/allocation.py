@@ -1,21 +1,17 @@
-"""Chooses which layers get fewer than 8 bits, for a model whose weights do not fit.
-
-The toolkit's own search took five times as long on ResNet-18, and narrowed its last layer, which
-saves little and costs much.
-"""
+"""Chooses which layers get fewer than 8 bits, for a model whose weights do not fit."""
 
 import numpy as np
 import torch
 from scipy.optimize import Bounds, LinearConstraint, milp
 from torch import Tensor, fx, nn
 
-from enginesmith.common import progress
+from enginesmith.common.base import progress
 from enginesmith.common.runners.pytorch import named_tensors
 from enginesmith.models.imx.memory import LAYERS
 from enginesmith.models.imx.preprocessing import as_input
 
 _BITS = np.array([8, 4, 2])
-_HARM = np.array([0, 1, 16])  # Beside that of 4 bits. Each bit less doubles the error.
+_SQUARED_ERROR = np.array([0, 1, 16])  # Beside that of 4 bits. Each bit less doubles the error.
 _PIXELS, _FEWEST_IMAGES = 2**19, 2
 _NOT_WORTH_IT = 0.1  # The smallest layers, up to this share of the budget, simply keep 8 bits.
 
@@ -39,21 +35,21 @@ def narrow_layers(traced: fx.GraphModule, images: np.ndarray, budget: int) -> di
     count = min(max(_PIXELS // images[0, 0].size, _FEWEST_IMAGES), len(images))
     batch = torch.from_numpy(as_input(images[np.linspace(0, len(images) - 1, count).astype(int)]))
     wanted = traced(batch)
-    harms = np.array(
+    errors = np.array(
         [
-            _harm(traced, layer, batch, wanted)
+            _error(traced, layer, batch, wanted)
             for _, layer in progress.track(layers, "Measuring each layer at 4 bits")
         ]
     )
     one_each = LinearConstraint(np.kron(np.eye(len(layers)), np.ones(len(_BITS))), 1, 1)
     fits = LinearConstraint(np.outer(sizes, _BITS / 8).ravel(), 0, budget)
-    costs = np.outer(harms / max(harms.max(), 1e-30) + 1e-6, _HARM).ravel()
+    costs = np.outer(errors / max(errors.max(), 1e-30) + 1e-6, _SQUARED_ERROR).ravel()
     solved = milp(1e3 * costs, constraints=[one_each, fits], integrality=1, bounds=Bounds(0, 1))
     chosen = _BITS[solved.x.reshape(len(layers), -1).argmax(axis=1)]
     return {name: int(bits) for (name, _), bits in zip(layers, chosen, strict=True) if bits < 8}
 
 
-def _harm(traced: fx.GraphModule, layer: nn.Module, batch: Tensor, wanted: object) -> float:
+def _error(traced: fx.GraphModule, layer: nn.Module, batch: Tensor, wanted: object) -> float:
     exact = layer.get_parameter("weight")
     layer.weight = nn.Parameter(_at_4_bits(exact))
     try:

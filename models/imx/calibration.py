@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common import progress
-from enginesmith.common.errors import InputError
-from enginesmith.common.images import read_rgb
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import read_rgb
 from enginesmith.models.imx.card import Card
 
 _MOST_PHOTOS = 256  # Ranges and means have long settled by then.

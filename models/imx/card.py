@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 import pydantic
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.errors import InputError
-from enginesmith.common.json_file import require_format
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.json_file import require_format
 from enginesmith.models.imx.options import Suppression
 from enginesmith.models.imx.preprocessing import Preprocessing, as_input
 

@@ -6,13 +6,20 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.extras import require_extra
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.extras import require_extra
 from enginesmith.models.imx.options import ImxOptions, Suppression
-from enginesmith.models.options import limit_flag, score_flag
+from enginesmith.models.pipeline.command import (
+    PATHS,
+    ModelCommand,
+    OwnExport,
+    Run,
+    add_limit,
+    score_flag,
+)
 
 if TYPE_CHECKING:
-    from enginesmith.common.report import Report
+    from enginesmith.common.report.report import Report
 
 _USUAL = Suppression()
 _GPTQ_STEPS = 1000
@@ -27,15 +34,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
         help="a YOLO .pt file, a timm or Hugging Face classifier, or FILE.py:FUNCTION",
     )
     photos = parser.add_mutually_exclusive_group().add_argument
-    photos(
-        "--images",
-        type=Path,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="PATH",
-        help="photos, or folders of them; one in four is kept for the gate",
-    )
+    photos("--images", **PATHS, help="photos, or folders; one in four is kept for the gate")
     photos("--data", type=Path, metavar="DATASET.yaml", help="take them from a YOLO dataset")
     add("-o", "--output", type=Path, default=ImxOptions.output, metavar="DIR", help="(%(default)s)")
     add("--imgsz", type=int, nargs="+", metavar="PIXELS", help="a side, or height and width")
@@ -45,14 +44,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gptq", action="store_true", help="train the rounding, which is slow on a CPU")
     add("--gptq-steps", type=int, metavar="N", help=f"for so many batches ({_GPTQ_STEPS})")
     add("--until", choices=("onnx", "package"), default="package", help="onnx skips the converter")
-    add(
-        "--limit",
-        type=limit_flag,
-        action="append",
-        default=[],
-        metavar="METRIC=VALUE",
-        help="change a limit of the gate",
-    )
+    add_limit(add)
 
 
 def export(args: argparse.Namespace) -> Report:
@@ -97,3 +89,6 @@ def run(args: argparse.Namespace, folder: Path) -> list[str]:
     from enginesmith.models.imx.run import run_imx
 
     return run_imx(args.artifact, args.photos, folder, args.threshold)
+
+
+COMMAND = ModelCommand(OwnExport(add_export_arguments, export), Run(add_run_arguments, run))

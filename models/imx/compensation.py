@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from mct_quantizers import PytorchQuantizationWrapper
 from torch import Tensor, nn
 
-from enginesmith.common import progress
+from enginesmith.common.base import progress
 from enginesmith.models.imx.preprocessing import as_input
 
 _MOST_ROWS = 2**14  # Of inputs, for each layer. More cost time, and change little.

@@ -11,9 +11,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from enginesmith.common import progress
-from enginesmith.common.errors import InputError, StageError
-from enginesmith.common.json_file import read_json_object
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.inputs.json_file import read_json_object
 
 _log = logging.getLogger(__name__)
 PACKAGE = "packerOut.zip"

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.images import image_files
-from enginesmith.common.text_file import read_lines, read_text
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import image_files
+from enginesmith.common.inputs.text_file import read_lines, read_text
 
 
 def photo_files(paths: Iterable[Path]) -> list[Path]:

@@ -4,7 +4,7 @@ import numpy as np
 from absl.testing import parameterized
 from PIL import Image
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.imx import calibration
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.dataset import dataset_files

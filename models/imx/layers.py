@@ -7,9 +7,9 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.modules import label
-from enginesmith.common.torch_failure import explained
+from enginesmith.common.runners.torch_failure import explained
 
 OPSET = 20  # The quantiser's own choice
 # The ONNX operators that the converter reads. It may still refuse one for its sizes.

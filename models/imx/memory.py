@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import fx, nn
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 
 CHIP_BYTES = 8_388_480
 LAYERS = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)

@@ -1,14 +1,18 @@
 """How far quantisation moves what a user sees. Each figure pools all the held-out views."""
 
 import collections
-import functools
 import math
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
-from enginesmith.common.detections import SAME_REGION, mask_overlaps, overlap
-from enginesmith.common.metrics import Comparison, Metric, once_per_sample, relative_error
+from enginesmith.common.gates.detections import (
+    SAME_REGION,
+    Detections,
+    mask_overlaps,
+    overlap,
+    pair,
+)
+from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, relative_error
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.results import Objects, chances, objects
 
@@ -27,13 +31,12 @@ def metrics_for(card: Card) -> list[Metric]:
     names += {"pose": ["keypoint_distance"], "segment": ["mask_mismatch"]}.get(card.task, [])
     if card.task == "classify":
         analyse, names = _classifier, ["top1_disagreement", "sure_top1_disagreement"]
-    shares = once_per_sample(functools.partial(analyse, card=card))
 
-    def percentage(name: str, c: Comparison) -> float:
-        values = shares(c)[name]
-        return 100 * float(np.mean(values)) if len(values) else math.nan
+    def percentages(c: Comparison) -> dict[str, float]:
+        shares = analyse(c, card)
+        return {n: 100 * float(np.mean(shares[n])) if shares[n] else math.nan for n in names}
 
-    return [Metric(name, _LIMITS[name], functools.partial(percentage, name), "%") for name in names]
+    return metrics_of(percentages, {name: (_LIMITS[name], "%") for name in names})
 
 
 def _classifier(c: Comparison, card: Card) -> dict[str, list[float]]:
@@ -54,7 +57,8 @@ def _detector(c: Comparison, card: Card) -> dict[str, list[float]]:
         a, b = (objects(side, index, card, sure / 2) for side in (c.reference, c.candidate))
         alike = overlap(a.boxes[:, None], b.boxes) * np.equal.outer(a.labels, b.labels)
         wanted = np.add.outer(1.0 * (a.scores >= sure), b.scores >= sure) * (alike >= SAME_REGION)
-        rows, columns = linear_sum_assignment(wanted * (1 + alike), maximize=True)
+        # As many sure objects as can be get a partner; nearness only decides among those.
+        rows, columns = pair(_listed(a), _listed(b), (100 * (2 - wanted)) ** 2)
         pairs = [(i, j) for i, j in zip(rows, columns, strict=True) if wanted[i, j]]
         alone = (a.scores >= sure).sum() + (b.scores >= sure).sum() - wanted[rows, columns].sum()
         shares["boxes_unmatched"] += [0] * len(pairs) + [1] * int(alone)
@@ -63,6 +67,10 @@ def _detector(c: Comparison, card: Card) -> dict[str, list[float]]:
             for name, value in _details(a, i, b, j).items():
                 shares[name].append(value)
     return shares
+
+
+def _listed(found: Objects) -> Detections:
+    return Detections(found.scores[:, None], found.boxes)
 
 
 def _details(a: Objects, i: int, b: Objects, j: int) -> dict[str, float]:

@@ -1,8 +1,8 @@
 import numpy as np
 from absl.testing import parameterized
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.gate import Case, judge
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.gate import Case, judge
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.metrics import metrics_for
 from enginesmith.models.imx.options import Suppression
@@ -29,7 +29,7 @@ OUTPUTS = {
 def missed(task, reference=OUTPUTS, **changes):
     candidate = reference | {name: np.asarray(array) for name, array in changes.items()}
     cases = [Case(Sample("", {}), reference)]
-    gate = judge("", "", cases, lambda _: candidate, metrics_for(CARDS[task]))
+    gate = judge("", "", cases, lambda _: candidate, metrics_for(CARDS[task])).gate
     return {figure.metric: round(figure.value, 1) for figure in gate.figures if not figure.passed}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 
 MAX_SIDE = 640  # The largest input among the networks that are published for the camera
 _MOST_DETECTIONS = 10_000

@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.drawing import Outline, colour_of, corners, outlined
-from enginesmith.common.metrics import Comparison
-from enginesmith.common.pictures import drawings, first_output
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.gates.metrics import Comparison
+from enginesmith.common.report.drawing import Outline, colour_of, corners, outlined
+from enginesmith.common.report.pictures import drawings, first_output
 from enginesmith.models.imx.card import INPUT, Card
 from enginesmith.models.imx.metrics import SHOWN_SCORE
 from enginesmith.models.imx.preprocessing import as_input

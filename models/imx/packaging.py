@@ -10,10 +10,10 @@ from mct_quantizers import PytorchActivationQuantizationHolder, PytorchQuantizat
 from mct_quantizers.pytorch.metadata import add_onnx_metadata
 from torch import Tensor, nn
 
-from enginesmith.common.arrays import Runner
-from enginesmith.common.errors import StageError
+from enginesmith.common.base.arrays import Runner
+from enginesmith.common.base.errors import StageError
 from enginesmith.common.runners.pytorch import PyTorch
-from enginesmith.common.torch_failure import explained
+from enginesmith.common.runners.torch_failure import explained
 from enginesmith.models.imx.card import INPUT, Card
 from enginesmith.models.imx.layers import OPSET
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import torch
 from torch import fx
 
-from enginesmith.common import progress
-from enginesmith.common.arrays import Sample
-from enginesmith.common.delivery import Delivery, delivering
-from enginesmith.common.errors import InputError, StageError
-from enginesmith.common.gate import Case, Figure, Gate, Worst, judge, record, verdict
-from enginesmith.common.metrics import Metric, with_known_limits
-from enginesmith.common.report import Report
-from enginesmith.common.text_file import one_to_a_line
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.delivery.delivery import Delivery, delivering
+from enginesmith.common.gates.gate import Case, Figure, Gate, judge, record, verdict
+from enginesmith.common.gates.metrics import Metric, with_known_limits
+from enginesmith.common.inputs.text_file import one_to_a_line
+from enginesmith.common.report.report import Report
 from enginesmith.models.imx import calibration, converter, tracing
 from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.layers import require_supported
@@ -51,7 +51,7 @@ def export_imx(
     name = job.subject.name
     notes = [*job.subject.notes, *[converter.LICENCE] * bool(sony)]
     report = Report("export", name, job.subject.origin, notes, list(job.images.held_out_names))
-    report.exhibits.command = options.command
+    report.details.command = options.command
     stem, failure = options.output / f"{name}_imx_model" / f"{name}_imx", None
     with delivering(stem, [".onnx"], report) as delivery:
         (delivery.folder / "labels.txt").write_bytes(one_to_a_line(job.subject.card.labels))
@@ -130,10 +130,9 @@ def _quantised(
         "layers": layers,
     }
     report.gates.clear()
-    worst = Worst()
-    gate = judge(*_AGREEMENT, cases, Simulation(delivery.path(".onnx")), job.metrics, worst)
-    report.exhibits.illustrate(gate.compares, worst, partial(compared, card=card))
-    delivery.require(gate, _ADVICE)
+    found = judge(*_AGREEMENT, cases, Simulation(delivery.path(".onnx")), job.metrics)
+    report.details.illustrate(found, partial(compared, card=card))
+    delivery.require(found.gate, _ADVICE)
     return cases
 
 

@@ -9,8 +9,8 @@ from edgemdt_tpc import get_target_platform_capabilities
 from model_compression_toolkit.core.common import network_editors as editors
 from torch import fx, nn
 
-from enginesmith.common import progress
-from enginesmith.common.errors import StageError
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import StageError
 from enginesmith.models.imx import tracing
 from enginesmith.models.imx.allocation import narrow_layers
 from enginesmith.models.imx.calibration import Images

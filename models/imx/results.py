@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from enginesmith.common.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.models.imx.card import Card
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common import progress
-from enginesmith.common.errors import InputError
-from enginesmith.common.images import image_files, read_rgb, result_stems
-from enginesmith.common.json_file import write_json
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import image_files, read_rgb, result_stems
+from enginesmith.common.inputs.json_file import write_json
 from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.metrics import SHOWN_SCORE
 from enginesmith.models.imx.overlay import shown

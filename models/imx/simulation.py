@@ -11,11 +11,11 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.modules import label
-from enginesmith.common.passes.constants import add_constant, constant
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 from enginesmith.models.imx.card import INPUT, Card, read_card
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.torch_failure import explained
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.runners.torch_failure import explained
 
 _VALUE = "value"
 _KNOWN = frozenset({"device", "dim", "dtype", "ndim", "shape", "size"})

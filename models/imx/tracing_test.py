@@ -2,7 +2,7 @@ import torch
 from absl.testing import absltest
 from torch import nn
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.imx import tracing
 from enginesmith.models.imx.layers import require_supported
 from enginesmith.models.imx.memory import estimate

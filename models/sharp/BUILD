@@ -5,7 +5,7 @@ load("//tools/rules:defs.bzl", "enginesmith_model")
 py_package(
     name = "sharp",
     visibility = ["//tools/rules:model_users"],
-    deps = ["//models:pipeline"],
+    deps = ["//models/pipeline"],
 )
 
 # The artifacts download the published checkpoint, so `//...` leaves them out.

@@ -13,10 +13,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.json_file import read_json_object
-from enginesmith.common.limits import require_checkpoint_size
-from enginesmith.common.torch_failure import explained
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.limits import require_checkpoint_size
+from enginesmith.common.inputs.json_file import read_json_object
+from enginesmith.common.runners.torch_failure import explained
 from enginesmith.models.sharp.conventions import CELLS, SIDE
 from enginesmith.models.sharp.network.model import DEPTH_PREFIX, Sharp
 from enginesmith.models.sharp.network.settings import Settings

@@ -8,13 +8,14 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from enginesmith.common import progress
-from enginesmith.common.errors import InputError
-from enginesmith.models.options import ExportOptions
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError
+from enginesmith.models.pipeline.command import ModelCommand, RecipeExport, Run
+from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.sharp.conventions import PUBLISHED, SIDE
 
 if TYPE_CHECKING:
-    from enginesmith.common.recipe import Recipe
+    from enginesmith.common.export.recipe import Recipe
 
 _TOLERANCES = ("mean", "p99", "max")
 _LICENCE = (
@@ -78,8 +79,8 @@ def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOp
 
 
 def recipe(args: argparse.Namespace) -> Recipe:
-    from enginesmith.common.download import downloaded, is_url
-    from enginesmith.common.images import image_files
+    from enginesmith.common.inputs.download import downloaded, is_url
+    from enginesmith.common.inputs.images import image_files
     from enginesmith.models.sharp.photo import read_photo
 
     photos = [read_photo(file) for file in image_files(args.input_image)]
@@ -107,3 +108,8 @@ def run(args: argparse.Namespace, folder: Path) -> list[str]:
     from enginesmith.models.sharp.run import run_sharp
 
     return run_sharp(args.artifact, args.photos, folder, args.focal_px, not args.vertices_only)
+
+
+COMMAND = ModelCommand(
+    RecipeExport(add_export_arguments, recipe, export_options), Run(add_run_arguments, run)
+)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.metrics import Comparison, Metric, once_per_sample
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of
 from enginesmith.models.sharp.conventions import COLOURS, OPACITIES, POSITIONS, ROTATIONS, SCALES
 
 _UNITS = {"position": "%", "scale": "%", "rotation": "degrees", "colour": "", "opacity": ""}
@@ -41,11 +41,8 @@ FP16_LIMITS = {
 
 def metrics(limits: Mapping[str, float], prefix: str = "") -> list[Metric]:
     """Every figure is reported, and those in `limits` are judged."""
-    return [
-        Metric(prefix + name, limits.get(name, math.inf), functools.partial(_figure, name), unit)
-        for output, unit in _UNITS.items()
-        for name in (f"{output}_{statistic}" for statistic in _STATISTICS)
-    ]
+    units = {f"{output}_{kind}": unit for output, unit in _UNITS.items() for kind in _STATISTICS}
+    return metrics_of(_figures, {n: (limits.get(n, math.inf), u) for n, u in units.items()}, prefix)
 
 
 def errors(reference: Arrays, candidate: Arrays) -> dict[str, np.ndarray]:
@@ -75,7 +72,6 @@ def _degrees(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.degrees(4 * np.arcsin(chord / 2)), nan=180)
 
 
-@once_per_sample
 def _figures(c: Comparison) -> dict[str, float]:
     return {
         f"{output}_{statistic}": float(value)
@@ -84,7 +80,3 @@ def _figures(c: Comparison) -> dict[str, float]:
             _STATISTICS, (each.mean(), *np.quantile(each, [0.99, 0.999, 1])), strict=True
         )
     }
-
-
-def _figure(name: str, comparison: Comparison) -> float:
-    return _figures(comparison)[name]

@@ -3,8 +3,8 @@ import math
 import numpy as np
 from absl.testing import parameterized
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.gate import Case, judge
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.gate import Case, judge
 from enginesmith.models.sharp import conventions as graph
 from enginesmith.models.sharp.metrics import FP16_LIMITS, metrics
 
@@ -24,7 +24,7 @@ def gate_with(output, count, value):
     candidate[output][0, :count] = value
     return judge(
         "", "", [Case(Sample("", {}), REFERENCE)], lambda _: candidate, metrics(FP16_LIMITS)
-    )
+    ).gate
 
 
 class MetricsTest(parameterized.TestCase):

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.images import opened, to_rgb
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.inputs.images import opened, to_rgb
 from enginesmith.models.sharp.conventions import FACTOR, IMAGE, SIDE
 
 _USUAL_MM = 30  # On 35 mm film

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.recipe import Recipe
-from enginesmith.common.report import origin_of
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.digests import origin_of
+from enginesmith.common.export.recipe import Recipe
 from enginesmith.models.sharp.checkpoint import load_sharp
 from enginesmith.models.sharp.conventions import OUTPUTS
 from enginesmith.models.sharp.metrics import FP16_LIMITS, ONNX_LIMITS, metrics

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common import progress
-from enginesmith.common.arrays import Sample
-from enginesmith.common.images import image_files, result_stems
-from enginesmith.common.samples import fitted
-from enginesmith.models.artifact import open_artifact
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.inputs.images import image_files, result_stems
+from enginesmith.common.inputs.samples import fitted
+from enginesmith.models.pipeline.artifact import open_artifact
 from enginesmith.models.sharp.conventions import FACTOR, IMAGE, OUTPUTS, POSITIONS
 from enginesmith.models.sharp.photo import read_photo
 from enginesmith.models.sharp.preview import preview

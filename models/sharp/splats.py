@@ -8,7 +8,7 @@ from plyfile import PlyData, PlyElement
 from scipy.spatial.transform import Rotation
 from scipy.special import logit
 
-from enginesmith.common.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.models.sharp.conventions import COLOURS, OPACITIES, POSITIONS, ROTATIONS, SCALES
 
 _PROPERTIES = "x y z f_dc_0 f_dc_1 f_dc_2 opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3"

@@ -6,7 +6,7 @@ py_package(
     name = "stereo",
     data = glob(["weights/*"]),
     visibility = ["//tools/rules:model_users"],
-    deps = ["//models:pipeline"],
+    deps = ["//models/pipeline"],
 )
 
 enginesmith_model(

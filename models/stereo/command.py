@@ -7,12 +7,13 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from enginesmith.common.errors import InputError
-from enginesmith.models.options import ExportOptions
+from enginesmith.common.base.errors import InputError
+from enginesmith.models.pipeline.command import PATHS, ModelCommand, RecipeExport, Run
+from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.stereo.settings import StereoSettings
 
 if TYPE_CHECKING:
-    from enginesmith.common.recipe import Recipe
+    from enginesmith.common.export.recipe import Recipe
 
 _DEFAULTS = StereoSettings()
 _STEM = "fast_foundationstereo"
@@ -29,33 +30,14 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--height", type=int, default=_DEFAULTS.height, help="a multiple of 32 (%(default)s)")
     add("--width", type=int, default=_DEFAULTS.width, help="a multiple of 32 (%(default)s)")
-    add(
-        "--max_disp",
-        "--max-disp",
-        type=int,
-        default=_DEFAULTS.max_disp,
-        help="in pixels (%(default)s)",
-    )
-    add(
-        "--valid_iters",
-        "--valid-iters",
-        type=int,
-        default=_DEFAULTS.iterations,
-        help="refinement steps (%(default)s)",
-    )
+    add("--max_disp", "--max-disp", type=int, default=_DEFAULTS.max_disp, help="(%(default)s px)")
+    steps = _DEFAULTS.iterations
+    add("--valid_iters", "--valid-iters", type=int, default=steps, help=f"refinements ({steps})")
     add("--batch", type=int, default=_DEFAULTS.batch, help="pairs per run (%(default)s)")
     add("--uint8", action="store_true", help="take RGB bytes, and normalise inside the graph")
     add("--normalize", type=str.lower, choices=("true", "false"), help="override the checkpoint")
     for side in ("left", "right"):
-        add(
-            f"--{side}",
-            type=Path,
-            nargs="+",
-            action="extend",
-            default=[],
-            metavar="IMAGE",
-            help=f"the {side} images, or folders of them, of your own sample pairs",
-        )
+        add(f"--{side}", **PATHS, metavar="IMAGE", help=f"your own {side} images, or folders")
     add("--save_path", type=Path, metavar="DIR", help="the output folder (out/stereo)")
     add("--onnx_name", metavar="STEM", help=f"the output files' name ({_STEM})")
 
@@ -100,3 +82,8 @@ def run(args: argparse.Namespace, folder: Path) -> list[str]:
     from enginesmith.models.stereo.run import run_stereo
 
     return run_stereo(args.artifact, args.left, args.right, folder, args.intrinsics, args.truth)
+
+
+COMMAND = ModelCommand(
+    RecipeExport(add_export_arguments, recipe, export_options), Run(add_run_arguments, run)
+)

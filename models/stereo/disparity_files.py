@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 
 TRUTH_SUFFIXES = (".npy", ".pfm")
 _KITTI_UNIT = 256  # Its 16-bit PNG files count 1/256 px, and 0 is unknown.

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.text_file import read_text
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.text_file import read_text
 
 
 @dataclass(frozen=True, eq=False)

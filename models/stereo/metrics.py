@@ -2,26 +2,25 @@
 
 import numpy as np
 
-from enginesmith.common.metrics import Comparison, Metric
+from enginesmith.common.gates.metrics import Comparison, metrics_of
 from enginesmith.models.stereo.conventions import OUTPUT
 
 BAD_PIXEL = 2.0  # Middlebury's threshold
 
 
-def _drift(comparison: Comparison) -> np.ndarray:
-    return np.abs(comparison.candidate[OUTPUT] - comparison.reference[OUTPUT])
+def _drift(comparison: Comparison) -> dict[str, float]:
+    drift = np.abs(comparison.candidate[OUTPUT] - comparison.reference[OUTPUT])
+    return {
+        "mean_px": drift.mean(),
+        "p99_9_px": float(np.quantile(drift, 0.999)),
+        "over_1px_percent": 100 * float(np.mean(drift > 1)),
+    }
 
 
 # At a depth edge the last bit decides between two surfaces, so no limit is set on the worst pixel.
-ONNX_METRICS = (
-    Metric("onnx_mean_px", 0.001, lambda c: float(_drift(c).mean()), "px"),
-    Metric("onnx_p99_9_px", 0.01, lambda c: float(np.quantile(_drift(c), 0.999)), "px"),
-)
+ONNX_METRICS = metrics_of(_drift, {"mean_px": (0.001, "px"), "p99_9_px": (0.01, "px")}, "onnx_")
 # A tenth of a good model's own error, and a few pixels along the edges.
-FP16_METRICS = (
-    Metric("mean_px", 0.15, lambda c: float(_drift(c).mean()), "px"),
-    Metric("over_1px_percent", 0.5, lambda c: 100 * float(np.mean(_drift(c) > 1)), "%"),
-)
+FP16_METRICS = metrics_of(_drift, {"mean_px": (0.15, "px"), "over_1px_percent": (0.5, "%")})
 
 
 def accuracy(disparity: np.ndarray, truth: np.ndarray) -> tuple[float, float]:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common.arrays import Arrays
-from enginesmith.common.errors import InputError
-from enginesmith.common.images import image_files, read_rgb, resized
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import image_files, read_rgb, resized
 from enginesmith.models.stereo.conventions import INPUTS, PIXEL_DEVIATION, PIXEL_MEAN
 
 

@@ -7,11 +7,11 @@ import torch
 import yaml
 from torch import Tensor, nn
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.errors import InputError
-from enginesmith.common.recipe import Recipe
-from enginesmith.common.torch_failure import explained
-from enginesmith.models.sampling import full_batches
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.sampling import full_batches
+from enginesmith.common.runners.torch_failure import explained
 from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
 from enginesmith.models.stereo.conventions import OUTPUT
 from enginesmith.models.stereo.metrics import FP16_METRICS, ONNX_METRICS

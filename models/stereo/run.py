@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common import progress
-from enginesmith.common.errors import InputError
-from enginesmith.common.images import image_files, resized
-from enginesmith.common.pictures import heat_map
-from enginesmith.models.artifact import Artifact, open_artifact
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import image_files, resized
+from enginesmith.common.report.pictures import heat_map
+from enginesmith.models.pipeline.artifact import Artifact, open_artifact
 from enginesmith.models.stereo import disparity_files, geometry
 from enginesmith.models.stereo.conventions import INPUTS, OUTPUT
 from enginesmith.models.stereo.metrics import BAD_PIXEL, accuracy

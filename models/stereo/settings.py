@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.stereo.conventions import STRIDE
 
 # Above any camera that the network suits. The all-pairs table grows with the width squared, and

@@ -1,19 +1,18 @@
 """PP-DocLayoutV3's engine memory, beside that of the original recipe's FP32 graph."""
 
 import argparse
-import json
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 import torch
 import transformers
 
-from enginesmith.common.paths import enter_users_folder
 from enginesmith.models.doclayout import conventions as graph
 from enginesmith.models.doclayout.network import Original
 from enginesmith.tests.seeded_doclayout import write_model
-from enginesmith.tools.benchmarks.measuring import ENGINESMITH, header, measure, row
+from enginesmith.tools.benchmarks import measuring
+from enginesmith.tools.benchmarks.measuring import ENGINESMITH, Row, enginesmith, measure
 
 
 def _original(source: str, path: Path) -> None:
@@ -37,36 +36,28 @@ def _activation_bytes(path: Path, batch: int) -> int:
         f"--{end}Shapes={graph.INPUT}:{size}x3x{graph.SIDE}x{graph.SIDE}"
         for end, size in (("min", 1), ("opt", 1), ("max", batch))
     ]
-    engine = path.with_name("measured.engine")
-    built = measure([*ENGINESMITH, "build", path, "-o", engine, *shapes, "--json"])
-    return json.loads(built.output)["engine"]["activation_bytes"]
+    built = enginesmith("build", path, "-o", path.with_name("measured.engine"), *shapes)
+    return built.report["engine"]["activation_bytes"]
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="a folder or a repository; by default seeded weights")
-    args = parser.parse_args()
-    enter_users_folder()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        source = args.model or str(write_model(folder / "seeded", classes=2, unit_gains=False))
+    given, units = parser.parse_args().model, dict[int, int]()
+    with measuring.scratch_folder() as folder, torch.no_grad():
+        source = given or str(write_model(folder / "seeded", classes=2, unit_gains=False))
         flags = ["--model", source, "-o", str(folder / "ours.onnx"), "--until=fp16"]
         export = measure([*ENGINESMITH, "export", "doclayout", *flags])
-        print(
-            f"{export.output}{export.seconds:.0f} s, {export.peak_bytes / 1e9:.1f} GB\n", flush=True
-        )
-        with torch.no_grad():
-            _original(source, folder / "original.onnx")
-        header("graph", "nodes", "activations, batch 1", "ratio", "batch 1 to 4", "ratio")
-        units: dict[int, int] = {}
+        print(f"{export.output}{export.seconds:.0f} s, {export.peak_bytes / 1e9:.1f} GB")
+        _original(source, folder / "original.onnx")
         for name in ("original", "ours", "ours_fp16"):
-            path = folder / f"{name}.onnx"
-            cells = [name, str(len(onnx.load(path).graph.node))]
+            row: Row = {"graph": name, "nodes": len(onnx.load(folder / f"{name}.onnx").graph.node)}
             for batch in (1, 4):
-                size = _activation_bytes(path, batch)
-                cells += [f"{size / 1e6:,.0f} MB", f"{size / units.setdefault(batch, size):.2f}"]
-            row(cells)
+                size = _activation_bytes(folder / f"{name}.onnx", batch)
+                ratio = size / units.setdefault(batch, size)
+                row[f"activations up to batch {batch}"] = f"{size / 1e6:,.0f} MB ({ratio:.2f})"
+            yield row
 
 
 if __name__ == "__main__":
-    main()
+    measuring.show(rows())

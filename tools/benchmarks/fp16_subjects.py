@@ -51,8 +51,8 @@ def _write(subject: Subject, folder: Path) -> None:
     from polygraphy.json import save_json
     from skimage import data
 
+    from enginesmith.common.export.onnx_export import export_graph
     from enginesmith.common.graph.files import save_model
-    from enginesmith.common.onnx_export import export_graph
     from enginesmith.models.hf.inputs import Sources
     from enginesmith.models.hf.recipe import hf_recipe
     from enginesmith.models.hf.settings import HfSettings

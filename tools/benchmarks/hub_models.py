@@ -1,11 +1,10 @@
 """Takes well-known hub models through to an engine, and prints a table of the results."""
 
 import argparse
-import json
-import sys
-import tempfile
+from collections.abc import Iterator
 
-from enginesmith.tools.benchmarks.measuring import ENGINESMITH, ContenderError, header, measure, row
+from enginesmith.tools.benchmarks import measuring
+from enginesmith.tools.benchmarks.measuring import Row, enginesmith
 
 MODELS = (
     "microsoft/resnet-50",
@@ -22,39 +21,24 @@ MODELS = (
 )
 
 
-def main() -> int:
+def rows() -> Iterator[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
-    failures = 0
-    header("model", "ONNX error", "FP16 error", "in the task's unit", "FP16 share", "engine MB")
     for model in parser.parse_args().models:
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                done = measure(
-                    [*ENGINESMITH, "export", "hf", "-m", model, "-o", f"{folder}/m.onnx", "--json"]
-                )
-        except ContenderError as error:
-            print(error, file=sys.stderr)
-            row([model, "fails", *[""] * 4])
-            failures += 1
-            continue
-        report = json.loads(done.output)
+        with measuring.scratch_folder() as folder:
+            report = enginesmith("export", "hf", "-m", model, "-o", folder / "m.onnx").report
         (exported, *_), (half, *own, _) = (gate["figures"] for gate in report["gates"][:2])
-        unit = ", ".join(f"{f['metric']} {f['value']:.2g} {f['unit']}".strip() for f in own)
-        memory = (report["engine"]["weight_bytes"] + report["engine"]["activation_bytes"]) / 1e6
-        share = f"{report['precision']['fp16_share']:.1%}"
-        row(
-            [
-                model,
-                f"{exported['value']:.1e}",
-                f"{half['value']:.1e}",
-                unit,
-                share,
-                f"{memory:.0f}",
-            ]
-        )
-    return 1 if failures else 0
+        figures = (f"{f['metric']} {f['value']:.2g} {f['unit']}".strip() for f in own)
+        memory = report["engine"]["weight_bytes"] + report["engine"]["activation_bytes"]
+        yield {
+            "model": model,
+            "ONNX error": f"{exported['value']:.1e}",
+            "FP16 error": f"{half['value']:.1e}",
+            "in the task's unit": ", ".join(figures),
+            "FP16 share": f"{report['precision']['fp16_share']:.1%}",
+            "engine MB": round(memory / 1e6),
+        }
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    measuring.show(rows())

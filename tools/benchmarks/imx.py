@@ -4,15 +4,14 @@ import argparse
 import os
 import shutil
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import yaml
 
-from enginesmith.common.arrays import Sample
-from enginesmith.common.gate import judge, record
-from enginesmith.common.paths import enter_users_folder
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.gate import judge, record
 from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.converter import Converter
 from enginesmith.models.imx.metrics import metrics_for
@@ -20,7 +19,8 @@ from enginesmith.models.imx.packaging import float_runner
 from enginesmith.models.imx.simulation import Simulation
 from enginesmith.models.imx.sources.yolo import yolo_subject
 from enginesmith.tests.imx import shapes, small_yolo
-from enginesmith.tools.benchmarks.measuring import ENGINESMITH, header, measure, row
+from enginesmith.tools.benchmarks import measuring
+from enginesmith.tools.benchmarks.measuring import ENGINESMITH, Row, measure
 
 _THEIRS = """
 import sys
@@ -31,53 +31,40 @@ model.export(format="imx", data=sys.argv[2], imgsz=int(sys.argv[3]), conf=0.001,
 _UNSEEN = 300
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checkpoint", type=Path, help="one that was trained on the same shapes")
     args = parser.parse_args()
-    enter_users_folder()
     sony, side = Converter.find(), small_yolo.SIDE
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with measuring.scratch_folder() as folder:
         model, data = folder / "shapes.pt", folder / "shapes.yaml"
         if args.checkpoint:
             shutil.copyfile(args.checkpoint, model)
         else:
             small_yolo.write_trained(model, "yolov8", "detect")
         shapes.write_photos(folder / "images", 32, side)
-        listed = {"path": scratch, "train": "images", "val": "images", "names": list(shapes.NAMES)}
-        data.write_text(yaml.safe_dump(listed))
+        listed = {"train": "images", "val": "images", "names": list(shapes.NAMES)}
+        data.write_text(yaml.safe_dump({"path": str(folder)} | listed))
 
         subject = yolo_subject(model, None, None)
         unseen = [np.asarray(shapes.scene(2 * 10**6 + i, side).picture) for i in range(_UNSEEN)]
         sample = Sample("unseen", {INPUT: np.stack(unseen).transpose(0, 3, 1, 2)})
         cases = record(float_runner(subject.module, subject.card), [sample], "")
         metrics = metrics_for(subject.card)
-        path = os.pathsep.join(
-            [str(sony.program.parent), str(sony.java.parent), os.environ["PATH"]]
-        )
-        ours: list[str | Path] = [
-            "export",
-            "imx",
-            "-m",
-            model,
-            "--data",
-            data,
-            "-o",
-            folder / "ours",
-        ]
+        path = f"{sony.program.parent}:{sony.java.parent}:{os.environ['PATH']}"
+        ours = [*ENGINESMITH, "export", "imx", f"--model={model}", f"--data={data}"]
         contenders: dict[str, tuple[list[str | Path], Path]] = {
             "Ultralytics": ([sys.executable, "-c", _THEIRS, model, data, str(side)], folder),
-            "enginesmith": ([*ENGINESMITH, *ours], folder / "ours"),
+            "enginesmith": ([*ours, "-o", folder / "ours"], folder / "ours"),
         }
-        header("tool", "seconds", "CPU seconds", "peak GB", *(f"{m.name}, %" for m in metrics))
         for name, (command, output) in contenders.items():
             cost = measure(command, {"PATH": path})
             (graph,) = output.glob("shapes_imx_model/*.onnx")
-            gate = judge("", "", cases, Simulation(graph, subject.card), metrics)
-            costs = f"{cost.seconds:.0f}", f"{cost.cpu_seconds:.0f}", f"{cost.peak_bytes / 1e9:.1f}"
-            row([name, *costs, *(f"{figure.value:.2f}" for figure in gate.figures)])
+            gate = judge("", "", cases, Simulation(graph, subject.card), metrics).gate
+            row = {"tool": name, "seconds": round(cost.seconds), "CPU": round(cost.cpu_seconds)}
+            row["peak GB"] = f"{cost.peak_bytes / 1e9:.1f}"
+            yield row | {f.metric: f"{f.value:.2f} %" for f in gate.figures}
 
 
 if __name__ == "__main__":
-    main()
+    measuring.show(rows())

@@ -1,16 +1,21 @@
 """Runs a contender as a process of its own, and prints the results as a table."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from enginesmith.common.base.paths import enter_users_folder
 
 ENGINESMITH = (sys.executable, "-P", "-m", "enginesmith.tools.cli.main")
+Row = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,10 @@ class Cost:
     cpu_seconds: float
     peak_bytes: int  # Resident, of the process and those below it together
     output: str
+
+    @property
+    def report(self) -> Any:
+        return json.loads(self.output)
 
 
 class ContenderError(Exception):
@@ -62,10 +71,24 @@ def peer_python(variable: str) -> Path:
     return Path(os.environ[variable]).resolve().parent / "venv/bin/python"
 
 
-def row(cells: Iterable[object]) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+def enginesmith(*words: str | Path) -> Cost:
+    """The cost of a command, whose output is its JSON report."""
+    return measure([*ENGINESMITH, *words, "--json"])
 
 
-def header(*titles: str) -> None:
-    row(titles)
-    row(["---"] * len(titles))
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Also makes relative paths the user's."""
+    enter_users_folder()
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch)
+
+
+def show(rows: Iterable[Mapping[str, object]]) -> None:
+    """Prints each row as it comes, under its titles. A row with a new title begins a new table."""
+    titles: list[str] = []
+    for row in rows:
+        if row.keys() - titles:
+            titles = list(row)
+            print(f"\n| {' | '.join(titles)} |\n{'| --- ' * len(titles)}|")
+        print(f"| {' | '.join(str(row.get(title, '')) for title in titles)} |", flush=True)

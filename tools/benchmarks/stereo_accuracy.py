@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 import torch
 
-from enginesmith.common.paths import enter_users_folder
+from enginesmith.common.base.paths import enter_users_folder
 from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
 from enginesmith.models.stereo.metrics import accuracy
 from enginesmith.models.stereo.pairs import Pair, graph_inputs, motorcycle
-from enginesmith.tools.benchmarks.measuring import header, row
+from enginesmith.tools.benchmarks import measuring
+from enginesmith.tools.benchmarks.measuring import Row
 
 
 def _views() -> Iterator[tuple[str, Pair, np.ndarray, int]]:
@@ -48,13 +49,12 @@ def _sgbm(pair: Pair, disparities: int) -> np.ndarray:
     return np.nan_to_num(np.minimum(*sides), posinf=0)
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checkpoint", type=Path, default=STARTER)
     enter_users_folder()
     network = load_checkpoint(str(parser.parse_args().checkpoint))[0].network
     torch.set_num_threads(1)
-    header("view", "starter, px", "over 2 px", "SGBM, px", "over 2 px", "CPU time, starter / SGBM")
     for name, pair, truth, disparities in _views():
         inputs = [torch.from_numpy(array) for array in graph_inputs([pair], False).values()]
         start = time.process_time()
@@ -63,15 +63,11 @@ def main() -> None:
         middle = time.process_time()
         theirs = _sgbm(pair, disparities)
         ratio = (middle - start) / (time.process_time() - middle)
-        figures = (accuracy(disparity, truth) for disparity in (ours, theirs))
-        row(
-            [
-                name,
-                *(cell for mean, bad in figures for cell in (f"{mean:.2f}", f"{bad:.1f} %")),
-                f"{ratio:.0f}",
-            ]
-        )
+        row: Row = {"view": name, "CPU time, starter / SGBM": round(ratio)}
+        for tool, disparity in (("starter", ours), ("SGBM", theirs)):
+            row[tool] = "{:.2f} px, {:.1f} % over 2".format(*accuracy(disparity, truth))
+        yield row
 
 
 if __name__ == "__main__":
-    main()
+    measuring.show(rows())

@@ -2,86 +2,57 @@
 
 import argparse
 import json
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jsonschema
-import onnx
 
-from enginesmith.tools.benchmarks.measuring import ENGINESMITH, header, measure, peer_python, row
+from enginesmith.common.graph.files import input_specs, load_model
+from enginesmith.common.inputs.json_file import read_json_object
+from enginesmith.tools.benchmarks import measuring
+from enginesmith.tools.benchmarks.measuring import Row, enginesmith, measure
 
 MODELS = ("sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50", "facebook/dinov2-small")
 _NO_TELEMETRY = {"CI": "true"}  # winml never sends any where this is set.
 
 
-def _facts(path: Path) -> tuple[int, set[str], dict[str, Any]]:
-    model = onnx.load(path, load_external_data=False)
+def _facts(path: Path) -> tuple[int, set[str], list[list[str]]]:
+    model = load_model(path)
     # From the JSON file, because winml's optimiser takes the tags off a transformer's nodes.
-    described = json.loads(path.with_name(f"{path.stem}_htp_metadata.json").read_bytes())
-    tags = set(described["nodes"].values())
-    stored = {
-        p.key: json.loads(p.value) for p in model.metadata_props if p.key.startswith("winml.io")
-    }
-    return (
-        len(model.graph.node),
-        tags,
-        {key: sorted(t["name"] for t in value) for key, value in stored.items()},
-    )
+    tags = read_json_object(path.with_name(f"{path.stem}_htp_metadata.json"))["nodes"].values()
+    sides = (json.loads(model.metadata_props[f"winml.io.{side}"]) for side in ("inputs", "outputs"))
+    return len(model.graph), set(tags), [sorted(t["name"] for t in side) for side in sides]
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
-    python = peer_python("WINML_LOCK")
-    schema = json.loads(next(python.parents[1].rglob("htp_metadata_schema.json")).read_bytes())
-    header(
-        "model",
-        "time, ours / winml",
-        "nodes",
-        "winml's",
-        "tags shared",
-        "only ours",
-        "only winml's",
-        "same tensor names",
-    )
+    winml = measuring.peer_python("WINML_LOCK").with_name("winml")
+    schema = json.loads(next(winml.parents[1].rglob("htp_metadata_schema.json")).read_bytes())
     for model in parser.parse_args().models:
-        with tempfile.TemporaryDirectory() as scratch:
-            ours, theirs, shapes = (
-                Path(scratch, name) for name in ("ours.onnx", "theirs.onnx", "shapes.json")
-            )
-            peer = measure(
-                [python.with_name("winml"), "export", "-m", model, "-o", theirs, "--with-report"],
-                _NO_TELEMETRY,
-            )
+        with measuring.scratch_folder() as folder:
+            ours, theirs, shapes = (folder / n for n in ("ours.onnx", "theirs.onnx", "shapes.json"))
+            both = "-m", model, "--with-report"
+            peer = measure([winml, "export", *both, "-o", theirs], _NO_TELEMETRY)
             # winml chooses its own sizes, so ours are given the same.
-            inputs = onnx.load(theirs, load_external_data=False).graph.input
-            sizes = {
-                i.name: {"shape": [d.dim_value for d in i.type.tensor_type.shape.dim]}
-                for i in inputs
-            }
-            shapes.write_text(json.dumps(sizes))
-            flags = ("--until", "onnx", "--with-report", "--input-specs", shapes)
-            own = measure([*ENGINESMITH, "export", "hf", "-m", model, "-o", ours, *flags])
-            jsonschema.validate(
-                json.loads(ours.with_name("ours_htp_metadata.json").read_bytes()), schema
-            )
-            (nodes, tags, names), (their_nodes, their_tags, their_names) = (
-                _facts(ours),
-                _facts(theirs),
-            )
-        counts = map(len, (tags & their_tags, tags - their_tags, their_tags - tags))
-        row(
-            [
-                model,
-                f"{own.seconds / peer.seconds:.2f}",
-                nodes,
-                their_nodes,
-                *counts,
-                names == their_names,
-            ]
-        )
+            specs = input_specs(load_model(theirs))
+            shapes.write_text(json.dumps({name: {"shape": s.shape} for name, s in specs.items()}))
+            flags = "--until=onnx", "--input-specs", shapes, "-o", ours
+            own = enginesmith("export", "hf", *both, *flags)
+            jsonschema.validate(read_json_object(folder / "ours_htp_metadata.json"), schema)
+            nodes, tags, names = _facts(ours)
+            their_nodes, their_tags, their_names = _facts(theirs)
+        yield {
+            "model": model,
+            "time, ours / winml": f"{own.seconds / peer.seconds:.2f}",
+            "nodes": nodes,
+            "winml's": their_nodes,
+            "tags shared": len(tags & their_tags),
+            "only ours": len(tags - their_tags),
+            "only winml's": len(their_tags - tags),
+            "same tensor names": names == their_names,
+        }
 
 
 if __name__ == "__main__":
-    main()
+    measuring.show(rows())

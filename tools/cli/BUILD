@@ -9,8 +9,7 @@ py_package(
         "//tools:__subpackages__",
     ],
     deps = [
-        "//common",
-        "//models:pipeline",
+        "//models/pipeline",
         "//trt",
     ],
 )

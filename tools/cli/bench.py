@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.tools.cli import engine_flags, flags
 from enginesmith.tools.cli.summary import Lines
 
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 
 def execute(args: argparse.Namespace) -> Lines:
-    from enginesmith.common.report import megabytes
+    from enginesmith.common.report.report import megabytes
     from enginesmith.trt import timing
     from enginesmith.trt.engine_file import is_engine
 

@@ -1,17 +1,12 @@
 """Build a strongly typed TensorRT engine from an ONNX file."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.tools.cli import engine_flags, flags
-
-if TYPE_CHECKING:
-    from enginesmith.common.report import Report
+from enginesmith.tools.cli.summary import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
@@ -21,13 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
     flags.add_common(parser)
 
 
-def execute(args: argparse.Namespace) -> Report:
-    from enginesmith.common.delivery import delivering
-    from enginesmith.common.gate import Gate
+def execute(args: argparse.Namespace) -> Result:
+    from enginesmith.common.base.digests import origin_of
+    from enginesmith.common.delivery.delivery import delivering
     from enginesmith.common.graph.files import load_model
-    from enginesmith.common.report import Report, origin_of
-    from enginesmith.trt import parity
-    from enginesmith.trt.build import build_engine, memory_gate
+    from enginesmith.common.report.report import Report
+    from enginesmith.models.pipeline.engine_stage import EngineStage
     from enginesmith.trt.engine_file import is_engine
 
     options = engine_flags.engine_options(args)
@@ -35,12 +29,9 @@ def execute(args: argparse.Namespace) -> Report:
         raise InputError(f"The output must end in .engine, .plan or .trt, not {args.output}.")
     load_model(args.model)
     report = Report("build", args.model.name, origin_of(args.model))
-    report.exhibits.command = args.command_line
+    report.details.command = args.command_line
     # The report is M.engine.report.json, since M.report.json may be that of an export.
     with delivering(args.output, [""], report) as delivery:
-        report.engine = build_engine(args.model, delivery.path(""), options)
-        if options.max_memory is not None:
-            delivery.require(memory_gate(report.engine, options.max_memory), "Use smaller shapes.")
-        reason = "run `enginesmith check` on a GPU, with samples"
-        delivery.require(Gate(parity.NAME, parity.COMPARES, "not run", reason=reason))
+        stage = EngineStage((args.model, args.model, delivery.path("")), options)
+        stage.run(delivery, skip="run `enginesmith check` on a GPU, with samples")
     return report

@@ -1,19 +1,13 @@
 """Judge an ONNX file or an engine, whoever made it, against an FP32 graph."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from enginesmith.common import progress
-from enginesmith.common.errors import GateError, InputError, StageError
-from enginesmith.common.staging import staged
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.report.failure import GateError
 from enginesmith.tools.cli import engine_flags, flags
-
-if TYPE_CHECKING:
-    from enginesmith.common.report import Report
+from enginesmith.tools.cli.summary import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
@@ -39,15 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
     flags.add_common(parser)
 
 
-def execute(args: argparse.Namespace) -> Report:
-    from enginesmith.common.gate import Worst, record
+def execute(args: argparse.Namespace) -> Result:
+    from enginesmith.common.delivery.delivery import deliver_page
+    from enginesmith.common.gates.gate import record
+    from enginesmith.common.gates.metrics import relative_error
     from enginesmith.common.graph.files import input_specs, load_model
     from enginesmith.common.graph.prepare import prepare
-    from enginesmith.common.metrics import relative_error
-    from enginesmith.common.precision.verdict import judge_fp16
-    from enginesmith.common.report import Report
-    from enginesmith.common.runners.interpreter import Interpreter
-    from enginesmith.common.samples import read_samples
+    from enginesmith.common.inputs.samples import read_samples
+    from enginesmith.common.precision.formats import FP16
+    from enginesmith.common.report.report import Report
+    from enginesmith.common.runners.choose import runner_for
+    from enginesmith.models.pipeline.graph_gate import GraphGate
     from enginesmith.trt.engine_file import is_engine
     from enginesmith.trt.parity import engine_gate
 
@@ -59,37 +55,21 @@ def execute(args: argparse.Namespace) -> Report:
     if is_engine(args.candidate):
         beside = args.candidate.with_name(f"{args.candidate.stem}_fp16.onnx")
         fp16 = args.built_from or (beside if beside.is_file() else None)
-        worst = Worst()
-        gate = engine_gate(
-            args.reference, args.candidate, samples, metrics, args.backend, fp16=fp16, worst=worst
+        found = engine_gate(
+            args.reference, args.candidate, samples, metrics, args.backend, (), fp16
         )
-        report.exhibits.illustrate(gate.compares, worst, None)
+        gate = found.gate
     elif args.backend != "auto" or args.built_from:
         raise InputError("--backend and --built-from are for an engine, and this is an ONNX file.")
     else:
-        cases = record(Interpreter(reference), samples, "Running the reference")
-        found = judge_fp16(reference, args.candidate, cases, metrics, ours=False)
-        found.enter(report)
-        gate = found.gate
+        cases = record(runner_for(reference), samples, "Running the reference")
+        candidate = GraphGate(reference, args.candidate, FP16, ours=False)
+        found = candidate.judge(cases, metrics)
+        gate = candidate.enter(report, found.gate)
+    report.details.illustrate(found, None)
     report.gates.append(gate)
-    _write_page(report, args)
+    report.details.command = args.command_line
+    deliver_page(report, args.output or Path(f"{args.candidate}.check.html"), bool(args.output))
     if not report.passed:
         raise GateError(f"{args.candidate} fails: {gate.reason}.", report)
     return report
-
-
-def _write_page(report: Report, args: argparse.Namespace) -> None:
-    from enginesmith.common.page.render import render
-
-    page = args.output or Path(f"{args.candidate}.check.html")
-    report.exhibits.command = args.command_line
-    try:
-        with staged(page.parent) as staging:
-            (staging.folder / page.name).write_bytes(render(report))
-            staging.publish([page.name])
-        report.page = page
-    except (InputError, OSError) as error:
-        if args.output:
-            raise StageError(f"Cannot write {page}: {error}") from error
-        # A file in a folder that cannot be written to can still be judged.
-        progress.note(f"The page {page} cannot be written. Choose a place for it with -o.")

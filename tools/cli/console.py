@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from enginesmith.common import progress
+from enginesmith.common.base import progress
 
 _STDOUT, _STDERR = 1, 2
 _LOG_EVERY_SECONDS = 15  # Where there is no terminal to draw bars on

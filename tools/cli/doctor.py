@@ -5,8 +5,8 @@ import importlib.util
 import platform
 from collections.abc import Sequence
 
-from enginesmith.common.errors import StageError
-from enginesmith.common.extras import install_line
+from enginesmith.common.base.errors import StageError
+from enginesmith.common.base.extras import install_line
 from enginesmith.tools.cli import flags
 from enginesmith.tools.cli.summary import Lines
 from enginesmith.trt import machine
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 
 def execute(_args: argparse.Namespace) -> Lines:
-    from enginesmith.common.report import library_versions
+    from enginesmith.common.report.report import library_versions
 
     libraries, gpus = library_versions(), machine.gpus()
     backends = {name: _backend(name, gpus) for name in machine.HOW_TO_GET}

@@ -1,20 +1,15 @@
 """The flags of an engine build, in our spelling and in trtexec's."""
 
 import argparse
+import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from enginesmith.common.errors import InputError
-from enginesmith.trt.options import (
-    BACKENDS,
-    HARDWARE_LEVELS,
-    RTX_TARGETS,
-    EngineOptions,
-    Profile,
-    Shape,
-)
+from enginesmith.common.base.errors import InputError
+from enginesmith.trt import options
+from enginesmith.trt.options import EngineOptions, Profile, Shape
 
 _ENDS = ("min", "opt", "max")
 _UNITS = {"": 10**6, "B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9}
@@ -31,7 +26,7 @@ class _InOrder(argparse.Action):
 def add_backend(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
     parser.add_argument(
         "--backend",
-        choices=BACKENDS,
+        choices=options.BACKENDS,
         default="auto",
         help="auto is full TensorRT where it can run, and otherwise TensorRT-RTX",
     )
@@ -52,80 +47,30 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
             help=f"the {meaning} input shapes; repeat the three for more profiles",
             **in_order,
         )
-    add(
-        "--profile",
-        const="profile",
-        type=int,
-        metavar="N",
-        help="begin profile N, from 0",
-        **in_order,
-    )
-    add(
-        "--axis",
-        type=_axis,
-        action="append",
-        default=[],
-        metavar="NAME=MIN:BEST:MAX",
-        help="the range of a named dynamic axis",
-    )
+    add("--profile", const="profile", type=int, metavar="N", help="begin profile N", **in_order)
+    each: dict[str, Any] = {"action": "append", "default": []}
+    add("--axis", type=_axis, metavar="NAME=MIN:BEST:MAX", help="a dynamic axis's range", **each)
     add("--workspace", type=_size, metavar="SIZE", help="scratch memory limit, such as 2GiB")
-    add(
-        "--optimization-level",
-        "--builderOptimizationLevel",
-        type=int,
-        choices=range(6),
-        help="higher builds for longer",
-    )
-    add(
-        "--timing-cache",
-        "--timingCacheFile",
-        type=Path,
-        metavar="FILE",
-        help="reuse and update kernel timings",
-    )
+    level: dict[str, Any] = {"type": int, "choices": range(6), "help": "higher builds for longer"}
+    add("--optimization-level", "--builderOptimizationLevel", **level)
+    add("--timing-cache", "--timingCacheFile", type=Path, help="reuse and update kernel timings")
     add("--tf32", action="store_true", help="let FP32 products round their inputs to 10 bits")
-    add(
-        "--version-compatible",
-        "--versionCompatible",
-        action="store_true",
-        help="load under later TensorRT versions",
-    )
-    add(
-        "--hardware-compatibility",
-        choices=HARDWARE_LEVELS,
-        help="run on other GPUs than the builder's",
-    )
-    add(
-        "--rtx-target",
-        type=int,
-        choices=RTX_TARGETS,
-        nargs="+",
-        action="extend",
-        default=[],
-        help="compute capabilities for TensorRT-RTX",
-    )
-    add(
-        "--max-memory",
-        type=_size,
-        metavar="SIZE",
-        help="fail if weights and activations need more, such as 500MB",
-    )
+    later = "load under later TensorRT versions"
+    add("--version-compatible", "--versionCompatible", action="store_true", help=later)
+    add("--hardware-compatibility", choices=options.HARDWARE_LEVELS, help="run on other GPUs too")
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add("--rtx-target", type=int, choices=options.RTX_TARGETS, help="GPUs for TensorRT-RTX", **many)
+    add("--max-memory", type=_size, metavar="SIZE", help="fail above this, such as 500MB")
 
 
-def engine_options(args: argparse.Namespace, require_gpu: bool = False) -> EngineOptions:
+def engine_options(args: argparse.Namespace) -> EngineOptions:
+    """Most fields have a flag of their own name."""
+    fields = {field.name for field in dataclasses.fields(EngineOptions)}
     return EngineOptions(
-        backend=args.backend,
         profiles=_profiles(args.shapes),
         axes=dict(args.axis),
-        workspace=args.workspace,
-        optimization_level=args.optimization_level,
-        timing_cache=args.timing_cache,
-        tf32=args.tf32,
-        version_compatible=args.version_compatible,
-        hardware_compatibility=args.hardware_compatibility,
         rtx_targets=tuple(dict.fromkeys(args.rtx_target)),
-        max_memory=args.max_memory,
-        require_gpu=require_gpu,
+        **{name: value for name, value in vars(args).items() if name in fields},
     )
 
 

@@ -1,24 +1,21 @@
 """Take a model through the whole pipeline."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from enginesmith.models.options import STAGES, ExportOptions, limit_flag
+from enginesmith.models.pipeline.command import OwnExport, RecipeExport, add_limit
+from enginesmith.models.pipeline.options import STAGES, ExportOptions
 from enginesmith.tools.cli import engine_flags, flags
 from enginesmith.tools.cli.models import model_parsers
-
-if TYPE_CHECKING:
-    from enginesmith.common.report import Report
+from enginesmith.tools.cli.summary import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     for choice, model in model_parsers(parser, argv, "export"):
-        model.add_export_arguments(choice)
-        if not hasattr(model, "export"):
+        model.export.add_arguments(choice)
+        choice.set_defaults(export=model.export)
+        if isinstance(model.export, RecipeExport):
             _add_pipeline(choice)
         flags.add_common(choice)
 
@@ -33,14 +30,7 @@ def _add_pipeline(choice: argparse.ArgumentParser) -> None:
         default="fp16",
         help="of the engine (%(default)s)",
     )
-    add(
-        "--limit",
-        type=limit_flag,
-        action="append",
-        default=[],
-        metavar="METRIC=VALUE",
-        help="change a gate's limit",
-    )
+    add_limit(add)
     add("--opset", type=int, help="the ONNX opset, exactly")
     add("--require-gpu", action="store_true", help="fail if the engine cannot be run here")
     add("--skip-check", action="store_true", help="record the parity gates as not run")
@@ -55,10 +45,9 @@ def _add_pipeline(choice: argparse.ArgumentParser) -> None:
     engine_flags.add_engine(choice)
 
 
-def execute(args: argparse.Namespace) -> Report:
-    # A model whose target is not TensorRT has stages of its own.
-    if hasattr(args.model_command, "export"):
-        return args.model_command.export(args)
+def execute(args: argparse.Namespace) -> Result:
+    if isinstance(args.export, OwnExport):
+        return args.export.execute(args)
     options = ExportOptions(
         output=args.output,
         until=args.until,
@@ -66,13 +55,13 @@ def execute(args: argparse.Namespace) -> Report:
         limits=dict(args.limit),
         opset=args.opset,
         fp16=flags.fp16_options(args),
-        engine=engine_flags.engine_options(args, args.require_gpu),
+        engine=engine_flags.engine_options(args),
         reuse={stage: file for stage in STAGES if (file := getattr(args, f"reuse_{stage}"))},
         skip_check=args.skip_check,
         command=args.command_line,
     )
-    options = args.model_command.export_options(args, options)
-    recipe = args.model_command.recipe(args)
-    from enginesmith.models.pipeline import export_recipe
+    options = args.export.options(args, options)
+    recipe = args.export.recipe(args)
+    from enginesmith.models.pipeline.pipeline import export_recipe
 
     return export_recipe(recipe, options)

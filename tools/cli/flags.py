@@ -1,10 +1,11 @@
 """Flags that several commands share."""
 
 import argparse
-import math
 from pathlib import Path
 
-from enginesmith.common.precision.options import FP16_BUDGET, Fp16Options
+from enginesmith.common.gates.budgets import FP16_BUDGET
+from enginesmith.common.precision.options import Fp16Options
+from enginesmith.models.pipeline.command import PATHS, not_negative
 
 
 def add_common(parser: argparse.ArgumentParser) -> None:
@@ -24,14 +25,9 @@ def add_common(parser: argparse.ArgumentParser) -> None:
 
 
 def add_samples(parser: argparse.ArgumentParser, required: bool = True) -> None:
-    parser.add_argument(
-        "--samples",
-        type=Path,
-        nargs="+",
-        action="extend",
-        required=required,
-        help=".npz files keyed by input name, folders of them, or Polygraphy's input JSON",
-    )
+    text = ".npz files keyed by input name, folders of them, or Polygraphy's input JSON"
+    parser.add_argument("--samples", **PATHS, required=required, help=text)
+    parser.set_defaults(samples=None)
 
 
 def add_budget(parser: argparse.ArgumentParser) -> None:
@@ -64,12 +60,3 @@ def add_fp16(parser: argparse.ArgumentParser) -> None:
 
 def fp16_options(args: argparse.Namespace) -> Fp16Options:
     return Fp16Options(args.strategy, args.plan, tuple(args.keep_fp32), args.min_share)
-
-
-def not_negative(text: str) -> float:
-    try:
-        if 0 <= (number := float(text)) < math.inf:
-            return number
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of at least 0")

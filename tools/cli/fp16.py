@@ -1,17 +1,12 @@
 """Convert any ONNX file to FP16, keeping in FP32 the least that the budget needs."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.tools.cli import flags
-
-if TYPE_CHECKING:
-    from enginesmith.common.report import Report
+from enginesmith.tools.cli.summary import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
@@ -23,13 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
     flags.add_common(parser)
 
 
-def execute(args: argparse.Namespace) -> Report:
-    from enginesmith.common.delivery import delivering, stem_of
+def execute(args: argparse.Namespace) -> Result:
+    from enginesmith.common.base.digests import origin_of
+    from enginesmith.common.delivery.delivery import delivering, stem_of
+    from enginesmith.common.gates.metrics import relative_error
     from enginesmith.common.graph.files import external_tensors, input_specs, load_model
-    from enginesmith.common.metrics import relative_error
-    from enginesmith.common.precision.stage import PLAN_ENDING, make_fp16
-    from enginesmith.common.report import Report, origin_of
-    from enginesmith.common.samples import read_samples
+    from enginesmith.common.inputs.samples import read_samples
+    from enginesmith.common.precision.formats import FP16
+    from enginesmith.common.report.report import Report
+    from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionStage
 
     options, stem, model = flags.fp16_options(args), stem_of(args.output), load_model(args.model)
     ending = args.output.suffix
@@ -37,11 +34,12 @@ def execute(args: argparse.Namespace) -> Report:
     if sources & {Path(f"{args.output}{more}").resolve() for more in ("", ".data")}:
         raise InputError(f"-o {args.output} would overwrite the FP32 model. Choose another name.")
     samples = read_samples(args.samples, input_specs(model))
+    del model  # The stage reads its own.
     report = Report(
         "fp16", args.model.name, origin_of(args.model), samples=[s.name for s in samples]
     )
-    report.exhibits.command = args.command_line
+    report.details.command = args.command_line
     with delivering(stem, [ending, PLAN_ENDING], report) as delivery:
-        metrics = [relative_error(args.budget)]
-        make_fp16(model, delivery.path(ending), samples, metrics, options, delivery)
+        files = args.model, delivery.path(ending), delivery.path(PLAN_ENDING)
+        PrecisionStage(FP16, files, samples, [relative_error(args.budget)], options).run(delivery)
     return report

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
-from enginesmith.common.errors import EnginesmithError, GateError
-from enginesmith.common.paths import enter_users_folder
+from enginesmith.common.base.errors import EnginesmithError
+from enginesmith.common.base.paths import enter_users_folder
+from enginesmith.common.report.failure import GateError
 from enginesmith.tools.cli import bench, build, check, doctor, export, fp16, run, verify
 from enginesmith.tools.cli.console import Terminal
 from enginesmith.tools.cli.summary import show

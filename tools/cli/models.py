@@ -3,7 +3,8 @@
 import argparse
 import importlib
 from collections.abc import Iterator, Sequence
-from types import ModuleType
+
+from enginesmith.models.pipeline.command import ModelCommand
 
 # Name to its folder, what `export` makes of it, and what `run` shows (None: it has no `run`).
 MODELS = {
@@ -18,7 +19,7 @@ MODELS = {
 
 def model_parsers(
     parser: argparse.ArgumentParser, argv: Sequence[str], command: str
-) -> Iterator[tuple[argparse.ArgumentParser, ModuleType]]:
+) -> Iterator[tuple[argparse.ArgumentParser, ModelCommand]]:
     """Lists every model, and yields the one that `argv` names, so that no other is imported."""
     choices = parser.add_subparsers(required=True, metavar="MODEL")
     words = [word for word in argv if not word.startswith("-")][:2]
@@ -27,5 +28,4 @@ def model_parsers(
             choice = choices.add_parser(name, help=text, description=text, allow_abbrev=False)
             if words == [command, name]:
                 module = importlib.import_module(f"enginesmith.models.{folder}.command")
-                choice.set_defaults(model_command=module)
-                yield choice, module
+                yield choice, module.COMMAND

@@ -4,32 +4,29 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from enginesmith.common.errors import StageError
-from enginesmith.common.staging import staged
+from enginesmith.common.base.errors import StageError
+from enginesmith.common.delivery.staging import staged
 from enginesmith.tools.cli import flags
 from enginesmith.tools.cli.models import model_parsers
 from enginesmith.tools.cli.summary import Lines
+
+_OUT = Path("out/run")
 
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     for choice, model in model_parsers(parser, argv, "run"):
         choice.add_argument("artifact", type=Path, metavar="ARTIFACT", help=".onnx or .engine")
-        model.add_run_arguments(choice)
-        choice.add_argument(
-            "-o",
-            "--output",
-            type=Path,
-            default=Path("out/run"),
-            metavar="DIR",
-            help="(%(default)s)",
-        )
+        assert model.run is not None
+        model.run.add_arguments(choice)
+        choice.set_defaults(run=model.run)
+        choice.add_argument("-o", "--output", type=Path, default=_OUT, help=f"a folder ({_OUT})")
         flags.add_common(choice)
 
 
 def execute(args: argparse.Namespace) -> Lines:
     with staged(args.output) as staging:
         try:
-            lines = args.model_command.run(args, staging.folder)
+            lines = args.run.execute(args, staging.folder)
             names = sorted(path.name for path in staging.folder.iterdir())
             staging.publish(names)
         except OSError as error:

@@ -6,11 +6,11 @@ import argparse
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
-    from enginesmith.common.gate import Gate
-    from enginesmith.common.report import Precision, Report
+    from enginesmith.common.gates.gate import Gate
+    from enginesmith.common.report.report import Precision, Report
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,10 @@ class Lines:
     data: dict[str, Any]
 
 
-def show(result: Report | Lines, args: argparse.Namespace) -> None:
+Result: TypeAlias = "Report | Lines"
+
+
+def show(result: Result, args: argparse.Namespace) -> None:
     if isinstance(result, Lines):
         print(json.dumps(result.data, indent=2) if args.json else "\n".join(result.lines))
     else:
@@ -29,7 +32,7 @@ def show(result: Report | Lines, args: argparse.Namespace) -> None:
 
 
 def _report(report: Report) -> Iterator[str]:
-    from enginesmith.common.report import megabytes
+    from enginesmith.common.report.report import megabytes
 
     yield from report.notes
     if report.weights:
@@ -77,4 +80,4 @@ def _precision(precision: Precision) -> str:
     if precision.strategy == "measured":
         count = len(precision.held_out)
         parts.append(f"{count or 'no'} sample{'s' * (count > 1)} held out of the search")
-    return f"FP16: {', '.join(parts)}"
+    return f"{precision.format.upper()}: {', '.join(parts)}"

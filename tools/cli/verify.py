@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from enginesmith.common.errors import InputError, StageError
+from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.tools.cli import flags
 from enginesmith.tools.cli.summary import Lines
 
@@ -18,8 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 
 def execute(args: argparse.Namespace) -> Lines:
-    from enginesmith.common.json_file import read_json_object
-    from enginesmith.common.report import FileRecord, Report
+    from enginesmith.common.base.digests import FileRecord
+    from enginesmith.common.inputs.json_file import read_json_object
+    from enginesmith.common.report.report import Report
 
     stored = read_json_object(args.report)
     report = Report.from_stored(stored, args.report)

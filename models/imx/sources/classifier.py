@@ -8,8 +8,14 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.pretrained import lacking_error, load_config, load_weights, loading, origin
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.pretrained import (
+    lacking_error,
+    load_config,
+    load_weights,
+    loading,
+    origin,
+)
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.preprocessing import Preprocessing
 from enginesmith.models.imx.sources.subject import Subject

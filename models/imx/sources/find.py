@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.imx.options import ImxOptions
 from enginesmith.models.imx.sources.subject import Subject
 

@@ -3,13 +3,13 @@
 import numpy as np
 from torch import Tensor, nn
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.sampling import checked_samples
+from enginesmith.common.export.user_file import recipe_from_file
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.preprocessing import Preprocessing
 from enginesmith.models.imx.sources.subject import Subject
-from enginesmith.models.sampling import checked_samples
-from enginesmith.models.user_file import recipe_from_file
 
 
 class _ByPosition(nn.Module):

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from PIL import Image
 
-from enginesmith.common.extras import require_extra
+from enginesmith.common.base.extras import require_extra
 
 _SETTINGS = {
     "YOLO_OFFLINE": "1",  # Analytics, error reports and update checks all ask this first.

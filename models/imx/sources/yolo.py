@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.report import origin_of
+from enginesmith.common.base.digests import origin_of
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.options import MAX_SIDE, Suppression
 from enginesmith.models.imx.preprocessing import Preprocessing

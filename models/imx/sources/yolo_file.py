@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.hub import download
-from enginesmith.common.limits import require_checkpoint_size
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.limits import require_checkpoint_size
+from enginesmith.common.inputs.hub import download
 from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
 
 _LAYERS = re.compile(r"(torch\.nn\.modules\.\w+|ultralytics\.nn\.modules\.(block|conv|head))\.\w+")

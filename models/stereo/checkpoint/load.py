@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.hub import download, is_repository_name, repository_files
-from enginesmith.common.limits import require_checkpoint_size
-from enginesmith.common.report import origin_of
+from enginesmith.common.base.digests import origin_of
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.limits import require_checkpoint_size
+from enginesmith.common.inputs.hub import download, is_repository_name, repository_files
 from enginesmith.models.stereo.checkpoint.nvidia import read_nvidia
 from enginesmith.models.stereo.checkpoint.stored import Checkpoint, read_stored
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 from enginesmith.models.stereo.checkpoint.blocks import TRANSLATORS, block, chain, guided
 from enginesmith.models.stereo.checkpoint.pickled import Record, plain, read_records
 from enginesmith.models.stereo.checkpoint.stored import Checkpoint

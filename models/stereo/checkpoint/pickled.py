@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from enginesmith.common.errors import InputError
+from enginesmith.common.base.errors import InputError
 
 # NVIDIA's files name the same classes under two packages.
 _ALIAS, _PACKAGE = "foundation_stereo_ori.", "core."

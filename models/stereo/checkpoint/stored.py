@@ -8,9 +8,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from enginesmith.common.errors import InputError
-from enginesmith.common.json_file import read_json_object, require_format
-from enginesmith.common.staging import staged
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.delivery.staging import staged
+from enginesmith.common.inputs.json_file import read_json_object, require_format
 from enginesmith.models.stereo.network import structure
 from enginesmith.models.stereo.network.model import StereoNetwork
 

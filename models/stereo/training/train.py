@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from enginesmith.common.errors import EnginesmithError, InputError
-from enginesmith.common.paths import enter_users_folder
-from enginesmith.common.staging import staged
+from enginesmith.common.base.errors import EnginesmithError, InputError
+from enginesmith.common.base.paths import enter_users_folder
+from enginesmith.common.delivery.staging import staged
 from enginesmith.models.stereo.checkpoint.stored import Checkpoint, save_checkpoint
 from enginesmith.models.stereo.conventions import STRIDE
 from enginesmith.models.stereo.training.starter import LARGEST_MAX_DISP, SETTINGS, starter_network

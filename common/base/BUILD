@@ -1,0 +1,5 @@
+load("//common:layers.bzl", "layer")
+
+layer(
+    name = "base",
+)

@@ -1,0 +1,35 @@
+"""Named arrays, the one currency between runners, samples and metrics."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+Arrays = Mapping[str, np.ndarray]
+
+# PyTorch, ONNX Runtime, emulated FP16 and TensorRT all have this one shape.
+Runner = Callable[[Arrays], Arrays]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One set of inputs, and a name by which the user knows it."""
+
+    name: str
+    inputs: Arrays
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. A dynamic axis is its name or None; an unknown rank is no shape."""
+
+    dtype: np.dtype
+    shape: tuple[int | str | None, ...] | None
+
+    def __str__(self) -> str:
+        sides = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
+        return f"{self.dtype} ({', '.join(map(str, sides))})"
+
+
+def is_float(array: object) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "f"

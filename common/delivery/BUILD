@@ -1,0 +1,6 @@
+load("//common:layers.bzl", "layer")
+
+layer(
+    name = "delivery",
+    deps = ["//common/report"],
+)

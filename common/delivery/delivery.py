@@ -1,0 +1,111 @@
+"""The files of one run: they get their names together, and only if every gate passed."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.digests import FileRecord
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.delivery.staging import Staging, staged
+from enginesmith.common.gates.gate import Gate
+from enginesmith.common.inputs.json_file import read_json_object
+from enginesmith.common.report.failure import GateError
+from enginesmith.common.report.page.render import render
+from enginesmith.common.report.report import Report
+
+# Each is a JSON file and an HTML page.
+_REPORT, _FAILED = ".report", ".failed"
+_FORMS = (".html", ".json")
+_LONGEST_NAME = 200  # Bytes. File systems allow 255, and endings are added to it.
+
+
+class Delivery:
+    """Stages write into `folder`, and hand their verdicts to `require`."""
+
+    def __init__(self, staging: Staging, stem: str, report: Report) -> None:
+        self.folder = staging.folder
+        self.report = report
+        self._staging = staging
+        self._stem = stem
+
+    def path(self, ending: str) -> Path:
+        """Where to write the file that will be `STEM` + `ending`."""
+        return self.folder / (self._stem + ending)
+
+    def require(self, gate: Gate, advice: str = "") -> None:
+        """Records the verdict. A failure ends the run, and leaves only `STEM.failed.*`."""
+        self.report.gates.append(gate)
+        if gate.status == "failed":
+            self._staging.publish(self._write_report(_FAILED))
+            raise GateError(
+                f"The {gate.name} gate failed: {gate.reason}. {advice}".rstrip()
+                + f"\nNo deployable file was written or changed. See {self.report.page}.",
+                self.report,
+            )
+
+    def _publish(self) -> None:
+        self.report.files = {p.name: FileRecord.of(p) for p in sorted(self.folder.iterdir())}
+        # The report comes last, so that its presence means the set is whole.
+        self._staging.publish([*self.report.files, *self._write_report(_REPORT)], self._superseded)
+
+    def _write_report(self, kind: str) -> list[str]:
+        page, stored = (self._staging.folder / (self._stem + kind + form) for form in _FORMS)
+        page.write_bytes(render(self.report))
+        stored.write_text(self.report.as_json(), encoding="utf-8")
+        self.report.page = self._staging.destination / page.name
+        self.report.path = self._staging.destination / stored.name
+        return [page.name, stored.name]
+
+    def _superseded(self) -> Iterator[str]:
+        """What the last run of this command wrote, this one did not, and nobody has changed."""
+        folder = self._staging.destination
+        yield from (self._stem + _FAILED + form for form in _FORMS)
+        with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
+            last = read_json_object(folder / f"{self._stem}{_REPORT}.json")
+            for name, record in (
+                last["files"].items() if last["command"] == self.report.command else ()
+            ):
+                ours = Path(name).name == name
+                stale = ours and name not in self.report.files and (folder / name).is_file()
+                if stale and FileRecord.of(folder / name).sha256 == record["sha256"]:
+                    yield name
+
+
+@contextlib.contextmanager
+def delivering(stem: Path, endings: Iterable[str], report: Report) -> Iterator[Delivery]:
+    """Publishes what the body wrote, with the report. `endings` are checked before the work."""
+    if len(stem.name.encode()) > _LONGEST_NAME:
+        raise InputError(f"The output name {stem.name!r} is longer than {_LONGEST_NAME} bytes.")
+    with staged(stem.parent) as staging:
+        reports = (kind + form for kind in (_REPORT, _FAILED) for form in _FORMS)
+        staging.check_names(stem.name + ending for ending in (*endings, *reports))
+        delivery = Delivery(staging, stem.name, report)
+        try:
+            yield delivery
+            delivery._publish()
+        except OSError as error:
+            raise StageError(
+                f"Cannot write the results to {stem.parent}: {error.strerror or error}. "
+                "Earlier results there are unchanged."
+            ) from error
+
+
+def deliver_page(report: Report, page: Path, is_needed: bool) -> None:
+    """For a run that makes no file. One in a folder that is read-only can still be judged."""
+    try:
+        with staged(page.parent) as staging:
+            (staging.folder / page.name).write_bytes(render(report))
+            staging.publish([page.name])
+        report.page = page
+    except (InputError, OSError) as error:
+        if is_needed:
+            raise StageError(f"Cannot write {page}: {error}") from error
+        progress.note(f"The page {page} cannot be written. Choose a place for it with -o.")
+
+
+def stem_of(output: Path) -> Path:
+    """`out/name` for `out/name.onnx`."""
+    if output.suffix.lower() != ".onnx":
+        raise InputError(f"The output must be a file name that ends in .onnx, not {output}.")
+    return output.with_suffix("")

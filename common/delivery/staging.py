@@ -1,0 +1,132 @@
+"""Makes a set of files appear together, or not at all."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import FrameType
+
+from enginesmith.common.base.errors import InputError
+
+_PREFIX = ".enginesmith-"
+_MOVER = Path(__file__).with_name("mover.py")
+
+
+class Staging:
+    """A hidden folder beside the destination, so that publishing is only renaming."""
+
+    def __init__(self, destination: Path, scratch: Path) -> None:
+        self.destination = destination
+        self.folder = scratch / "new"
+        self._replaced = scratch / "old"
+        self.folder.mkdir()
+        self._replaced.mkdir()
+
+    def publish(
+        self, names: Iterable[str], superseded: Callable[[], Iterable[str]] = tuple
+    ) -> None:
+        """Moves `names` to the destination, in order, and removes the `superseded()` files there.
+
+        Every old file leaves before the first new one arrives, the last name's first. After an
+        error the old files are put back. The moves are made by a process of their own, which
+        finishes them even if this one is killed.
+        """
+        names = list(names)
+        self.check_names(names)
+        with locked(self.destination) as lock, _signals_deferred():
+            leaving = dict.fromkeys([*reversed(names), *superseded()])
+            old = [name for name in leaving if (self.destination / name).is_file()]
+            moves = [(self.destination / name, self._replaced / name) for name in old]
+            moves += [(self.folder / name, self.destination / name) for name in names]
+            paths = [path for move in moves for path in move]
+            done = subprocess.run(
+                [sys.executable, "-I", "-S", _MOVER, self._replaced, *paths],
+                capture_output=True,
+                check=False,
+                start_new_session=True,
+                pass_fds=[lock],  # So that no other run sees the folder until it has finished
+            )
+            if done.returncode:
+                cause = done.stdout.decode().strip() or "the files could not be renamed"
+                raise OSError(0, cause)
+
+    def check_names(self, names: Iterable[str]) -> None:
+        """Refuses names that a file could not take, which is best known before the work."""
+        for name in names:
+            if (self.destination / name).is_dir():
+                raise InputError(
+                    f"Cannot write {self.destination / name}: a folder has that name. "
+                    "Choose another output name."
+                )
+
+
+@contextlib.contextmanager
+def staged(destination: Path) -> Iterator[Staging]:
+    """Yields a staging area for `destination`; what is not published is removed afterwards."""
+    with contextlib.ExitStack() as stack:
+        try:
+            destination.mkdir(parents=True, exist_ok=True)
+            with locked(destination):
+                _remove_abandoned(destination)
+                scratch = tempfile.mkdtemp(prefix=_PREFIX, dir=destination)
+                stack.enter_context(locked(Path(scratch)))
+                stack.callback(_remove, Path(scratch))
+                staging = Staging(destination, Path(scratch))
+        except OSError as error:
+            cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(
+                f"Cannot write to {destination}: {cause}. Choose another output folder."
+            ) from error
+        yield staging
+
+
+def _remove_abandoned(destination: Path) -> None:
+    """Clears what a killed run left."""
+    for scratch in destination.glob(f"{_PREFIX}*/"):
+        with contextlib.suppress(OSError), locked(scratch, wait=False):
+            _remove(scratch)
+
+
+def _remove(scratch: Path) -> None:
+    """Old files are there only if the machine stopped in mid-move, and may be the only copy."""
+    if not any(scratch.glob("old/*")):
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, wait: bool = True) -> Iterator[int]:
+    """Raises BlockingIOError if another process holds the folder and `wait` is false."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _signals_deferred() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield  # Handlers run in the main thread only, so none can interrupt this one.
+        return
+    caught: list[int] = []
+
+    def remember(number: int, _frame: FrameType | None) -> None:
+        caught.append(number)
+
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {number: signal.signal(number, remember) for number in stops}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for received in caught:
+            signal.raise_signal(received)

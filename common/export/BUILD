@@ -1,0 +1,10 @@
+load("//common:layers.bzl", "layer")
+
+layer(
+    name = "export",
+    deps = [
+        "//common/gates",
+        "//common/inputs",
+        "//common/runners",
+    ],
+)

@@ -1,0 +1,110 @@
+"""A recipe's module as an optimised FP32 ONNX graph."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch import Tensor, nn
+
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.export.recipe import Axis, Recipe
+from enginesmith.common.graph.files import load_model
+from enginesmith.common.graph.passes.module_labels import label_modules
+from enginesmith.common.graph.passes.opset import DYNAMO_OPSET, lower_opset
+from enginesmith.common.graph.passes.optimize import optimize
+from enginesmith.common.runners.pytorch import named_tensors, tensors
+from enginesmith.common.runners.torch_failure import explained
+
+OPSETS = range(13, 24)  # What both the exporter and TensorRT's parser support.
+_NODE_METADATA = 10  # The IR version that lets a node carry its module's path.
+_Export = Callable[..., Any]  # `torch.onnx.export`, given the module and its tensors
+
+
+class _Positional(nn.Module):
+    """Gives the exporters flat inputs and outputs, whatever the module takes and returns."""
+
+    def __init__(self, model: nn.Module, names: Sequence[str]) -> None:
+        super().__init__()
+        self.model = model
+        self._names = names
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        result = self.model(**dict(zip(self._names, inputs, strict=True)))
+        return tuple(tensor for _, tensor in named_tensors(result))
+
+
+def require_opset(opset: int) -> None:
+    if opset not in OPSETS:
+        raise InputError(
+            f"Opset {opset} was asked for; {OPSETS[0]} to {OPSETS[-1]} can be written."
+        )
+
+
+def export_graph(recipe: Recipe, outputs: Sequence[str]) -> ir.Model:
+    """Traces the first sample. The graph has the recipe's opset, and each node its module path."""
+    example = _example(recipe)
+    wrapper = _Positional(recipe.module, list(example)).eval()
+    trace = _dynamo if recipe.exporter == "dynamo" else _torchscript
+    ends: dict[str, Any] = {"input_names": list(example), "output_names": list(outputs)}
+    export: _Export = partial(torch.onnx.export, wrapper, tuple(example.values()), **ends)
+    names = {n: {i: a.name for i, a in recipe.dynamic_axes.get(n, {}).items()} for n in example}
+    try:
+        with torch.no_grad():
+            model = trace(export, names, recipe)
+    except Exception as error:  # The exporters pass on whatever the model's code raises.
+        other = "\n  The other exporter, --dynamo, may manage." * (recipe.exporter != "dynamo")
+        raise StageError(
+            f"PyTorch cannot export {recipe.name}: {explained(error)}{other}"
+        ) from error
+    label_modules(model, wrapper, "model")
+    if recipe.optimize:
+        optimize(model)
+    lower_opset(model, recipe.opset)
+    _require_dynamic(model, recipe.dynamic_axes)
+    model.ir_version = max(model.ir_version, _NODE_METADATA)
+    model.metadata_props.update(recipe.metadata)
+    if recipe.annotate:
+        recipe.annotate(model)
+    return model
+
+
+def _example(recipe: Recipe) -> dict[str, Tensor]:
+    example = tensors(recipe.samples[0].inputs)
+    # Tracing takes an axis of size 1 to be always 1, and the graph then fails at other sizes.
+    for name, axes in recipe.dynamic_axes.items():
+        for index in axes:
+            if example[name].shape[index] == 1:
+                example[name] = example[name].repeat_interleave(2, dim=index)
+    return example
+
+
+def _dynamo(export: _Export, names: Mapping[str, dict[int, str]], recipe: Recipe) -> ir.Model:
+    shapes = (tuple(names.values()),) if recipe.dynamic_axes else None
+    opset = max(recipe.opset, DYNAMO_OPSET)
+    return export(dynamic_shapes=shapes, opset_version=opset, optimize=False, verbose=False).model
+
+
+def _torchscript(export: _Export, names: Mapping[str, dict[int, str]], recipe: Recipe) -> ir.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        path, axes = Path(folder) / "traced.onnx", {n: a for n, a in names.items() if a}
+        settings = {"opset_version": recipe.opset, "do_constant_folding": recipe.optimize}
+        export(str(path), dynamic_axes=axes, dynamo=False, **settings)
+        model = ir.external_data.load_to_model(load_model(path))
+    for value in model.graph.outputs if axes else ():
+        # This exporter may state the traced sizes, which the optimiser would then rely on.
+        value.shape = value.shape and ir.Shape([None] * len(value.shape))
+    return model
+
+
+def _require_dynamic(model: ir.Model, axes: Mapping[str, Mapping[int, Axis]]) -> None:
+    for value in model.graph.inputs:
+        for index, axis in axes.get(str(value.name), {}).items():
+            if value.shape is not None and value.shape.is_static(index):
+                raise StageError(
+                    f"The axis {axis.name!r} of {value.name!r} was to be dynamic, but the model's "
+                    f"code fixes it at {value.shape[index]}. Export it with that axis static."
+                )

@@ -1,0 +1,90 @@
+"""All that a model supplies to the pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.budgets import EXPORT_BUDGET, FP16_BUDGET
+from enginesmith.common.gates.metrics import Comparison, Metric, relative_error
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+    from PIL import Image
+    from torch import nn
+
+# From a sample's two results to pictures, by their captions.
+Illustrator = Callable[[Comparison], Mapping[str, "Image.Image"]]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A dynamic axis. Inputs whose axes have one name have one size there.
+
+    The sizes are the engine's range, unless the user gives another.
+    """
+
+    name: str
+    smallest: int
+    best: int
+    largest: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model, ready to export.
+
+    Attributes:
+        name: Names the default output folder, and the model in the report.
+        module: Is called with the inputs as keyword arguments, in evaluation mode. It returns a
+            tensor, or tensors in a tuple, list or dict.
+        samples: Real inputs. The first is traced, and gives the graph's shapes and types.
+        outputs: The outputs' names, in order. By default a dict's keys, or `output`.
+        dynamic_axes: Input name to axis index to its range.
+        onnx_metrics: Judge the FP32 graph against PyTorch.
+        fp16_metrics: Judge the FP16 graph against the FP32 one, and are the planner's budget.
+            They also judge the engine.
+        keep_fp32: Patterns of modules or nodes that stay FP32 whatever is measured.
+        min_fp16_share: The least share of multiply-adds for the FP16 graph to deserve its name.
+        opset: Used unless the user asks for another.
+        exporter: Which of PyTorch's exporters traces the module.
+        optimize: Whether constants are folded and the graph is simplified.
+        origin: Where the weights came from, for the report.
+        notes: Sentences that the user should read, for the screen and the report.
+        side_files: Ending (such as `.yaml`) to content; written beside the graph, under its stem.
+        metadata: Goes into the ONNX files.
+        annotate: Adds to the exported graph's metadata, before it is saved.
+        reference: Where `module` is a form written for export, the model that it has to equal.
+            It is called and returns as `module` does.
+        pictures: From a sample's two results to pictures by their captions, for the HTML report.
+        identity: Text that changes whenever the module's function does, such as a digest of its
+            weights. With it, a rerun after an interruption reuses the finished stages.
+        disposable: The module's weights may be freed once the graph is written.
+        describe: Given the verified FP32 file and the output's stem, returns more side files.
+    """
+
+    name: str
+    module: nn.Module
+    samples: Sequence[Sample]
+    outputs: Sequence[str] = ()
+    dynamic_axes: Mapping[str, Mapping[int, Axis]] = field(default_factory=dict)
+    onnx_metrics: Sequence[Metric] = (relative_error(EXPORT_BUDGET, "onnx_error"),)
+    fp16_metrics: Sequence[Metric] = (relative_error(FP16_BUDGET, "fp16_error"),)
+    keep_fp32: Sequence[str] = ()
+    min_fp16_share: float | None = None
+    opset: int = 18
+    exporter: Literal["dynamo", "torchscript"] = "dynamo"
+    optimize: bool = True
+    origin: str = "given by the caller"
+    notes: Sequence[str] = ()
+    side_files: Mapping[str, bytes] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    annotate: Callable[[ir.Model], None] | None = None
+    describe: Callable[[Path, Path], Mapping[str, bytes]] | None = None
+    reference: nn.Module | None = None
+    pictures: Illustrator | None = None
+    identity: str | None = None
+    disposable: bool = False

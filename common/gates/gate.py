@@ -1,0 +1,145 @@
+"""Compares two runners on samples."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Arrays, Runner, Sample, is_float
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.gates.metrics import Comparison, Metric
+
+SKIPPED = "--skip-check was given"  # The reason of a gate that the user turned off
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A metric's value on its worst sample. NaN means that no sample gave evidence."""
+
+    metric: str
+    value: float
+    limit: float
+    unit: str = ""
+    sample: str = ""
+    predicted: float | None = None  # By the emulation, for an engine
+
+    @property
+    def passed(self) -> bool:
+        return self.value <= self.limit
+
+    @property
+    def is_judged(self) -> bool:
+        """A figure with no limit is only reported."""
+        return self.limit < math.inf
+
+    @property
+    def limit_used(self) -> float:
+        return math.inf if math.isnan(self.value) else share_of_limit(self.value, self.limit)
+
+    strain = limit_used  # Its released name
+
+    def __str__(self) -> str:
+        if math.isnan(self.value):
+            return f"{self.metric} has nothing to compare on any sample"
+        unit = f" {self.unit}" if self.unit else ""
+        return f"{self.metric} is {self.value:.4g}{unit} (limit {self.limit:.4g})"
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A verdict. `reason` says why it failed or was not run."""
+
+    name: str
+    compares: str
+    status: Literal["passed", "failed", "not run"]
+    figures: tuple[Figure, ...] = ()
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A sample and the reference's outputs for it."""
+
+    sample: Sample
+    expected: Arrays
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """A verdict, and the sample that came nearest to a limit or went furthest past one."""
+
+    gate: Gate
+    sample: str = ""
+    comparison: Comparison | None = None
+
+
+def share_of_limit(value: float, limit: float) -> float:
+    """Above 1 fails. Any amount misses a limit of 0, and a larger one misses it by more."""
+    if not value > 0 or limit == math.inf:
+        return 0.0
+    return value / limit if limit else 1 + value
+
+
+def record(reference: Runner, samples: Sequence[Sample], description: str) -> list[Case]:
+    """Runs the reference once, so that it need not stay in memory beside the candidate."""
+    cases = [Case(s, reference(s.inputs)) for s in progress.track(samples, description)]
+    for case in cases:
+        for name, array in case.expected.items():
+            if is_float(array) and np.isnan(array).any():
+                raise InputError(
+                    f"The reference model's output {name!r} holds NaN on {case.sample.name}, so "
+                    "nothing can be compared with it. Check the weights, or use other samples."
+                )
+    return cases
+
+
+def judge(
+    name: str, compares: str, cases: Sequence[Case], candidate: Runner, metrics: Sequence[Metric]
+) -> Finding:
+    """Passes only if `candidate` is within every limit on every case."""
+    if not cases or not metrics:
+        raise InputError(f"The {name} gate needs at least one sample and one metric.")
+    figures = {m.name: Figure(m.name, math.nan, m.limit, m.unit) for m in metrics}
+    most = -math.inf
+    for case in progress.track(cases, f"Checking {compares}"):
+        sample, inputs = case.sample.name, case.sample.inputs
+        comparison = Comparison(inputs, case.expected, candidate(inputs))
+        if problem := fault(comparison):
+            failed = Gate(name, compares, "failed", reason=f"{problem} on {sample}")
+            return Finding(failed, sample, comparison)
+        for m in metrics:
+            value = float(m.measure(comparison))
+            if not math.isnan(value) and not value <= figures[m.name].value:
+                figures[m.name] = Figure(m.name, value, m.limit, m.unit, sample)
+            if (used := share_of_limit(value, m.limit)) > most:
+                most, worst = used, (sample, comparison)
+    return Finding(verdict(name, compares, tuple(figures.values())), *worst)
+
+
+def verdict(name: str, compares: str, figures: tuple[Figure, ...]) -> Gate:
+    missed = [f"{f} on {f.sample}" if f.sample else str(f) for f in figures if not f.passed]
+    return Gate(name, compares, "failed" if missed else "passed", figures, "; ".join(missed))
+
+
+def fault(c: Comparison) -> str | None:
+    """What makes the candidate wrong whatever the metrics say."""
+    if problem := fault_in_shapes(c):
+        return problem
+    for name, reference in c.reference.items():
+        if is_float(array := c.candidate[name]) and np.isnan(array).any():
+            return f"output {name!r} holds NaN"
+        if is_float(array) and (np.isinf(array) & (array != reference)).any():
+            return f"output {name!r} holds an infinity that the reference lacks"
+    return None
+
+
+def fault_in_shapes(c: Comparison) -> str | None:
+    for name, reference in c.reference.items():
+        if name not in c.candidate:
+            return f"output {name!r} is missing"
+        if (shape := c.candidate[name].shape) != reference.shape:
+            return f"output {name!r} has shape {shape}, not {reference.shape}"
+    return None

@@ -1,0 +1,28 @@
+"""The passes that every exported graph goes through."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from enginesmith.common.graph.passes.fold_conv_input import fold_conv_input
+from enginesmith.common.graph.passes.fold_conv_scale import fold_conv_scale
+from enginesmith.common.graph.passes.fold_gather_reshape import fold_gather_reshape
+from enginesmith.common.graph.passes.idle_gathers import reshape_idle_gathers
+from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_convs
+from enginesmith.common.graph.passes.module_labels import inherit_labels
+from enginesmith.common.graph.passes.remove_float64 import remove_float64
+from enginesmith.common.graph.passes.simplify import simplify
+from enginesmith.common.graph.passes.subpixel_deconv import subpixel_deconv
+
+optimize = ir.passes.Sequential(
+    simplify,
+    reshape_idle_gathers,
+    simplify,
+    remove_float64,  # After folding, so that constants are still computed with all their digits
+    fold_conv_scale,
+    merge_sibling_convs,
+    fold_gather_reshape,
+    fold_conv_input,
+    subpixel_deconv,
+    common.RemoveUnusedNodesPass(),
+    inherit_labels,
+)

@@ -1,0 +1,69 @@
+"""A large 3-D transposed convolution that doubles each side, as a convolution and a shuffle.
+
+ONNX Runtime holds all 64 products of every input voxel at once, which is eight times the result.
+Each of the eight output phases uses only a 2x2x2 part of the kernel, so one dense convolution with
+eight times the channels does the same multiply-adds with no such buffer.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from enginesmith.common.graph.constants import add_constant, constant
+from enginesmith.common.graph.passes.rewrite import Rewrite
+
+SMALLEST_RESULT = 2**22  # Elements. Below this the buffer is small, and the shuffle buys nothing.
+_DOUBLING = {"strides": [2] * 3, "pads": [1] * 6, "dilations": [1] * 3, "output_padding": [0] * 3}
+_DEFAULTS = _DOUBLING | {"strides": [1] * 3, "pads": [0] * 6}
+
+
+@Rewrite
+def subpixel_deconv(model: ir.Model) -> Iterator[ir.Node]:
+    for node in list(model.graph):
+        if node.op_type != "ConvTranspose" or node.domain or not _doubles(node):
+            continue
+        weights, shape = [constant(value) for value in node.inputs[1:]], node.outputs[0].shape
+        known = [weight for weight in weights if weight is not None]
+        if len(known) < len(weights) or known[0].shape[2:] != (4, 4, 4):
+            continue
+        if shape and shape.is_static() and math.prod(shape.numpy()) >= SMALLEST_RESULT:
+            _rewrite(model.graph, node, known, shape.numpy())
+            yield node
+
+
+def _doubles(node: ir.Node) -> bool:
+    given = node.attributes
+    plain = given.get_int("group", 1) == 1 and given.get_string("auto_pad", "NOTSET") == "NOTSET"
+    found = {name: list(given.get_ints(name, default)) for name, default in _DEFAULTS.items()}
+    return plain and "output_shape" not in given and found == _DOUBLING
+
+
+def _rewrite(
+    graph: ir.Graph, node: ir.Node, weights: list[np.ndarray], shape: tuple[int, ...]
+) -> None:
+    batch, channels, *sides = shape
+    depth, height, width = (side // 2 + 1 for side in sides)
+    tape = ir.tape.Tape()
+
+    def known(array: object) -> ir.Value:
+        return add_constant(graph, f"{node.name}_{len(tape.nodes)}", np.array(array, order="C"))
+
+    def moved(x: ir.Value, view: list[int], order: list[int]) -> ir.Value:
+        return tape.op("Transpose", [tape.op("Reshape", [x, known(view)])], {"perm": order})
+
+    # Along an axis, place j gives result 2j - 1 from taps (2, 0), and 2j from taps (3, 1).
+    taps = weights[0].reshape(-1, channels, *[2] * 6)[:, :, ::-1, :, ::-1, :, ::-1, :]
+    kernel = taps.transpose(1, 3, 5, 7, 0, 2, 4, 6).reshape(8 * channels, -1, 2, 2, 2)
+    biases = [known(bias.repeat(8)) for bias in weights[1:]]
+    x = tape.op("Conv", [node.inputs[0], known(kernel), *biases], {"pads": [1] * 6})
+    # Two simple moves, since runtimes are slow at one that scatters single elements.
+    x = moved(x, [-1, 2, depth * height * width], [0, 2, 1])
+    x = moved(x, [-1, 2, 2, depth, height, 2 * width], [0, 3, 1, 4, 2, 5])
+    x = tape.op("Reshape", [x, known([batch, channels, 2 * depth, 2 * height, 2 * width])])
+    x = tape.op("Slice", [x, known([1] * 3), known([-1] * 3), known([2, 3, 4])])
+    for index, part in enumerate(tape.nodes):
+        part.name, part.outputs[0].name = f"{node.name}_part{index}", f"{node.name}_part{index}_out"
+        part.metadata_props.update(node.metadata_props)
+    ir.convenience.replace_nodes_and_values(graph, node, [node], tape.nodes, node.outputs, [x])

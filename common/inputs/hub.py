@@ -1,0 +1,62 @@
+"""Downloads from the Hugging Face hub, with errors that say what to do."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError
+
+
+def is_repository_name(text: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text, re.ASCII) is not None
+
+
+def repository_files(repository: str) -> list[str]:
+    import huggingface_hub
+
+    with reaching(repository):
+        return [file.rfilename for file in huggingface_hub.model_info(repository).siblings or ()]
+
+
+def download(repository: str, name: str) -> Path:
+    """The file's place in the hub's cache."""
+    import huggingface_hub
+
+    with reaching(repository), progress.task(f"Downloading {repository}/{name}"):
+        return Path(huggingface_hub.hf_hub_download(repository, name))
+
+
+@contextlib.contextmanager
+def reaching(repository: str) -> Iterator[None]:
+    """Explains a failure of the hub's client."""
+    try:
+        yield
+    except Exception as error:  # Offline mode, DNS and TLS each fail in a way of their own.
+        raise InputError(f"{repository} {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    from huggingface_hub import errors
+
+    if isinstance(error.__cause__, errors.HfHubHTTPError):
+        error = error.__cause__  # The client reports some refusals as a file not in its cache.
+    if isinstance(error, errors.GatedRepoError):
+        return "is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
+    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+        return (
+            "is neither a local path nor a repository on huggingface.co that you can read. Check "
+            "the name; a private one needs HF_TOKEN."
+        )
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return f"lacks a file: {str(error).splitlines()[-1]}"
+    if isinstance(error, errors.HfHubHTTPError):
+        return (
+            f"is not a local path, and the hub refuses it (HTTP {error.response.status_code}): it "
+            "is unknown, private or gated. Check the name and your access, or give a local copy."
+        )
+    return (
+        "is not a local path, and huggingface.co cannot be reached "
+        f"({type(error.__cause__ or error).__name__}). Check the network, or give a local copy."
+    )

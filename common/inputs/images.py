@@ -1,0 +1,100 @@
+"""Reads pictures as users save them."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageOps
+
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.limits import MAX_PIXELS
+
+_SUFFIXES = {".bmp", ".heic", ".heif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".webp"}
+_SUFFIXES |= {".tif", ".tiff"}
+_DAMAGED = (OSError, EOFError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError)
+
+pillow_heif.register_heif_opener()
+
+
+def read_rgb(path: Path) -> np.ndarray:
+    """An upright float32 (H, W, 3) array on the 0..255 scale."""
+    with opened(path) as image:
+        return to_rgb(image)
+
+
+def read_frames(path: Path) -> Iterator[tuple[np.ndarray, int]]:
+    """Each page of a TIFF, or another file's one picture, on white paper, and their count."""
+    with opened(path) as image:
+        count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+    for index in range(count):
+        with opened(path) as image:
+            image.seek(index)
+            pixels = to_rgb(image)
+            if image.has_transparency_data and not image.mode.startswith("I"):
+                alpha = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))[:, :, 3:]
+                pixels = 255 - (255 - pixels) * (alpha / np.float32(255))
+        yield pixels, count
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Whatever goes wrong while the picture is decoded becomes an error that names the file."""
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            yield image
+    except _DAMAGED as error:
+        cause = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
+        raise InputError(f"Cannot read the image {path}: {cause}.") from error
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    """As `read_rgb`, for an open image. An alpha channel is dropped."""
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+    upright = ImageOps.exif_transpose(image)
+    if upright.mode == "F":
+        raise ValueError("its pixels are floats of no known scale; save it with 8 or 16 bits")
+    if upright.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit grey at 255.
+        grey = np.asarray(upright, np.float32) / 257
+        return np.repeat(grey[:, :, None], 3, axis=2)
+    return np.asarray(upright.convert("RGB"), np.float32)
+
+
+def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """A float32 (H, W) or (H, W, C) array at another size, smoothed where it shrinks."""
+    if pixels.ndim == 3:
+        return np.stack([resized(plane, height, width) for plane in np.moveaxis(pixels, 2, 0)], 2)
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def image_files(
+    paths: Iterable[Path], suffixes: Iterable[str] = (), recursive: bool = False
+) -> list[Path]:
+    """The given files, and the images (or files with `suffixes`) in the given folders, by name."""
+    wanted = _SUFFIXES | set(suffixes)
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(path)
+            continue
+        below = path.rglob("*") if recursive else path.iterdir()
+        inside = [p for p in below if p.suffix.lower() in wanted and p.name[0] != "."]
+        if not inside:
+            raise InputError(f"The folder {path} holds no images ({', '.join(sorted(wanted))}).")
+        files += sorted(inside)
+    return files
+
+
+def result_stems(files: Iterable[Path]) -> dict[Path, str]:
+    """A name for each file's results: its stem, with a number where two files share one."""
+    stems: dict[Path, str] = {}
+    for file in dict.fromkeys(files):
+        numbered = (f"{file.stem}_{number}" for number in itertools.count(2))
+        names = itertools.chain([file.stem], numbered)
+        stems[file] = next(name for name in names if name not in stems.values())
+    return stems

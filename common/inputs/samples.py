@@ -1,0 +1,90 @@
+"""Reads `--samples`, and checks them against a graph's inputs."""
+
+import contextlib
+import io
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Arrays, Sample, TensorSpec, is_float
+from enginesmith.common.base.errors import InputError
+
+
+def read_samples(paths: Sequence[Path], inputs: Mapping[str, TensorSpec] | None) -> list[Sample]:
+    """Samples from `.npz` files, folders of them, and Polygraphy's input JSON."""
+    samples = [sample for path in paths for sample in _read(path)]
+    if not samples:
+        raise InputError(
+            f"There are no samples in {', '.join(map(str, paths)) or 'the arguments'}. Give .npz "
+            f"files with the keys {', '.join(inputs or ['of the inputs'])}."
+        )
+    return samples if inputs is None else [fitted(sample, inputs) for sample in samples]
+
+
+def fitted(sample: Sample, inputs: Mapping[str, TensorSpec]) -> Sample:
+    """The sample with exactly `inputs`, or an error that says how it does not fit."""
+    for name, spec in inputs.items():
+        if name not in sample.inputs:
+            has = ", ".join(sample.inputs) or "nothing"
+            raise InputError(f"{sample.name} is missing the input {name!r}; it has {has}.")
+        array = sample.inputs[name]
+        subject = f"In {sample.name}, the input {name!r}"
+        if array.dtype.newbyteorder("=") != spec.dtype:
+            raise InputError(f"{subject} has type {array.dtype}; the model takes {spec}.")
+        if spec.shape is not None and (
+            array.ndim != len(spec.shape)
+            or any(
+                isinstance(n, int) and n != m for n, m in zip(spec.shape, array.shape, strict=True)
+            )
+        ):
+            raise InputError(f"{subject} has shape {array.shape}; the model takes {spec}.")
+        if is_float(array) and np.isnan(array).any():
+            raise InputError(f"{subject} holds NaN. Use real inputs.")
+    if unused := sample.inputs.keys() - inputs.keys():
+        progress.note(f"{sample.name}: the model has no input {', '.join(sorted(unused))}.")
+    arrays = {k: np.asarray(sample.inputs[k], spec.dtype, order="C") for k, spec in inputs.items()}
+    return Sample(sample.name, arrays)
+
+
+def reshaped(sample: Sample, shapes: Mapping[str, Sequence[int]]) -> Sample:
+    """The sample cut, or repeated, to other sizes, so that its values stay realistic."""
+    inputs = dict(sample.inputs)
+    for name, shape in shapes.items():
+        for axis, side in enumerate(shape):
+            inputs[name] = inputs[name].take(range(side), axis, mode="wrap")
+    sizes = ", ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes.values()))
+    return Sample(f"{sample.name} at {sizes}", inputs)
+
+
+def _read(path: Path) -> Iterator[Sample]:
+    if path.is_dir():
+        for child in sorted(path.iterdir()):
+            if child.suffix.lower() == ".npz" and not child.name.startswith("."):
+                yield from _read(child)
+        return
+    try:
+        if path.suffix.lower() == ".json":
+            for index, arrays in enumerate(_polygraphy_inputs(path.read_bytes())):
+                yield Sample(f"{path}[{index}]", arrays)
+        else:
+            with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as archive:
+                yield Sample(str(path), {key: np.asarray(archive[key]) for key in archive})
+    except OSError as error:
+        raise InputError(f"Cannot read the samples in {path}: {error.strerror}.") from error
+    except Exception as error:  # Each of these libraries has its own errors for a damaged file.
+        raise InputError(
+            f"{path} is neither an .npz file nor Polygraphy's input JSON: {error}."
+        ) from error
+
+
+def _polygraphy_inputs(text: bytes) -> list[Arrays]:
+    from polygraphy.json import from_json
+
+    with contextlib.redirect_stdout(io.StringIO()):  # It prints what it raises.
+        feeds = from_json(text)
+    if not isinstance(feeds, list) or not all(isinstance(feed, dict) for feed in feeds):
+        raise ValueError("it is not a list of named arrays")
+    return [{name: np.asarray(array) for name, array in feed.items()} for feed in feeds]

@@ -1,0 +1,11 @@
+load("//common:layers.bzl", "layer")
+
+layer(
+    name = "precision",
+    test_deps = ["//common/graph:testing"],
+    deps = [
+        "//common/gates",
+        "//common/inputs",
+        "//common/runners",
+    ],
+)

@@ -1,0 +1,34 @@
+"""Makes the runner for an ONNX graph on a device."""
+
+from pathlib import Path
+from typing import overload
+
+import onnx_ir as ir
+
+from enginesmith.common.base.arrays import Runner
+from enginesmith.common.graph.files import load_model
+from enginesmith.common.graph.prepare import prepare
+from enginesmith.common.runners.interpreter import Interpreter
+from enginesmith.common.runners.kernels import NARROW
+from enginesmith.common.runners.onnx_runtime import Device, OnnxRuntime
+
+
+@overload
+def runner_for(graph: ir.Model) -> Interpreter: ...
+@overload
+def runner_for(graph: Path, device: Device = ..., rounding: bool = ...) -> Runner: ...
+def runner_for(graph: ir.Model | Path, device: Device = "cpu", rounding: bool = True) -> Runner:
+    """A file runs in ONNX Runtime, unless that would hide its roundings, as its CPU provider does.
+
+    It is then emulated node by node, as a prepared model in memory always is. Without `rounding`,
+    a file runs as a user would deploy it.
+    """
+    if isinstance(graph, ir.Model):
+        return Interpreter(graph)
+    if rounding and device == "cpu" and _rounds(model := load_model(graph)):
+        return Interpreter(prepare(model))
+    return OnnxRuntime(graph, device)
+
+
+def _rounds(model: ir.Model) -> bool:
+    return any(value.dtype in NARROW for value in model.graph.initializers.values())

@@ -1,0 +1,19 @@
+load("//tools/lint:sources.bzl", "lint_sources")
+load("//tools/python:defs.bzl", "py_package")
+
+py_package(
+    name = "pipeline",
+    test_deps = ["//common/graph:testing"],
+    visibility = [
+        "//:__pkg__",
+        "//models:__subpackages__",
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//common/delivery",
+        "//trt",
+    ],
+)
+
+lint_sources()

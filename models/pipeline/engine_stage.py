@@ -1,0 +1,60 @@
+"""The last stage: an engine, judged against the FP32 graph where there is a GPU."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.gate import Finding, Gate
+from enginesmith.common.gates.metrics import Metric
+from enginesmith.common.report.report import EngineFacts, Report
+from enginesmith.models.pipeline.stage import Stage
+from enginesmith.trt import parity
+from enginesmith.trt.build import build_engine, memory_gate
+from enginesmith.trt.engine_file import as_profiles, read_engine_file, reported_profiles
+from enginesmith.trt.options import EngineOptions, Profile
+
+
+class EngineStage(Stage):
+    name, compares = parity.NAME, parity.COMPARES
+
+    def __init__(
+        self,
+        files: tuple[Path, Path, Path],
+        options: EngineOptions,
+        samples: Sequence[Sample] = (),
+        metrics: Sequence[Metric] = (),
+    ) -> None:
+        """`files` are the FP32 graph, the graph to build from, and the engine."""
+        self._reference, self._graph, self._engine = files
+        self._options, self._samples, self._metrics = options, samples, metrics
+        self.settings = [(metric.name, metric.limit) for metric in metrics], options
+        self._facts: EngineFacts | None = None
+        self._profiles: Sequence[Profile] = ()
+
+    def make(self) -> None:
+        self._facts = build_engine(self._graph, self._engine, self._options)
+        self._profiles = as_profiles(self._facts.profiles)
+
+    def adopt(self, source: Path) -> None:
+        shutil.copyfile(read_engine_file(source).path, self._engine)
+        self._profiles = reported_profiles(source)
+
+    def inspect(self) -> list[Gate]:
+        limit = self._options.max_memory
+        return [memory_gate(self._facts, limit)] if self._facts and limit is not None else []
+
+    def judge(self) -> Finding:
+        if reason := parity.why_not_here(self._engine, self._options):
+            needed = self._options.require_gpu
+            return Finding(
+                Gate(self.name, self.compares, "failed" if needed else "not run", (), reason)
+            )
+        narrow = None if self._graph == self._reference else self._graph
+        what = self._reference, self._engine, self._samples, self._metrics
+        return parity.engine_gate(*what, self._options.backend, self._profiles, narrow)
+
+    def enter(self, report: Report, gate: Gate) -> Gate:
+        report.engine = self._facts
+        self.advice = "Use smaller shapes." if gate.name == "memory" else ""
+        return gate

@@ -1,0 +1,77 @@
+"""What a user can choose about an export, whatever the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.precision.options import Fp16Options
+from enginesmith.trt.options import EngineOptions
+
+STAGES = ("onnx", "fp16", "engine")
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """The flags that every `enginesmith export` takes.
+
+    Attributes:
+        output: `STEM.onnx`; by default `out/NAME/NAME.onnx`.
+        until: The last stage to run.
+        precision: With `fp32` there is no FP16 graph, and the engine is built from the FP32 one.
+        limits: Metric name to a limit other than the recipe's.
+        opset: By default the recipe's.
+        reuse: Stage to a file that is taken in place of making it. It is gated all the same.
+        skip_check: Records the gates that compare outputs as not run.
+        only_fp16: `STEM.onnx` is the FP16 graph. The FP32 one is made and gated, and not kept.
+        external_data: Whether a graph over 2 GB may have its weights in a second file.
+        command: What reproduces the run, for the HTML report.
+    """
+
+    output: Path | None = None
+    until: Literal["onnx", "fp16", "engine"] = "engine"
+    precision: Literal["fp16", "fp32"] = "fp16"
+    limits: Mapping[str, float] = field(default_factory=dict)
+    opset: int | None = None
+    fp16: Fp16Options = field(default_factory=Fp16Options)
+    engine: EngineOptions = field(default_factory=EngineOptions)
+    reuse: Mapping[str, Path] = field(default_factory=dict)
+    skip_check: bool = False
+    only_fp16: bool = False
+    external_data: bool = True
+    command: str = ""
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        wanted = STAGES[: STAGES.index(self.until) + 1]
+        return tuple(stage for stage in wanted if stage != "fp16" or self.precision == "fp16")
+
+    def __post_init__(self) -> None:
+        """Refuses every choice that would have no effect."""
+        if self.until not in STAGES or self.precision not in ("fp16", "fp32"):
+            raise InputError("--until is onnx, fp16 or engine, and --precision is fp16 or fp32.")
+        if self.until not in self.stages:
+            raise InputError("--until fp16 contradicts --precision fp32. Use --until onnx.")
+        if self.only_fp16 and "fp16" not in self.stages:
+            raise InputError("-q fp16 contradicts --until onnx and --precision fp32.")
+        for stage in self.reuse:
+            if stage not in self.stages:
+                raise InputError(f"--reuse-{stage} was given, but this run has no {stage} stage.")
+        if self.fp16 != Fp16Options() and ("fp16" not in self.stages or "fp16" in self.reuse):
+            raise InputError(
+                "--plan, --keep-fp32, --strategy and --min-share steer the making of the FP16 "
+                "graph, and this run makes none."
+            )
+        flags = self.engine.given()
+        if "engine" in self.reuse:
+            flags = [flag for flag in flags if flag not in ("--backend", "--require-gpu")]
+        if flags and ("engine" not in self.stages or "engine" in self.reuse):
+            raise InputError(f"{flags[0]} is about building an engine, and this run builds none.")
+        if self.opset is not None and "onnx" in self.reuse:
+            raise InputError("--opset cannot change the graph given by --reuse-onnx.")
+        if self.skip_check and (self.engine.require_gpu or self.reuse):
+            raise InputError("--skip-check contradicts --require-gpu and the --reuse flags.")
+        for name, limit in self.limits.items():
+            if not 0 <= limit < float("inf"):
+                raise InputError(f"The limit of {name} must be a finite number, at least 0.")

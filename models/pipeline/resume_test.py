@@ -1,0 +1,51 @@
+import dataclasses
+from pathlib import Path
+from unittest import mock
+
+import torch
+from absl.testing import parameterized
+
+from enginesmith.common.export.module_recipe import recipe_for
+from enginesmith.common.graph import files
+from enginesmith.models.pipeline import onnx_stage, pipeline
+from enginesmith.models.pipeline.options import ExportOptions
+
+
+class ResumeTest(parameterized.TestCase):
+    def setUp(self):
+        self.folder = Path(self.create_tempdir())
+        self.enter_context(mock.patch.object(files, "LARGEST_SINGLE_FILE", 1000))
+        torch.manual_seed(0)
+        module, samples = torch.nn.Linear(32, 32), [torch.randn(2, 32)]
+        self.recipe = recipe_for(module, samples, identity="a", exporter="torchscript")
+        self.options = ExportOptions(self.folder / "m.onnx", until="fp16")
+        with (
+            mock.patch.object(pipeline.PrecisionStage, "make", side_effect=KeyboardInterrupt),
+            self.assertRaises(KeyboardInterrupt),
+        ):
+            pipeline.export_recipe(self.recipe, self.options)
+
+    def exports_again(self, recipe=None, **options):
+        with mock.patch.object(onnx_stage, "export_graph", wraps=onnx_stage.export_graph) as export:
+            report = pipeline.export_recipe(
+                recipe or self.recipe, dataclasses.replace(self.options, **options)
+            )
+        self.assertEqual([gate.status for gate in report.gates], ["passed", "passed"])
+        self.assertIn("m.onnx.data", report.files)
+        self.assertEmpty(list(self.folder.glob(".*")))
+        return export.called
+
+    def test_a_later_stages_limit_does_not_undo_an_earlier_stage(self):
+        self.assertFalse(self.exports_again(limits={"fp16_error": 0.02}))
+
+    @parameterized.parameters({"opset": 17}, {"limits": {"onnx_error": 1e-5}})
+    def test_other_options_do(self, **options):
+        self.assertTrue(self.exports_again(**options))
+
+    def test_other_weights_do(self):
+        self.assertTrue(self.exports_again(dataclasses.replace(self.recipe, identity="b")))
+
+    def test_a_damaged_file_does(self):
+        (weights,) = self.folder.rglob("*.data")
+        weights.write_bytes(bytes(weights.stat().st_size))
+        self.assertTrue(self.exports_again())

@@ -1,0 +1,58 @@
+"""A stage makes a file, judges it, and enters it in the report."""
+
+import abc
+from pathlib import Path
+
+from enginesmith.common.delivery.delivery import Delivery
+from enginesmith.common.export.recipe import Illustrator
+from enginesmith.common.gates.gate import Finding, Gate
+from enginesmith.common.report.report import Report
+
+
+class Stage(abc.ABC):
+    name: str  # Also its gate's, and the word in `--until` and `--reuse-`
+    compares: str
+    advice = ""  # For a file that fails
+    settings: object = None  # The choices that decide its file and verdict, for resuming
+
+    @abc.abstractmethod
+    def make(self) -> None:
+        """Writes the file."""
+
+    @abc.abstractmethod
+    def adopt(self, source: Path) -> None:
+        """Takes the user's file in place of making one."""
+
+    def inspect(self) -> list[Gate]:
+        """The checks that need no samples, which are never skipped."""
+        return []
+
+    @abc.abstractmethod
+    def judge(self) -> Finding:
+        """Reads the file back, so that what is judged is what is shipped."""
+
+    def improve(self, failed: Gate) -> bool:
+        """Writes a better file, if there is a way to."""
+        return False
+
+    def enter(self, report: Report, gate: Gate) -> Gate:
+        """Adds the stage's own facts to the report, and returns the gate to record."""
+        return gate
+
+    def run(
+        self,
+        delivery: Delivery,
+        reuse: Path | None = None,
+        skip: str = "",
+        draw: Illustrator | None = None,
+    ) -> None:
+        """Raises GateError if the file fails. `skip` is a reason not to judge it."""
+        self.adopt(reuse) if reuse else self.make()
+        for gate in self.inspect():
+            delivery.require(self.enter(delivery.report, gate), self.advice)
+        skipped = Finding(Gate(self.name, self.compares, "not run", reason=skip))
+        found = skipped if skip else self.judge()
+        while found.gate.status == "failed" and self.improve(found.gate):
+            found = self.judge()
+        delivery.report.details.illustrate(found, draw)
+        delivery.require(self.enter(delivery.report, found.gate), self.advice)
