@@ -16,6 +16,7 @@ GRAPH = FILES / "fast_foundationstereo.onnx"
 LEFT, RIGHT, TRUTH = (array[:480, :640] for array in data.stereo_motorcycle())
 KNOWN = np.isfinite(TRUTH)
 SGBM_PX = 1.71  # The mean error of OpenCV's semi-global matching on this pair
+STARTER_PX = 0.92  # The weights were measured at 0.91 when they were trained.
 
 
 class StarterTest(absltest.TestCase):
@@ -38,7 +39,7 @@ class StarterTest(absltest.TestCase):
             LEFT, RIGHT, "--truth", self.folder / "truth.npy", "--intrinsics", self.folder / "K.txt"
         )
         error = np.abs(found - TRUTH)[KNOWN].mean()
-        self.assertLess(error, SGBM_PX)
+        self.assertLess(error, STARTER_PX)
         self.assertIn(f"mean error {error:.3f} px", self.outcome.out)
 
         header = b"Pf\n640 480\n-1.0\n"  # Little-endian, and the bottom row first
