@@ -16,6 +16,7 @@ py_library(
     data = glob(["data/**"]),
     visibility = [
         "//tests/imx:__pkg__",
+        "//tests/mutation:__pkg__",
         "//tools/benchmarks:__pkg__",
     ],
     deps = [
@@ -36,14 +37,19 @@ py_library(
     for name, data in {
         "checkpoint_fuzz_test": [],
         "command_test": [],
+        "contract_test": [],
         "doclayout_test": [],
         "download_test": [],
+        "evidence_test": [],
+        "export_function_test": [],
         "faults_test": [],
         "hf_test": [],
         "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],
         "own_model_test": [],
+        "ranges_test": [],
         "released_test": [],
+        "reuse_test": [],
         "report_test": [],
         "sharp_test": [],
         "stereo_input_test": [],

@@ -187,6 +187,11 @@ class SettingsTest(HfCase):
             commands.refusal(*self.words("BertModel", flag, self.json_file("bad.json", content))),
         )
 
+    def test_a_range_longer_than_the_models_positions_is_refused(self):
+        flags = "--dynamic-sequence", "--axis=sequence_length=1:16:49"
+        said = commands.refusal(*self.words("BertModel", *flags))
+        self.assertIn("cannot do sequence_length 49", said)
+
     def test_weights_that_would_be_random_are_an_error(self):
         self.assertIn(
             "classifier.bias",

@@ -22,7 +22,7 @@ from enginesmith.models.pipeline import pipeline, preflight
 from enginesmith.models.sharp import splats
 from enginesmith.models.sharp.checkpoint import load_sharp
 from enginesmith.models.sharp.conventions import OPACITIES, OUTPUTS
-from enginesmith.models.sharp.photo import astronaut
+from enginesmith.models.sharp.photo import bundled
 from enginesmith.tests import commands, sharp_reference
 
 SMALL = sharp_reference.DATA / "small"
@@ -59,7 +59,7 @@ class SharpTest(parameterized.TestCase):
         return commands.refusal(*self.words, "-o", self.folder / "m.onnx", *flags)
 
     def test_the_graph_matches_the_reference(self):
-        inputs = astronaut().inputs()
+        inputs = bundled("astronaut").inputs()
         np.testing.assert_allclose(inputs["image"].ravel()[::3457], CASE["tap/image"], atol=1e-6)
         outputs = OnnxRuntime(self.graph)(inputs)
         self.assertEqual(tuple(outputs), OUTPUTS)

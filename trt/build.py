@@ -8,9 +8,10 @@ from pathlib import Path
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.gates.gate import Figure, Gate, verdict
-from enginesmith.common.graph.files import input_specs, load_model
+from enginesmith.common.graph.files import content_digest, input_specs, load_model
 from enginesmith.common.report.report import EngineFacts
 from enginesmith.trt import machine, polygraphy_backend, refusals, trtexec
+from enginesmith.trt.engine_file import stamp
 from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
 from enginesmith.trt.profiles import resolve_profiles
 
@@ -34,12 +35,14 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
     backend, model = backend_for(options), load_model(source)
     profiles = resolve_profiles(input_specs(model), model.metadata_props, options)
     product = "TensorRT-RTX" if backend == "rtx" else "TensorRT"
+    digest = content_digest(model)
     with progress.task(f"Building the engine with {product} ({backend} back end)"):
         if backend == "trtexec":
             _require_recent(trtexec.version())
             done = trtexec.run(trtexec.build_arguments(source, target, profiles, options))
         else:
-            done = polygraphy_backend.build(backend, source, target, profiles, options)
+            job = source, target, profiles, options, stamp(digest)
+            done = polygraphy_backend.build(backend, *job)
     log = done.stdout.decode(errors="replace")
     _log.debug("%s", log)
     if done.returncode or not target.is_file() or not target.stat().st_size:
@@ -63,6 +66,7 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
         activation_bytes=_logged_bytes(log, "Activation"),
         profiles=_as_lists(profiles),
         tf32=options.tf32,
+        graph=digest,
     )
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.json_file import read_json_object
+from enginesmith.common.report.report import Report
 from enginesmith.trt.options import Profile
 
 _MAGICS = (b"ftrt", b"vtrt", b"ptrt")
+_SIZE = slice(16, 24)  # Of the whole file
 _VERSION = slice(24, 28)  # Major, minor, patch and build, a byte each.
 _FIRST_FULL_MAJOR = 8  # TensorRT-RTX counts from 1.
 
@@ -39,17 +41,30 @@ def read_engine_file(path: Path) -> EngineFile:
         raise InputError(f"{path} is not a TensorRT engine. Build one with `enginesmith build`.")
     version = header[_VERSION]
     is_rtx = header.startswith(b"vtrt") and version[0] < _FIRST_FULL_MAJOR
+    stated, size = int.from_bytes(header[_SIZE], "little"), path.stat().st_size
+    if is_rtx and stated > size:
+        raise InputError(f"{path} is cut short: it has {size:,} of its {stated:,} bytes.")
     return EngineFile(path, is_rtx, ".".join(map(str, version)))
 
 
+def stamp(digest: str) -> str:
+    """The name of a network, which its engine keeps, for the graph with this `content_digest`."""
+    return f"enginesmith graph {digest}"
+
+
+def report_of(path: Path) -> Report | None:
+    """The report that was written with this very file, if it lies beside it."""
+    for beside in (path.with_name(f"{path.name}.report.json"), path.with_suffix(".report.json")):
+        with contextlib.suppress(InputError):
+            report = Report.from_stored(read_json_object(beside), beside)
+            if report.files.get(path.name) == FileRecord.of(path):
+                return report
+    return None
+
+
 def reported_profiles(path: Path) -> list[Profile]:
-    """The profiles in the report that was written with this very file, if it lies beside it."""
-    for report in (path.with_name(f"{path.name}.report.json"), path.with_suffix(".report.json")):
-        with contextlib.suppress(InputError, KeyError, TypeError, ValueError):
-            content = read_json_object(report)
-            if content["files"][path.name]["sha256"] == FileRecord.of(path).sha256:
-                return as_profiles(content["engine"]["profiles"])
-    return []
+    report = report_of(path)
+    return as_profiles(report.engine.profiles) if report and report.engine else []
 
 
 def as_profiles(stored: Sequence[Mapping[str, Sequence[Sequence[int]]]]) -> list[Profile]:

@@ -9,6 +9,7 @@ from absl.testing import absltest
 from polygraphy.backend.trt import TrtRunner
 
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error
 from enginesmith.common.graph import testing
 from enginesmith.trt import machine, runners
@@ -42,7 +43,9 @@ class MockPolygraphyTest(absltest.TestCase):
         self.enter_context(mock.patch.object(machine, "gpus", lambda: [machine.Gpu("mock", 89)]))
         self.enter_context(mock.patch.object(runners, "_polygraphy_runner", lambda _file: runner))
         samples = testing.noise_samples({"x": (2, 3)}, 1)
-        return engine_gate(self.graph, self.engine, samples, [relative_error(0.01)]).gate, runner
+        return engine_gate(
+            self.graph, self.engine, samples, Criteria([relative_error(0.01)])
+        ).gate, runner
 
     def test_a_right_engine_passes_on_every_profile(self):
         gate, runner = self.gate_with(np.negative)

@@ -9,6 +9,7 @@ from unittest import mock
 from absl.testing import parameterized
 
 from enginesmith.common.base.errors import StageError
+from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error
 from enginesmith.common.graph import testing
 from enginesmith.trt import timing
@@ -71,7 +72,7 @@ class MockTrtexecTest(parameterized.TestCase):
             self.graph,
             self.engine,
             samples,
-            [relative_error(0.01)],
+            Criteria([relative_error(0.01)]),
             "trtexec",
             PROFILES,
             self.graph,

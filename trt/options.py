@@ -37,6 +37,7 @@ class EngineOptions:
     rtx_targets: tuple[int, ...] = ()
     max_memory: int | None = None
     require_gpu: bool = False
+    profile_axes: tuple[Mapping[str, tuple[int, int, int]], ...] = ()  # `axes`, for each profile
 
     def __post_init__(self) -> None:
         for flag, values, allowed in (
@@ -52,7 +53,8 @@ class EngineOptions:
     def given(self) -> list[str]:
         """The flags whose values are not the defaults."""
         names = (f.name for f in dataclasses.fields(self))
-        return [_flag(n) for n in names if getattr(self, n) != getattr(EngineOptions(), n)]
+        given = [n for n in names if getattr(self, n) != getattr(EngineOptions(), n)]
+        return [_flag(n) for n in given if n != "profiles" or any(self.profiles)]
 
     def require_supported_by(self, backend: str) -> None:
         lacking = map(_flag, _NOT_IN_RTX if backend == "rtx" else ("rtx_targets",))
@@ -65,5 +67,10 @@ class EngineOptions:
 
 
 def _flag(name: str) -> str:
-    spelled = {"profiles": "opt-shapes", "axes": "axis", "rtx_targets": "rtx-target"}
+    spelled = {
+        "profiles": "opt-shapes",
+        "axes": "axis",
+        "profile_axes": "axis",
+        "rtx_targets": "rtx-target",
+    }
     return "--" + spelled.get(name, name.replace("_", "-"))

@@ -19,12 +19,17 @@ _HARDWARE = {"ampere+": "AMPERE_PLUS", "same-compute-capability": "SAME_COMPUTE_
 
 
 def build(
-    backend: str, source: Path, target: Path, profiles: Sequence[Profile], options: EngineOptions
+    backend: str,
+    source: Path,
+    target: Path,
+    profiles: Sequence[Profile],
+    options: EngineOptions,
+    name: str,
 ) -> subprocess.CompletedProcess[bytes]:
     """The finished process; its standard output is the build's log."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     environment["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(backend == "rtx"))
-    job = pickle.dumps((source, target, profiles, options))
+    job = pickle.dumps((source, target, profiles, options, name))
     return machine.logged([sys.executable, "-P", "-m", __name__], job, env=environment)
 
 
@@ -51,7 +56,7 @@ def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions)
 
 
 def _build_here(
-    source: Path, target: Path, profiles: Sequence[Profile], options: EngineOptions
+    source: Path, target: Path, profiles: Sequence[Profile], options: EngineOptions, name: str
 ) -> None:
     from polygraphy.backend import trt as loaders
     from polygraphy.logger import G_LOGGER
@@ -61,6 +66,7 @@ def _build_here(
     G_LOGGER.module_severity = G_LOGGER.VERBOSE  # TensorRT's INFO lines give the engine's memory.
     print(f"TensorRT version: {trt.__version__}", flush=True)
     builder, network, parser = loaders.network_from_onnx_path(str(source), strongly_typed=True)
+    network.name = name
     config = loaders.create_config(builder, network, **configuration(trt, profiles, options))
     if options.rtx_targets:
         config.num_compute_capabilities = len(options.rtx_targets)

@@ -1,15 +1,16 @@
 """The ranges of an engine's dynamic axes."""
 
-import json
+import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from enginesmith.common.base.arrays import Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.contract import Contract, Range, stored_axes
 from enginesmith.common.inputs.samples import reshaped
 from enginesmith.trt.options import EngineOptions, Profile, Shape
 
-# ONNX metadata in which an export leaves its recipe's ranges, for a later `build`.
-AXES_KEY = "enginesmith.axes"
+_NONE: dict[str, Any] = {}
 
 
 def resolve_profiles(
@@ -17,16 +18,20 @@ def resolve_profiles(
 ) -> list[Profile]:
     """Profiles that cover every dynamic input; none for a static graph.
 
-    Whole shapes come first, then `--axis`, then the ranges in the file.
+    Whole shapes come first, then the profile's `--axis`, the common one, and the file's ranges.
     """
     names = {side for spec in inputs.values() for side in spec.shape or () if isinstance(side, str)}
-    if unknown := options.axes.keys() - names:
+    if unknown := {axis for axes in (options.axes, *options.profile_axes) for axis in axes} - names:
         has = ", ".join(sorted(names)) or "none"
         raise InputError(f"--axis {min(unknown)}: the graph has no such axis. Its axes: {has}.")
-    axes = _stored_axes(metadata) | dict(options.axes)
+    # A range that only one profile gives also serves those that would otherwise have none.
+    shared = {axis: sizes for axes in options.profile_axes[::-1] for axis, sizes in axes.items()}
+    shared |= stored_axes(metadata) | dict(options.axes)
     dynamic = [n for n, s in inputs.items() if s.shape is None or not _is_static(s.shape)]
     profiles: list[Profile] = []
-    for given in options.profiles or [{}]:
+    each = itertools.zip_longest(options.profiles or [{}], options.profile_axes, fillvalue=_NONE)
+    for given, own in each:
+        axes = {**shared, **own}
         if unknown := given.keys() - inputs.keys():
             raise InputError(
                 f"Shapes are given for {min(unknown)!r}, and the inputs are {', '.join(inputs)}."
@@ -38,6 +43,16 @@ def resolve_profiles(
             _require_fit(name, inputs[name], shapes)
         profiles.append({name: given.get(name) or profile[name] for name in dynamic})
     return profiles if dynamic else []
+
+
+def ranges_of(contract: Contract, profiles: Sequence[Profile]) -> dict[str, Range]:
+    """Each axis from the smallest to the largest size that any of the profiles gives it."""
+    ranges = {}
+    for axis, places in contract.places().items():
+        sizes = [[end[i] for end in p[name]] for p in profiles for name, i in places if name in p]
+        if sizes:
+            ranges[axis] = min(s[0] for s in sizes), sizes[0][1], max(s[2] for s in sizes)
+    return ranges
 
 
 def profile_for(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> int:
@@ -58,8 +73,8 @@ def profile_for(profiles: Sequence[Profile], shapes: Mapping[str, Shape]) -> int
 
 
 def at_the_ends(sample: Sample, profiles: Sequence[Profile]) -> list[Sample]:
-    """The sample at the smallest and the largest shapes of each profile."""
-    ends = [{name: shapes[end] for name, shapes in p.items()} for p in profiles for end in (0, 2)]
+    """The sample at the smallest, the usual and the largest shapes of each profile."""
+    ends = [{name: shapes[end] for name, shapes in p.items()} for p in profiles for end in range(3)]
     return [reshaped(sample, end) for index, end in enumerate(ends) if end not in ends[:index]]
 
 
@@ -75,14 +90,6 @@ def _within(shape: Shape, low: Shape, high: Shape) -> bool:
 
 def _is_static(shape: Sequence[int | str | None]) -> bool:
     return all(isinstance(side, int) for side in shape)
-
-
-def _stored_axes(metadata: Mapping[str, str]) -> dict[str, tuple[int, int, int]]:
-    try:
-        stored = json.loads(metadata.get(AXES_KEY, "{}"))
-        return {name: (int(a), int(b), int(c)) for name, (a, b, c) in stored.items()}
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"The graph's metadata {AXES_KEY!r} is malformed: {error}.") from error
 
 
 def _from_axes(

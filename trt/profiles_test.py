@@ -3,8 +3,9 @@ from absl.testing import parameterized
 
 from enginesmith.common.base.arrays import Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.contract import AXES_KEY
 from enginesmith.trt.options import EngineOptions
-from enginesmith.trt.profiles import AXES_KEY, at_the_ends, profile_for, resolve_profiles
+from enginesmith.trt.profiles import at_the_ends, profile_for, resolve_profiles
 
 FLOAT = np.dtype("float32")
 INPUTS = {"x": TensorSpec(FLOAT, ("batch", 3)), "k": TensorSpec(FLOAT, (1,))}
@@ -39,4 +40,4 @@ class ProfilesTest(parameterized.TestCase):
 
     def test_each_end_of_each_profile_is_tried_once(self):
         ends = at_the_ends(Sample("s", {"x": np.ones((2, 3))}), [SMALL, LARGE])
-        self.assertEqual([len(sample.inputs["x"]) for sample in ends], [1, 4, 8])
+        self.assertEqual([len(sample.inputs["x"]) for sample in ends], [1, 2, 4, 8])

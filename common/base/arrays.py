@@ -26,10 +26,19 @@ class TensorSpec:
     dtype: np.dtype
     shape: tuple[int | str | None, ...] | None
 
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(
+                n == m or not isinstance(n, int) for n, m in zip(self.shape, shape, strict=True)
+            )
+        )
+
     def __str__(self) -> str:
         sides = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
         return f"{self.dtype} ({', '.join(map(str, sides))})"
 
 
 def is_float(array: object) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype.kind == "f"
+    """Also true of bfloat16 and the 8-bit floats, which NumPy does not count as such."""
+    return isinstance(array, np.ndarray) and "float" in array.dtype.name

@@ -1,7 +1,11 @@
 """A recipe's module as an optimised FP32 ONNX graph."""
 
+import contextlib
+import re
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,31 +14,47 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.export.branches import Branch, Watcher
 from enginesmith.common.export.recipe import Axis, Recipe
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.passes.module_labels import label_modules
 from enginesmith.common.graph.passes.opset import DYNAMO_OPSET, lower_opset
 from enginesmith.common.graph.passes.optimize import optimize
-from enginesmith.common.runners.pytorch import named_tensors, tensors
+from enginesmith.common.runners.pytorch import tensors, with_names
 from enginesmith.common.runners.torch_failure import explained
 
 OPSETS = range(13, 24)  # What both the exporter and TensorRT's parser support.
 _NODE_METADATA = 10  # The IR version that lets a node carry its module's path.
+_BRANCHES = re.compile("Converting a tensor to a Python|Using len|Iterating over")
 _Export = Callable[..., Any]  # `torch.onnx.export`, given the module and its tensors
+
+
+@dataclass(frozen=True)
+class Exported:
+    model: ir.Model
+    branches: Sequence[Branch]
+    unknown_branches: Sequence[str]  # The lines at which TorchScript took one, on unknown terms
 
 
 class _Positional(nn.Module):
     """Gives the exporters flat inputs and outputs, whatever the module takes and returns."""
 
-    def __init__(self, model: nn.Module, names: Sequence[str]) -> None:
+    def __init__(self, recipe: Recipe, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         super().__init__()
-        self.model = model
-        self._names = names
+        self.model, self._inputs, self._outputs = recipe.module, inputs, outputs
+        self.axes = {
+            name: {index: axis.name for index, axis in recipe.dynamic_axes.get(name, {}).items()}
+            for name in inputs
+        }
+        self.watcher = Watcher(list(self.axes.values()))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        result = self.model(**dict(zip(self._names, inputs, strict=True)))
-        return tuple(tensor for _, tensor in named_tensors(result))
+        is_compiled = torch.compiler.is_dynamo_compiling()  # The exporter's last resort
+        with contextlib.nullcontext() if is_compiled else self.watcher.around(inputs):
+            result = self.model(**dict(zip(self._inputs, inputs, strict=True)))
+        return tuple(with_names(result, self._outputs).values())
 
 
 def require_opset(opset: int) -> None:
@@ -44,17 +64,16 @@ def require_opset(opset: int) -> None:
         )
 
 
-def export_graph(recipe: Recipe, outputs: Sequence[str]) -> ir.Model:
+def export_graph(recipe: Recipe, outputs: Sequence[str]) -> Exported:
     """Traces the first sample. The graph has the recipe's opset, and each node its module path."""
     example = _example(recipe)
-    wrapper = _Positional(recipe.module, list(example)).eval()
+    wrapper = _Positional(recipe, list(example), outputs).eval()
     trace = _dynamo if recipe.exporter == "dynamo" else _torchscript
     ends: dict[str, Any] = {"input_names": list(example), "output_names": list(outputs)}
     export: _Export = partial(torch.onnx.export, wrapper, tuple(example.values()), **ends)
-    names = {n: {i: a.name for i, a in recipe.dynamic_axes.get(n, {}).items()} for n in example}
     try:
-        with torch.no_grad():
-            model = trace(export, names, recipe)
+        with torch.no_grad(), warnings.catch_warnings(record=True, action="always") as said:
+            model = trace(export, wrapper.axes, recipe)
     except Exception as error:  # The exporters pass on whatever the model's code raises.
         other = "\n  The other exporter, --dynamo, may manage." * (recipe.exporter != "dynamo")
         raise StageError(
@@ -64,12 +83,35 @@ def export_graph(recipe: Recipe, outputs: Sequence[str]) -> ir.Model:
     if recipe.optimize:
         optimize(model)
     lower_opset(model, recipe.opset)
-    _require_dynamic(model, recipe.dynamic_axes)
     model.ir_version = max(model.ir_version, _NODE_METADATA)
     model.metadata_props.update(recipe.metadata)
     if recipe.annotate:
         recipe.annotate(model)
-    return model
+    unknown = _traced_branches(said, wrapper, example) if recipe.dynamic_axes else []
+    return Exported(model, wrapper.watcher.branches, unknown)
+
+
+def _traced_branches(
+    said: Sequence[warnings.WarningMessage], wrapper: _Positional, example: Mapping[str, Tensor]
+) -> list[str]:
+    """TorchScript only warns of a branch, so the other exporter is asked for its condition.
+
+    Returns the lines of those that it cannot tell.
+    """
+    ours = Path(torch.__file__).parent
+    lines = [
+        f"{Path(warning.filename).name}:{warning.lineno}"
+        for warning in said
+        if warning.category is torch.jit.TracerWarning and _BRANCHES.match(str(warning.message))
+        if not Path(warning.filename).is_relative_to(ours)
+    ]
+    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in wrapper.axes.values())
+    with contextlib.suppress(Exception), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        if lines:
+            with progress.task("Looking for branches on a dynamic size"):
+                torch.export.export(wrapper, tuple(example.values()), dynamic_shapes=(shapes,))
+        return []
+    return list(dict.fromkeys(lines))
 
 
 def _example(recipe: Recipe) -> dict[str, Tensor]:
@@ -100,7 +142,7 @@ def _torchscript(export: _Export, names: Mapping[str, dict[int, str]], recipe: R
     return model
 
 
-def _require_dynamic(model: ir.Model, axes: Mapping[str, Mapping[int, Axis]]) -> None:
+def require_dynamic(model: ir.Model, axes: Mapping[str, Mapping[int, Axis]]) -> None:
     for value in model.graph.inputs:
         for index, axis in axes.get(str(value.name), {}).items():
             if value.shape is not None and value.shape.is_static(index):

@@ -1,16 +1,14 @@
-"""A recipe's samples: checked against each other, and stretched along its dynamic axes."""
+"""A recipe's samples: checked against each other, and the contract that they imply."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from enginesmith.common.base.arrays import Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.recipe import Recipe
-from enginesmith.common.inputs.samples import fitted, reshaped
+from enginesmith.common.graph.contract import Contract, Range
+from enginesmith.common.inputs.samples import fitted
 
-_SMALLEST_LARGER = 4
 _Item = TypeVar("_Item")
 
 
@@ -43,35 +41,9 @@ def checked_samples(recipe: Recipe) -> list[Sample]:
     return [fitted(sample, input_specs_of(recipe)) for sample in recipe.samples]
 
 
-def at_other_sizes(recipe: Recipe) -> list[Sample]:
-    """The first sample at its axes' smallest sizes, and at sizes above the traced ones.
-
-    Tracing can bake a size in without any error, and only another size shows that.
-    """
-    if not recipe.dynamic_axes:
-        return []
-    first = recipe.samples[0]
-    smaller, larger = {}, {}
-    for name, axes in recipe.dynamic_axes.items():
-        sides = list(enumerate(first.inputs[name].shape))
-        smaller[name] = [axes[i].smallest if i in axes else n for i, n in sides]
-        larger[name] = [
-            min(axes[i].largest, max(2 * n, _SMALLEST_LARGER)) if i in axes else n for i, n in sides
-        ]
-    changed = [reshaped(first, smaller), reshaped(_joined(recipe), larger)]
-    return [
-        s for s in changed if any(a.shape != first.inputs[n].shape for n, a in s.inputs.items())
-    ]
-
-
-def _joined(recipe: Recipe) -> Sample:
-    """The samples as one batch, if they make one. Copies of one would hide rows that mix."""
-    first = recipe.samples[0]
-    if not all(0 in recipe.dynamic_axes.get(name, ()) for name in first.inputs):
-        return first
-    alike = [
-        sample.inputs
-        for sample in recipe.samples[:_SMALLEST_LARGER]
-        if all(array.shape == first.inputs[name].shape for name, array in sample.inputs.items())
-    ]
-    return Sample(first.name, {n: np.concatenate([s[n] for s in alike]) for n in first.inputs})
+def contract_of(recipe: Recipe) -> Contract:
+    """What the exported graph has to offer. Its outputs are known only once the module has run."""
+    ranges: dict[str, Range] = {}
+    for axis in (axis for axes in recipe.dynamic_axes.values() for axis in axes.values()):
+        ranges[axis.name] = axis.smallest, axis.best, axis.largest
+    return Contract(input_specs_of(recipe)).with_ranges(ranges)

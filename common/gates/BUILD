@@ -2,5 +2,5 @@ load("//common:layers.bzl", "layer")
 
 layer(
     name = "gates",
-    deps = ["//common/base"],
+    deps = ["//common/runners"],
 )

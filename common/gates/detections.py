@@ -13,6 +13,7 @@ from scipy.spatial.distance import cdist
 
 SCORE_SLACK = 0.05  # A score may move this far, and two classes this close are a tie.
 SAME_REGION = 0.5  # Intersection over union
+_CROWD, _ANOTHER_PLACE = 0.25, 1  # A share of the rows, and pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,17 +92,20 @@ def match(
     are NaN, since two empty lists are no evidence.
 
     Where the rows are a sorted TopK, `near_the_cut` is the share of them, at the end, that may be
-    other proposals on the two sides. A pair that lies there on both is not judged.
+    other proposals on the two sides. That excuses a pair only if the reference's objects crowd
+    those rows, so that its own list is cut short, and the two lie in different places.
     """
     rows, partner = pair(reference, candidate, unlike)
     paired = Detections(candidate.chances[partner], candidate.boxes[partner])
 
     judged = np.maximum(reference.scores, paired.scores) >= threshold
-    judged &= np.minimum(rows, partner) < len(rows) * (1 - near_the_cut)
+    offset = np.abs(reference.boxes - paired.boxes).max(axis=1)
+    cut = len(rows) * (1 - near_the_cut)
+    if (reference.scores[rows >= cut] >= threshold).sum() > max(_CROWD * (len(rows) - cut), 1):
+        judged &= (np.minimum(rows, partner) < cut) | (offset < _ANOTHER_PLACE)
     judged[np.argsort(-reference.scores, kind="stable")[:at_least]] = True
     if not judged.any():
         return Matching(partner, rows[:0], math.nan, np.zeros(0))
-    offset = np.abs(reference.boxes - paired.boxes).max(axis=1)
     same_place = (overlap(reference.boxes, paired.boxes) >= SAME_REGION) | (offset < 1)
     slack = SCORE_SLACK * np.minimum(reference.scores / threshold, 1)
     same_class = reference.scores - reference.chances[rows, paired.labels] <= slack

@@ -9,7 +9,8 @@ import numpy as np
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Runner, Sample, is_float
-from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.metrics import Comparison, Metric
 
 SKIPPED = "--skip-check was given"  # The reason of a gate that the user turned off
@@ -57,6 +58,7 @@ class Gate:
     status: Literal["passed", "failed", "not run"]
     figures: tuple[Figure, ...] = ()
     reason: str = ""
+    evidence: Evidence | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,8 @@ class Finding:
     gate: Gate
     sample: str = ""
     comparison: Comparison | None = None
+    inputs: Arrays | None = None  # Those on which it is worst, which may be a probe's
+    errors: Sequence[float] = ()  # For each case, the largest share of a limit that it uses
 
 
 def share_of_limit(value: float, limit: float) -> float:
@@ -103,20 +107,37 @@ def judge(
     if not cases or not metrics:
         raise InputError(f"The {name} gate needs at least one sample and one metric.")
     figures = {m.name: Figure(m.name, math.nan, m.limit, m.unit) for m in metrics}
-    most = -math.inf
+    errors: list[float] = []
     for case in progress.track(cases, f"Checking {compares}"):
-        sample, inputs = case.sample.name, case.sample.inputs
-        comparison = Comparison(inputs, case.expected, candidate(inputs))
-        if problem := fault(comparison):
+        sample, inputs, comparison = case.sample.name, case.sample.inputs, None
+        try:
+            comparison = Comparison(inputs, case.expected, candidate(inputs))
+            problem = fault(comparison)
+        except (InputError, StageError) as error:  # The reference ran, so the file is at fault.
+            problem = str(error).strip().rstrip(".")
+        if problem or comparison is None:
             failed = Gate(name, compares, "failed", reason=f"{problem} on {sample}")
-            return Finding(failed, sample, comparison)
-        for m in metrics:
-            value = float(m.measure(comparison))
+            return Finding(failed, sample, comparison, inputs)
+        values = [float(m.measure(comparison)) for m in metrics]
+        for m, value in zip(metrics, values, strict=True):
             if not math.isnan(value) and not value <= figures[m.name].value:
                 figures[m.name] = Figure(m.name, value, m.limit, m.unit, sample)
-            if (used := share_of_limit(value, m.limit)) > most:
-                most, worst = used, (sample, comparison)
-    return Finding(verdict(name, compares, tuple(figures.values())), *worst)
+        used = max(map(share_of_limit, values, (m.limit for m in metrics)))
+        if used > max(errors, default=-1):
+            worst = sample, comparison, inputs
+        errors.append(used)
+    return Finding(verdict(name, compares, tuple(figures.values())), *worst, errors)
+
+
+def attempt(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> float:
+    """The largest share of its limit that a metric uses; above 1 fails."""
+    try:
+        comparison = Comparison(case.sample.inputs, case.expected, candidate(case.sample.inputs))
+    except InputError:  # Rounding can send an index out of bounds.
+        return math.inf
+    if fault(comparison):
+        return math.inf
+    return max(share_of_limit(metric.measure(comparison), metric.limit) for metric in metrics)
 
 
 def verdict(name: str, compares: str, figures: tuple[Figure, ...]) -> Gate:

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import onnx_ir as ir
 from absl.testing import parameterized
 
 from enginesmith.common.base.arrays import Sample
@@ -34,6 +35,11 @@ class GateTest(parameterized.TestCase):
         gate = verdict(expected, found, limit=1e9)
         self.assertEqual(gate.status, "failed")
         self.assertIn(reason, gate.reason)
+
+    def test_nan_fails_in_every_float_type(self):
+        for kind in ir.DataType.BFLOAT16, ir.DataType.FLOAT16, ir.DataType.FLOAT8E4M3FN:
+            sides = (np.array(values, kind.numpy()) for values in ([1, 2], [1, math.nan]))
+            self.assertIn("NaN", verdict(*sides, limit=1e9).reason)
 
     def test_an_infinity_that_both_have_is_no_error(self):
         self.assertEqual(verdict([1.0, -math.inf], [1.0, -math.inf]).figures[0].value, 0)

@@ -35,6 +35,7 @@ class Metric:
     limit: float
     measure: Callable[[Comparison], float]
     unit: str = ""
+    formerly: str = ""  # An earlier name, under which its limit can still be set
 
 
 def relative_l2(reference: np.ndarray, candidate: np.ndarray) -> float:
@@ -42,7 +43,7 @@ def relative_l2(reference: np.ndarray, candidate: np.ndarray) -> float:
     kept = ~(np.isinf(reference) & (reference == candidate))
     expected = reference[kept].astype(np.float64)
     with np.errstate(invalid="ignore"):
-        error = float(np.linalg.norm(candidate[kept] - expected))
+        error = float(np.linalg.norm(candidate[kept].astype(np.float64) - expected))
     if error == 0:
         return 0.0
     size = float(np.linalg.norm(expected))
@@ -86,11 +87,14 @@ def metrics_of(
 
 def with_known_limits(metrics: Sequence[Metric], limits: Mapping[str, float]) -> tuple[Metric, ...]:
     """As `with_limits`, where these are all the metrics of a run."""
-    if unknown := limits.keys() - {metric.name for metric in metrics}:
+    if unknown := limits.keys() - {name for m in metrics for name in (m.name, m.formerly) if name}:
         known = ", ".join(f"{metric.name}={metric.limit:g}" for metric in metrics)
         raise InputError(f"--limit {min(unknown)}: this run has no such metric. It has {known}.")
     return with_limits(metrics, limits)
 
 
 def with_limits(metrics: Sequence[Metric], limits: Mapping[str, float]) -> tuple[Metric, ...]:
-    return tuple(dataclasses.replace(m, limit=limits.get(m.name, m.limit)) for m in metrics)
+    def limit(m: Metric) -> float:
+        return limits.get(m.name, limits.get(m.formerly, m.limit))
+
+    return tuple(dataclasses.replace(metric, limit=limit(metric)) for metric in metrics)

@@ -1,17 +1,19 @@
 """Reads and writes ONNX files."""
 
-from collections.abc import Mapping
+import hashlib
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
 from enginesmith.common.base.arrays import TensorSpec
+from enginesmith.common.base.digests import origin_of
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.limits import MAX_NESTING
 
 # Protobuf refuses 2 GiB; the rest is room for the graph itself.
 LARGEST_SINGLE_FILE = 2**31 - 2**26
+_HOLDS_MORE = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 
 
 def load_model(path: Path) -> ir.Model:
@@ -60,16 +62,63 @@ def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
             raise InputError(
                 f"The input {value.name!r} is a {value.type}; only tensors can be fed."
             )
-        shape = None if value.shape is None else tuple(map(_side, value.shape))
-        specs[str(value.name)] = TensorSpec(value.type.dtype.numpy(), shape)
+        specs[str(value.name)] = _spec(value)
     return specs
 
 
+def output_specs(model: ir.Model) -> dict[str, TensorSpec]:
+    """The outputs that are tensors."""
+    return {str(v.name): _spec(v) for v in model.graph.outputs if isinstance(v.type, ir.TensorType)}
+
+
+def types_in(model: ir.Model) -> set[ir.DataType]:
+    """Those of every input, weight and constant, and those that any node casts to."""
+    found = {tensor.dtype for tensor in _tensors(model)}
+    found |= {value.dtype for value in model.graph.inputs if value.dtype}
+    casts = (node.attributes.get("to") for node in _nodes(model) if node.op_type == "Cast")
+    return found | {ir.DataType(to.value) for to in casts if to and isinstance(to.value, int)}
+
+
+def origin_of_graph(path: Path) -> str:
+    """As `origin_of`, with the files that hold its weights."""
+    data = {Path(tensor.path) for tensor in external_tensors(load_model(path))}
+    return "; ".join(map(origin_of, [path, *sorted(data)]))
+
+
+def content_digest(model: ir.Model) -> str:
+    """Of the nodes and the weights, wherever those are stored, and not of the metadata."""
+    digest = hashlib.sha256(repr((input_specs(model), list(output_specs(model)))).encode())
+    for node in _nodes(model):
+        wiring = [[value and value.name for value in side] for side in (node.inputs, node.outputs)]
+        plain = (a for a in node.attributes.values() if a.type not in _HOLDS_MORE)
+        digest.update(repr((node.op_identifier(), wiring, sorted(map(repr, plain)))).encode())
+    for tensor in _tensors(model):
+        digest.update(repr((tensor.dtype, tensor.shape)).encode())
+        is_text = tensor.dtype == ir.DataType.STRING
+        digest.update(repr(tensor.numpy().tolist()).encode() if is_text else tensor.tobytes())
+    return digest.hexdigest()
+
+
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
+    return [tensor for tensor in _tensors(model) if isinstance(tensor, ir.ExternalTensor)]
+
+
+def _nodes(model: ir.Model) -> list[ir.Node]:
+    bodies = (model.graph, *(function.graph for function in model.functions.values()))
+    return [node for body in bodies for node in body.all_nodes()]
+
+
+def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:
     tensors = [v.const_value for graph in model.graphs() for v in graph.initializers.values()]
-    for body in (model.graph, *(function.graph for function in model.functions.values())):
-        tensors += [a.value for node in body.all_nodes() for a in node.attributes.values()]
-    return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
+    attributes = (attribute for node in _nodes(model) for attribute in node.attributes.values())
+    tensors += [a.value for a in attributes if a.type == ir.AttributeType.TENSOR]
+    return [tensor for tensor in tensors if tensor is not None]
+
+
+def _spec(value: ir.Value) -> TensorSpec:
+    assert value.dtype is not None
+    shape = None if value.shape is None else tuple(map(_side, value.shape))
+    return TensorSpec(value.dtype.numpy(), shape)
 
 
 def _side(side: int | ir.SymbolicDim) -> int | str | None:
@@ -101,11 +150,3 @@ def _nesting(graph: ir.Graph) -> int:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-
-
-def copy_graph(source: Path, target: Path, wanted: Mapping[str, TensorSpec]) -> None:
-    model = load_model(source)
-    if (found := input_specs(model)) != wanted:
-        has, needs = (", ".join(f"{n} {s}" for n, s in specs.items()) for specs in (found, wanted))
-        raise InputError(f"{source} takes {has}, and this model takes {needs}.")
-    save_model(model, target)

@@ -34,12 +34,7 @@ def fitted(sample: Sample, inputs: Mapping[str, TensorSpec]) -> Sample:
         subject = f"In {sample.name}, the input {name!r}"
         if array.dtype.newbyteorder("=") != spec.dtype:
             raise InputError(f"{subject} has type {array.dtype}; the model takes {spec}.")
-        if spec.shape is not None and (
-            array.ndim != len(spec.shape)
-            or any(
-                isinstance(n, int) and n != m for n, m in zip(spec.shape, array.shape, strict=True)
-            )
-        ):
+        if not spec.admits(array.shape):
             raise InputError(f"{subject} has shape {array.shape}; the model takes {spec}.")
         if is_float(array) and np.isnan(array).any():
             raise InputError(f"{subject} holds NaN. Use real inputs.")

@@ -6,6 +6,7 @@ output, so that an idle difference elsewhere is not blamed.
 """
 
 import contextlib
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -18,15 +19,16 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.metrics import relative_l2
 from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.modules import label
-from enginesmith.common.precision.formats import Format
+from enginesmith.common.precision.formats import FP32, Format
 from enginesmith.common.precision.ranges import number
 from enginesmith.common.runners.choose import runner_for
-from enginesmith.common.runners.kernels import Kernel
+from enginesmith.common.runners.kernels import NARROW, Kernel
 from enginesmith.common.runners.survey import peak
 
 _SKETCH = 4096  # Values kept of each tensor.
 _JUMP = 10  # A node that multiplies its inputs' error by this much is where the fault begins.
 _ROUNDING = 2e-3  # A few roundings' worth: an input this close is not to blame.
+_CLAMPED, _FLUSHED = 1e4, 2e-7
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class _Sketch:
     peak: float
     not_finite: int
     zeros: int
+    whole: np.ndarray | None = None  # Of a weight, which is in memory anyway
 
 
 def diagnose(
@@ -43,8 +46,35 @@ def diagnose(
 ) -> str | None:
     """A sentence that names the node and the kind of fault. Both models are prepared."""
     expected, found = (_sketches(model, inputs) for model in (reference, candidate))
-    trace = _Trace(_paired(expected, found, reference, candidate), found, narrow)
-    return trace.explain(candidate)
+    pairs = _paired(expected, found, reference, candidate)
+    trace = _Trace(pairs, found, narrow)
+    return _other_weights(pairs, found, narrow) or trace.explain(candidate)
+
+
+def _other_weights(
+    expected: dict[ir.Value, _Sketch], found: dict[ir.Value, _Sketch], narrow: Format
+) -> str | None:
+    """Names the weights that differ by more than rounding, clamping or a power of two explains."""
+    others = []
+    for value, sketch in expected.items():
+        if not value.is_initializer() or value.const_value is None or sketch.whole is None:
+            continue
+        wanted, given = (np.asarray(a, np.float32) for a in (sketch.whole, found[value].whole))
+        # Converters clamp to as little as 10,000 and to as much as 1e-7.
+        usual = (np.abs(wanted) < _CLAMPED) & np.isfinite(given)
+        ratio = found[value].peak / sketch.peak if sketch.peak and found[value].peak else 1
+        scales = {1.0, 2.0 ** round(math.log2(ratio))} if "_fp" in str(value.name) else {1.0}
+        slack = narrow.step * np.abs(wanted) + _FLUSHED * (narrow != FP32)
+        if all((usual & (np.abs(given / scale - wanted) > slack)).any() for scale in scales):
+            others.append((value, relative_l2(wanted[usual], given[usual])))
+    if not others:
+        return None
+    (first, error), more = others[0], len(others) - 1
+    return (
+        f"It has other weights than the reference: {first.name!r} of the "
+        f"{label(first.consumers()[0])} is off by {error:.2g}, which is no rounding"
+        + (f", and {more} more differ too." if more else ".")
+    )
 
 
 def _sketches(model: ir.Model, inputs: Arrays) -> dict[ir.Value, _Sketch]:
@@ -53,7 +83,8 @@ def _sketches(model: ir.Model, inputs: Arrays) -> dict[ir.Value, _Sketch]:
     def note(node: ir.Node, arguments: list[Any], compute: Kernel) -> list[Any]:
         for value, array in zip(node.inputs, arguments, strict=True):
             if value is not None and value not in found and is_float(array):
-                found[value] = _sketch(array)
+                whole = array if value.is_initializer() else None
+                found[value] = dataclasses.replace(_sketch(array), whole=whole)
         results = compute(arguments)
         found.update(
             (v, _sketch(a)) for v, a in zip(node.outputs, results, strict=True) if is_float(a)
@@ -129,6 +160,14 @@ class _Trace:
         known = (self._expected.get(v) for v in (value, *self._inputs(value)))
         return any(sketch is not None and sketch.peak > self._narrow.largest for sketch in known)
 
+    def _rounds(self, node: ir.Node) -> bool:
+        """Whether rounding can be behind the node's error: its own, or that of its inputs."""
+        values = [value for value in (*node.inputs, *node.outputs) if value in self._errors]
+        is_narrow = any(value and value.dtype in NARROW for value in values)
+        return is_narrow or any(
+            self._errors[v] > FP32.step * 2**6 for v in self._inputs(node.outputs[0])
+        )
+
     def _describe(self, value: ir.Value, constant: ir.Value | None) -> str | None:
         if (node := value.producer()) is None:
             return None
@@ -152,7 +191,8 @@ class _Trace:
             how = f"overflow: {subject} is not finite"
         else:
             given = max((self._errors[v] for v in self._inputs(culprit)), default=0.0)
-            how = f"lost digits: {subject} is off by {error:.2g}, from inputs off by {given:.2g}"
+            kind = "lost digits" if self._rounds(node) else "another function"
+            how = f"{kind}: {subject} is off by {error:.2g}, from inputs off by {given:.2g}"
         return f"It first goes wrong at the {label(node)}, by {how}."
 
 

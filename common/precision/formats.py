@@ -32,7 +32,9 @@ class Format:
 
 FP32 = Format("fp32", ir.DataType.FLOAT, float(np.finfo(np.float32).max), 2.0**-126, 2.0**-23)
 FP16 = Format("fp16", ir.DataType.FLOAT16, 65504.0, 2.0**-14, 2.0**-10)
-FORMATS = {number_format.name: number_format for number_format in (FP32, FP16)}
+# Other tools' files are judged in it; no command converts to it yet.
+BF16 = Format("bf16", ir.DataType.BFLOAT16, (2 - 2.0**-7) * 2.0**127, 2.0**-126, 2.0**-7)
+FORMATS = {number_format.name: number_format for number_format in (FP32, FP16, BF16)}
 
 
 @functools.cache

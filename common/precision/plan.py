@@ -14,7 +14,7 @@ from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.modules import place
 from enginesmith.common.graph.products import BILINEAR
 from enginesmith.common.inputs.json_file import read_json_object, require_format
-from enginesmith.common.precision.formats import FORMATS, FP16, FP32, Format
+from enginesmith.common.precision.formats import FP16, FP32, Format
 
 _FORMAT, _VERSION = "enginesmith.plan", 1
 _LARGEST_SHIFT = 60  # Two of them still make a factor that float32 holds.
@@ -54,12 +54,12 @@ class Plan:
 
 def plan_as_json(plan: Plan, model: ir.Model) -> dict[str, Any]:
     """The stored form: a list for each format but the usual one, in graph order."""
-    lists: dict[str, list[Any]] = {name: [] for name in FORMATS if name != plan.usual.name}
+    lists: dict[str, list[Any]] = {FP32.name: []}
     rescaled = []
     for node in model.graph.all_nodes():
         entry: dict[str, Any] = {"node": node.name, "op": node.op_type, "module": place(node)}
         if choice := plan.chosen.get(str(node.name)):
-            lists[choice.format.name].append(entry | {"reason": choice.reason})
+            lists.setdefault(choice.format.name, []).append(entry | {"reason": choice.reason})
         elif rescale := plan.rescaled.get(str(node.name)):
             rescaled.append(entry | {"shifts": list(rescale.shifts), "reason": rescale.reason})
     header = {"format": _FORMAT, "version": _VERSION, "graph": fingerprint(model)}

@@ -4,16 +4,22 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates.gate import record
-from enginesmith.common.gates.metrics import Metric
+from enginesmith.common.gates.coverage import Criteria
+from enginesmith.common.gates.examination import lost_on
+from enginesmith.common.gates.gate import attempt, record
+from enginesmith.common.gates.trials import Trials
+from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.modules import matches
+from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan
-from enginesmith.common.precision.search import Search, attempt
+from enginesmith.common.precision.search import AIM, Search
+from enginesmith.common.precision.selection import fewest
 from enginesmith.common.precision.sensitivity import Group
+from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.survey import Survey
 
@@ -41,22 +47,31 @@ class Planner:
         self,
         layout: Layout,
         samples: Sequence[Sample],
-        metrics: Sequence[Metric],
+        contract: Contract,
+        criteria: Criteria,
         pins: Mapping[ir.Node, str],
     ) -> None:
-        self._layout, self._metrics, self._pins = layout, metrics, pins
+        self._layout, self._pins = layout, pins
+        self._lost_probes: list[Sample] = []
         count = len(samples) - (max(len(samples) // _HELD_OUT, 1) if len(samples) > 1 else 0)
-        self._survey = Survey(layout.model)
-        self._searched = record(self._survey, samples[:count], "Measuring ranges")
-        self._held = record(
-            self._survey.interpreter, samples[count:], "Running the held-out samples"
-        )
-        self.cases = self._searched + self._held
+        self._survey = survey = Survey(layout.model)
+        self._searched = record(survey, samples[:count], "Measuring ranges")
+        self._held = record(survey.interpreter, samples[count:], "Running the held-out samples")
+        cases = self._searched + self._held
+        self.trials = Trials(cases, survey.interpreter, contract, layout.model)
+        self.trials.cover_the_ranges(survey.ranges)
+        self._metrics, _ = criteria.covering(cases)
+        self._variants = self.trials.derived(samples[:count], seed=0)
 
     @property
     def held_out(self) -> tuple[str, ...]:
         """The samples that have had no say in any plan."""
         return tuple(case.sample.name for case in self._held)
+
+    @property
+    def takes_hours(self) -> bool:
+        """Whether a search would."""
+        return cost.work_of(self._survey) > cost.MINUTES_OF_WORK
 
     def untried_plan(self) -> Plan | None:
         """For a costly graph, where a trial would be the gate's own work again."""
@@ -69,16 +84,39 @@ class Planner:
         groups: list[Group] = []
         while True:
             plan, met = self._search(convert).run(min_share, groups)
-            run, held = runner_for(convert(plan)), self._held if met else []
-            missed = next((case for case in held if attempt(run, case, self._metrics) > 1), None)
-            if missed is None:
+            if not met or not self._learn_from(runner_for(convert(plan))):
                 return plan
-            # The plan was fitted too closely. This sample joins the search, and tests no more.
-            self._held.remove(missed)
-            self._searched.insert(0, missed)
-            self._survey(missed.sample.inputs)
+
+    def _learn_from(self, run: Runner) -> bool:
+        """Whatever shows that a plan was fitted too closely joins the search, and tests no more."""
+        for case in (*self._held, *self.trials.others):
+            if case not in self._searched and attempt(run, case, self._metrics) > AIM:
+                self._held = [other for other in self._held if other is not case]
+                self._searched.insert(0, case)
+                self._survey.ranges(case.sample.inputs)
+                return True
+        for probe in self.trials.probes:
+            if probe not in self._lost_probes and lost_on(probe, run, self.trials):
+                self._lost_probes.append(probe)
+                self._survey.ranges(probe.inputs)
+                self._pins = {**self._rescuers(probe), **self._pins}
+                return True
+        return False
+
+    def _rescuers(self, probe: Sample) -> dict[ir.Node, str]:
+        """The nodes that have to stay FP32 for a probe's results to be finite."""
+        convert = Converter(self._layout.model)
+        search = self._search(convert)
+
+        def is_finite(kept: Mapping[ir.Node, str]) -> bool:
+            return not lost_on(probe, runner_for(convert(search.plan_with(kept))), self.trials)
+
+        reason = f"keeps the result finite on the probe {probe.name!r}"
+        # What holds no multiply-add is tried first, so that products come last.
+        nodes = sorted(self._layout.slots, key=is_product)
+        needed = fewest(nodes, lambda some: is_finite(dict.fromkeys(some, reason)))
+        return dict.fromkeys(needed, reason)
 
     def _search(self, convert: Converter) -> Search:
-        return Search(
-            convert, self._layout, self._survey, self._searched, self._metrics, self._pins
-        )
+        cases = self._searched, self._variants
+        return Search(convert, self._layout, self._survey, cases, self._metrics, self._pins)

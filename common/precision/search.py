@@ -1,16 +1,16 @@
 """Tries plans on a fixed set of samples until one is within the aim."""
 
+import collections
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Runner
-from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates.gate import Case, fault, share_of_limit
-from enginesmith.common.gates.metrics import Comparison, Metric
+from enginesmith.common.gates import spread
+from enginesmith.common.gates.gate import Case, attempt
+from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import Converter
@@ -19,108 +19,166 @@ from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan, Rescale
 from enginesmith.common.precision.selection import select
 from enginesmith.common.precision.sensitivity import RUINOUS, Group, measure_groups
+from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.interpreter import Hook
 from enginesmith.common.runners.survey import Survey
 
-# The search stops at this share of the budget, because unseen inputs err a little more.
-AIM = 0.8
+AIM = 1 - spread.HARDWARE_MARGIN  # Of the limits, for every sample and nine in ten like them
 _COMFORTABLE = 0.5  # Above this share, sums and activations are tried in FP32 for a wider margin,
 _WORTH_CASTS = 0.92  # and stay so if the error falls to this share of what it was.
-# The number of sensitivity passes depends on the graph's work, never on a clock, so that the same
-# input always gives the same plan. An element moved is counted as this many multiply-adds.
-_ELEMENT_WORK = 60
-_SEARCH_WORK = 1.2e12
+_HELPS_AT_BEST = 0.65  # It hardly ever falls further than this.
+# A graph that needs this share of its multiply-adds in FP32 is ill-conditioned all over, and which
+# nodes matter depends on the input. A plan that just fits these inputs then misses on others.
+_MUCH, _CAUTIOUS_AIM = 0.1, 0.4
+_SEARCH_WORK = 1.2e12  # Sets the number of sensitivity passes
 _PASSES = (16, 128)
-# A search of such a graph takes hours, so its first plan has all the margin that is free.
-_MINUTES_OF_WORK = 8e12
-
-
-def attempt(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> float:
-    """The largest share of its limit that a metric uses; above 1 fails."""
-    try:
-        comparison = Comparison(case.sample.inputs, case.expected, candidate(case.sample.inputs))
-    except InputError:  # Rounding can send an index out of bounds.
-        return math.inf
-    if fault(comparison):
-        return math.inf
-    return max(share_of_limit(metric.measure(comparison), metric.limit) for metric in metrics)
+_PANEL = 4  # The worst variants, beyond those that may be over the aim, stand in for them all.
 
 
 class Search:
+    """`cases` have to be within the limits. `variants` show how much the next input may differ."""
+
     def __init__(
         self,
         convert: Converter,
         layout: Layout,
         survey: Survey,
-        cases: Sequence[Case],
+        cases: tuple[Sequence[Case], Sequence[Case]],
         metrics: Sequence[Metric],
         pins: Mapping[ir.Node, str],
     ) -> None:
         self._convert, self._layout, self._survey = convert, layout, survey
-        self._cases, self._metrics = list(cases), metrics
+        self._judged, self._metrics = set(cases[0]), metrics
+        self._cases = [*cases[0], *cases[1]]
         self._kept, self._rescaled = _from_ranges(layout, survey)
-        # Where a pass takes many seconds, a wider margin alone is not worth more of them. So what
-        # costs no multiply-add and is nearest to the outputs is not left to be found.
-        self.is_costly = self._passes() == _PASSES[0]
+        # Where a pass takes many seconds, what costs no multiply-add is not left to be found.
+        self._work = cost.work_of(survey)
+        self.is_costly = self._work > cost.SECONDS_OF_WORK
         margin = layout.tail() if self.is_costly else {}
-        if self._work() > _MINUTES_OF_WORK:
+        if self._work > cost.MINUTES_OF_WORK:
             margin = layout.between_products() | margin
         self._kept = margin | self._kept | dict(pins)
-        self._tried: dict[frozenset[str], float] = {}
+        self._tried: dict[frozenset[str], dict[Case, float]] = collections.defaultdict(dict)
 
     def first_plan(self) -> Plan:
         """What needs no trial: the ranges' verdicts and the pins."""
         return self._plan([])
 
+    def plan_with(self, kept: Mapping[ir.Node, str]) -> Plan:
+        return self._layout.plan({**kept, **self._kept}, self._rescaled)
+
     def run(self, min_share: float, groups: list[Group]) -> tuple[Plan, bool]:
-        """The plan, and whether it is within the budget on these samples.
+        """The plan, and whether it is within the limits on the cases.
 
         `groups` holds what earlier searches of this graph measured, and is added to.
         """
-        first, costly = self.first_plan(), self.is_costly
+        first = self.first_plan()
         with progress.task("Trying the plan that ranges give"):
-            reached = self._limit_used(first, math.inf)
-            if reached <= (1 if costly else _COMFORTABLE):
+            reached = self._likely(first)
+            if reached <= _COMFORTABLE:
                 return first, True
-            if not costly and reached <= AIM / _WORTH_CASTS:
-                wider = self._layout.plan(self._free_margin() | self._kept, self._rescaled)
-                better = self._limit_used(wider, 1.0) <= min(_WORTH_CASTS * reached, AIM)
+            if reached <= AIM / _HELPS_AT_BEST:
+                wider = self.plan_with(self._free_margin())
+                better = self._likely(wider) <= min(_WORTH_CASTS * reached, AIM)
                 if better or reached <= AIM:
                     return wider if better else first, True
         settled = {node for node in self._layout.nodes if node.name in first.chosen}
         settled -= self._layout.followers - self._kept.keys()
         spare = 1 - min_share - self._survey.share(settled)
-        probed = None if groups else self._cases[0]
-        if probed:
-            groups += self._groups(probed, settled)
-        chosen = self._choose(groups, spare, AIM)
-        if not self._within(chosen, AIM) and self._cases[0] is not probed:
-            # Another sample is now the worst, and other nodes may move it.
-            groups += self._groups(self._cases[0], settled)
-            chosen = self._choose(groups, spare, AIM)
-        if not self._within(chosen, AIM):
-            chosen = self._choose(groups, spare, 1)
-        return self._plan(chosen), self._within(chosen, 1)
+        probed: list[Case] = []
+        chosen: list[Group] = []
+        for is_known in (bool(groups), False):
+            # The second time another sample decides, and other nodes may move it.
+            if not is_known and (case := self._deciding(self._plan(chosen))) not in probed:
+                probed.append(case)
+                groups += self._groups(case, settled)
+            elif not is_known:
+                break
+            chosen = self._for_likely_inputs(groups, spare, AIM)
+            if self._holds(chosen, AIM, self._cases):
+                if self._survey.share({n for group in chosen for n in group.nodes}) > _MUCH:
+                    safer = self._for_likely_inputs(groups, spare, _CAUTIOUS_AIM)
+                    chosen = safer if self._holds(safer, _CAUTIOUS_AIM, self._cases) else chosen
+                return self._plan(chosen), True
+        judged = [case for case in self._cases if case in self._judged]
+        for aim in (AIM, 1):
+            if self._holds(chosen, aim, judged):
+                chosen = self._choose(groups, spare, aim, judged)
+                return self._plan(chosen), True
+        chosen = self._choose(groups, spare, 1, judged)
+        return self._plan(chosen), self._holds(chosen, 1, judged)
+
+    def _for_likely_inputs(self, groups: Sequence[Group], spare: float, aim: float) -> list[Group]:
+        """A few variants stand in for all, and those that then miss the aim join them."""
+        ranked = self._ranked(self.first_plan())
+        panel = {*self._judged, *ranked[: spread.allowed_over(len(ranked)) + _PANEL]}
+        while True:
+            chosen = self._choose(groups, spare, aim, [c for c in self._cases if c in panel])
+            if not self._holds(chosen, aim, list(panel)) or self._holds(chosen, aim, self._cases):
+                return chosen
+            errors = self._errors(self._plan(chosen))
+            if not (missed := {case for case, error in errors.items() if error > aim} - panel):
+                return chosen
+            panel |= missed
 
     def _groups(self, case: Case, settled: set[ir.Node]) -> list[Group]:
         def used_with(hook: Hook) -> float:
             rounded = functools.partial(self._survey.interpreter, hook=hook)
             return attempt(rounded, case, self._metrics)
 
-        return measure_groups(self._layout, settled, self._rescaled, used_with, self._passes())
+        passes = min(max(int(_SEARCH_WORK / self._work), _PASSES[0]), _PASSES[1])
+        return measure_groups(self._layout, settled, self._rescaled, used_with, passes)
 
-    def _choose(self, groups: Sequence[Group], spare: float, aim: float) -> list[Group]:
+    def _choose(
+        self, groups: Sequence[Group], spare: float, aim: float, cases: Sequence[Case]
+    ) -> list[Group]:
         with progress.task("Choosing the nodes that stay FP32") as advance:
 
             def passes(some: Sequence[Group]) -> bool:
                 advance()
-                return self._within(some, aim)
+                return self._holds(some, aim, cases)
 
             return [] if passes([]) else select(groups, self._survey, spare, passes)
 
-    def _within(self, groups: Sequence[Group], aim: float) -> bool:
-        return self._limit_used(self._plan(groups), 1.0) <= aim
+    def _holds(self, groups: Sequence[Group], aim: float, cases: Sequence[Case]) -> bool:
+        """Stops at the first sign that it does not. What missed is tried first the next time."""
+        plan, over = self._plan(groups), spread.allowed_over(len(self._cases))
+        errors = []
+        for case, error in self._each_error(plan, [c for c in self._cases if c in cases]):
+            errors.append(error)
+            if error > aim:
+                self._cases.insert(0, self._cases.pop(self._cases.index(case)))
+                if case in self._judged or (over := over - 1) < 0:
+                    return False
+        are_few = len(cases) == len(self._cases) < spread.ENOUGH
+        return not (are_few and aim < 1 and spread.likely_error(errors) > aim)
+
+    def _likely(self, plan: Plan) -> float:
+        errors = self._errors(plan)
+        return max(
+            spread.likely_error(list(errors.values())), *map(errors.__getitem__, self._judged)
+        )
+
+    def _deciding(self, plan: Plan) -> Case:
+        """The worst case that may not be over the aim."""
+        ranked = self._ranked(plan)
+        over = spread.allowed_over(len(ranked))
+        return next(case for i, case in enumerate(ranked) if i >= over or case in self._judged)
+
+    def _ranked(self, plan: Plan) -> list[Case]:
+        return sorted(self._cases, key=self._errors(plan).__getitem__, reverse=True)
+
+    def _errors(self, plan: Plan) -> dict[Case, float]:
+        return dict(self._each_error(plan, self._cases))
+
+    def _each_error(self, plan: Plan, cases: Sequence[Case]) -> Iterator[tuple[Case, float]]:
+        known, candidate = self._tried[frozenset(plan.chosen)], None
+        for case in cases:
+            if case not in known:
+                candidate = candidate or runner_for(self._convert(plan))
+                known[case] = attempt(candidate, case, self._metrics)
+            yield case, known[case]
 
     def _free_margin(self) -> dict[ir.Node, str]:
         """Sums, and activations that subtract nearly equal numbers. They hold no multiply-add."""
@@ -139,31 +197,7 @@ class Search:
             for product in filter(is_product, measured)
             for node in self._layout.beside(product)
         }
-        return self._layout.plan(beside | measured | self._kept, self._rescaled)
-
-    def _limit_used(self, plan: Plan, enough: float) -> float:
-        """On the worst sample, or the first above `enough`. That sample is tried first next."""
-        key = frozenset(plan.chosen)
-        if key not in self._tried:
-            candidate, worst = runner_for(self._convert(plan)), 0.0
-            for case in list(self._cases):
-                value = attempt(candidate, case, self._metrics)
-                if value > worst:
-                    worst = value
-                    self._cases.remove(case)
-                    self._cases.insert(0, case)
-                if worst > enough:
-                    break
-            self._tried[key] = worst
-        return self._tried[key]
-
-    def _passes(self) -> int:
-        return min(max(int(_SEARCH_WORK / self._work()), _PASSES[0]), _PASSES[1])
-
-    def _work(self) -> float:
-        """Of one pass."""
-        total = self._survey.macs.total() + _ELEMENT_WORK * self._survey.elements.total()
-        return max(total, 1) / self._survey.runs
+        return self.plan_with(beside | measured)
 
 
 def _from_ranges(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -15,6 +16,8 @@ _ALL_OTHERS = 0.004
 # An FP32 attention product also costs the fused kernel.
 _ATTENTION_PENALTY = 4
 _PRODUCTS_RETRIED = 4
+_MOST_SINGLED_OUT = 16  # Each takes a bisection.
+_T = TypeVar("_T")
 
 Passes = Callable[[Sequence[Group]], bool]
 
@@ -32,7 +35,11 @@ def select(
     def cost(group: Group) -> float:
         nodes = group.nodes
         work = survey.share(nodes) + (_ATTENTION_PENALTY - 1) * survey.share(attention & set(nodes))
-        elements = sum(survey.elements[node] for node in nodes) / max(survey.elements.total(), 1)
+        # A table that is read in FP32 is stored in FP32.
+        tables = [node.inputs[0] for node in nodes if node.op_type == "Gather"]
+        stored = sum(t.const_value.size for t in tables if t and t.const_value) * survey.runs
+        written = sum(survey.elements[node] for node in nodes)
+        elements = (written + stored) / max(survey.elements.total(), 1)
         return work + _ALL_OTHERS * (elements + len(nodes) / len(survey.reached)) / 2
 
     ranked = []
@@ -59,9 +66,21 @@ def select(
     return products + others
 
 
+def fewest(ranked: Sequence[_T], passes: Callable[[Sequence[_T]], bool]) -> list[_T]:
+    """Items that pass together, and of which none is idle; earlier ones are preferred."""
+    needed: list[_T] = []
+    rest = list(ranked)
+    while prefix := _shortest_prefix(rest, lambda some: passes([*needed, *some]), -1):
+        *rest, last = prefix
+        needed.append(last)
+        if len(needed) == _MOST_SINGLED_OUT:
+            return [*needed, *rest]
+    return needed
+
+
 def _shortest_prefix(
-    ranked: Sequence[Group], passes: Passes, known_to_fail: int
-) -> list[Group] | None:
+    ranked: Sequence[_T], passes: Callable[[Sequence[_T]], bool], known_to_fail: int
+) -> list[_T] | None:
     low, high = known_to_fail, len(ranked) + 1
     while high - low > 1:
         middle = (low + high) // 2

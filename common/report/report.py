@@ -29,11 +29,17 @@ class Precision:
     """How much of a graph is in `format`. `plan` is the stored plan, if one was applied."""
 
     strategy: str
-    fp16_share: float  # Of multiply-adds
+    fp16_share: float
     casts: int
     held_out: tuple[str, ...] = ()
     plan: dict[str, Any] | None = None
     format: str = "fp16"
+    share_of: str = "multiply-adds"  # Or "values", in a graph that has none
+    not_counted: tuple[str, ...] = ()  # Vendors' operators whose work is unknown
+
+    def __str__(self) -> str:
+        but = f" (not counting {', '.join(self.not_counted)})" if self.not_counted else ""
+        return f"{self.format.upper()}: {self.fp16_share:.1%} of {self.share_of}{but}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class EngineFacts:
     activation_bytes: int | None
     profiles: list[dict[str, list[list[int]]]]  # Input name to its smallest, best and largest shape
     tf32: bool
+    graph: str = ""  # The digest of the nodes and weights that it was built from
 
 
 @dataclass
@@ -67,6 +74,7 @@ class Report:
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # A model's own facts
     page: Path | None = None  # The HTML
     details: PageDetails = field(default_factory=PageDetails, repr=False)
+    contract: dict[str, Any] | None = None  # What its files claim
 
     @classmethod
     def from_stored(cls, content: dict[str, Any], path: Path) -> "Report":
@@ -93,6 +101,12 @@ class Report:
     def passed(self) -> bool:
         """No gate failed. Some may not have run."""
         return all(gate.status != "failed" for gate in self.gates)
+
+    @property
+    def heading(self) -> str:
+        """PASSED only if some file's results were compared with a reference's."""
+        compared = any(gate.status == "passed" and gate.name != "memory" for gate in self.gates)
+        return "FAILED" if not self.passed else "PASSED" if compared else "NOT VERIFIED"
 
     def as_json(self, whole: bool = False) -> str:
         """`whole` adds the page's details, which are no part of the format."""

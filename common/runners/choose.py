@@ -6,7 +6,7 @@ from typing import overload
 import onnx_ir as ir
 
 from enginesmith.common.base.arrays import Runner
-from enginesmith.common.graph.files import load_model
+from enginesmith.common.graph.files import load_model, types_in
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.runners.interpreter import Interpreter
 from enginesmith.common.runners.kernels import NARROW
@@ -25,10 +25,6 @@ def runner_for(graph: ir.Model | Path, device: Device = "cpu", rounding: bool = 
     """
     if isinstance(graph, ir.Model):
         return Interpreter(graph)
-    if rounding and device == "cpu" and _rounds(model := load_model(graph)):
+    if rounding and device == "cpu" and NARROW & types_in(model := load_model(graph)):
         return Interpreter(prepare(model))
     return OnnxRuntime(graph, device)
-
-
-def _rounds(model: ir.Model) -> bool:
-    return any(value.dtype in NARROW for value in model.graph.initializers.values())

@@ -18,12 +18,13 @@ from onnx import TensorProto, helper
 
 from enginesmith.common.base.arrays import is_float
 from enginesmith.common.graph.products import PRODUCTS
-from enginesmith.common.runners.onnx_runtime import quiet_options
+from enginesmith.common.runners.onnx_runtime import quiet_options, session_runner
 
 Kernel = Callable[[Sequence[Any]], list[Any]]
+_Session = Callable[[Mapping[str, Any]], list[Any]]
 
 # The types that a node is computed for in float32, and then rounded to.
-NARROW = frozenset({ir.DataType.FLOAT16})
+NARROW = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16})
 # These do no arithmetic, or take their meaning from the type, so they get it as it is.
 _NOT_WIDENED = frozenset(
     {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Shape"}
@@ -59,7 +60,7 @@ def kernel(node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -
 
     def run(values: Sequence[Any]) -> list[Any]:
         feed = {f"in{i}": value for i, value in enumerate(values) if f"in{i}" in types}
-        results = iter(session.run(None, feed))
+        results = iter(session(feed))
         return [next(results) if name else None for name in outputs]
 
     return run
@@ -67,11 +68,11 @@ def kernel(node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -
 
 def cast(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Like `astype`, several times faster between float16 and float32."""
-    return _cast_session(array.dtype, np.dtype(dtype)).run(None, {"x": array})[0]
+    return _cast_session(array.dtype, np.dtype(dtype))({"x": array})[0]
 
 
 @functools.cache
-def _cast_session(source: np.dtype, target: np.dtype) -> ort.InferenceSession:
+def _cast_session(source: np.dtype, target: np.dtype) -> _Session:
     node = helper.make_node("Cast", ["x"], ["y"], to=helper.np_dtype_to_tensor_dtype(target))
     return _session([node], {"x": _tensor_type(source)}, ["y"], {"": 17})
 
@@ -118,7 +119,7 @@ def _session(
     outputs: Sequence[str],
     opsets: Mapping[str, int],
     threaded: bool = False,
-) -> ort.InferenceSession:
+) -> _Session:
     graph = helper.make_graph(
         nodes,
         "kernel",
@@ -131,10 +132,11 @@ def _session(
 
 
 @functools.lru_cache(_SESSIONS_KEPT)
-def _shared_session(model: bytes, threaded: bool) -> ort.InferenceSession:
+def _shared_session(model: bytes, threaded: bool) -> _Session:
     options = quiet_options()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.intra_op_num_threads = 0 if threaded else 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    return session_runner(session)

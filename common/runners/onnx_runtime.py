@@ -1,9 +1,12 @@
 """Runs an ONNX file as users deploy it. On a CPU this hides FP16 faults; see `interpreter`."""
 
+import ctypes
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime as ort
 
 from enginesmith.common.base.arrays import Arrays
@@ -12,12 +15,34 @@ from enginesmith.common.base.extras import install_line
 
 Device = Literal["cpu", "cuda"]
 _FATAL_ONLY = 4  # What it would log, it also raises.
+_BFLOAT16 = "tensor(bfloat16)"
 
 
 def quiet_options() -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     return options
+
+
+def session_runner(session: ort.InferenceSession) -> Callable[[Mapping[str, Any]], list[Any]]:
+    """Also takes and gives bfloat16, which ONNX Runtime cannot exchange with NumPy."""
+    if all(side.type != _BFLOAT16 for side in (*session.get_inputs(), *session.get_outputs())):
+        return lambda feed: session.run(None, dict(feed))
+
+    def run(feed: Mapping[str, Any]) -> list[Any]:
+        wrap, kind = ort.OrtValue.ortvalue_from_numpy_with_onnx_type, ir.DataType.from_numpy
+        arrays = {name: np.asarray(array, order="C") for name, array in feed.items()}
+        values = {name: wrap(array, int(kind(array.dtype))) for name, array in arrays.items()}
+        return [_array(value) for value in session.run_with_ort_values(None, values)]
+
+    return run
+
+
+def _array(value: ort.OrtValue) -> np.ndarray:
+    if value.data_type() != _BFLOAT16:
+        return value.numpy()
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(content, ir.DataType.BFLOAT16.numpy()).reshape(value.shape())
 
 
 class OnnxRuntime:
@@ -57,11 +82,12 @@ class OnnxRuntime:
                 f"Its CUDA libraries come with {install_line('gpu')}; `enginesmith doctor` shows "
                 "whether a GPU is seen."
             )
+        self._run = session_runner(self._session)
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, inputs: Arrays) -> dict[str, np.ndarray]:
         try:
-            results = self._session.run(None, dict(inputs))
+            results = self._run(inputs)
         except Exception as error:
             raise StageError(f"ONNX Runtime cannot run the graph: {error}") from error
         return dict(zip(self._outputs, results, strict=True))

@@ -1,16 +1,20 @@
 """Runs a PyTorch module on named arrays."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.runners.torch_failure import explained
+
+_PLACE = re.compile(r"output(_\d+)*")  # What `named_tensors` calls a tensor that has no key
 
 
 class PyTorch:
@@ -23,25 +27,19 @@ class PyTorch:
     def __call__(self, inputs: Arrays) -> dict[str, np.ndarray]:
         try:
             with torch.no_grad():
-                found = dict(named_tensors(self._module(**tensors(inputs))))
+                result = self._module(**tensors(inputs))
         except Exception as error:
             raise InputError(f"The model fails on its own sample: {explained(error)}") from error
-        if not found:
-            raise InputError("The model returns no tensor, so there is nothing to export.")
-        if self._outputs and len(self._outputs) != len(found):
-            raise InputError(
-                f"The recipe names {len(self._outputs)} outputs ({', '.join(self._outputs)}), "
-                f"and the model returns {len(found)}."
-            )
-        names = self._outputs or found
-        return {n: t.detach().cpu().numpy() for n, t in zip(names, found.values(), strict=True)}
+        return {n: _array(t) for n, t in with_names(result, self._outputs).items()}
 
 
 @contextlib.contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
+def evaluating(*modules: nn.Module | None) -> Iterator[None]:
     """Evaluation mode for a while; a caller who is still training gets each mode back."""
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
+    given = [module for module in modules if module is not None]
+    modes = {part: part.training for module in given for part in module.modules()}
+    for module in given:
+        module.eval()
     try:
         yield
     finally:
@@ -52,6 +50,28 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 def tensors(arrays: Arrays) -> dict[str, Tensor]:
     """Copies, since a module may change its inputs in place."""
     return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def with_names(result: Any, names: Sequence[str]) -> dict[str, Tensor]:
+    """A name that is a key of the result keeps its tensor, and the others are given in order."""
+    found = dict(named_tensors(result))
+    if not found:
+        raise InputError("The model returns no tensor, so there is nothing to export.")
+    if names and (len(names) != len(found) or len(set(names)) < len(names)):
+        raise InputError(
+            f"The recipe names {len(set(names))} outputs ({', '.join(names)}), "
+            f"and the model returns {len(found)}."
+        )
+    keys = {name for name in names if name in found and not _PLACE.fullmatch(name)}
+    keys |= {name for name in names if isinstance(result, Mapping) and name in result} & {*found}
+    rest = (tensor for key, tensor in found.items() if key not in keys)
+    return {name: found[name] if name in keys else next(rest) for name in names or found}
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.float().numpy(force=True).astype(ir.DataType.BFLOAT16.numpy())
+    return tensor.numpy(force=True)
 
 
 def named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base.arrays import Arrays, is_float
-from enginesmith.common.graph.products import is_product, multiply_adds
+from enginesmith.common.graph.products import is_counted, multiply_adds
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.kernels import Kernel
 
@@ -32,6 +32,14 @@ class Survey:
         self.runs += 1
         return self.interpreter(inputs, self._note)
 
+    def ranges(self, inputs: Arrays) -> Arrays:
+        """Runs inputs that are to widen the ranges, and are not typical of the work."""
+        counts = self.macs.copy(), self.elements.copy()
+        try:
+            return self.interpreter(inputs, self._note)
+        finally:
+            self.macs, self.elements = counts
+
     def share(self, nodes: Iterable[ir.Node]) -> float:
         """The share of all multiply-adds that these nodes do."""
         return sum(self.macs[node] for node in nodes) / max(self.macs.total(), 1)
@@ -44,7 +52,7 @@ class Survey:
         self.elements[node] += sum(result.size for result in floats)
         if terms := _terms(node, arguments, results):
             self.terms[node] = max(self.terms.get(node, 0), terms)
-        if is_product(node):
+        if is_counted(node):
             first = next(result for result in results if result is not None)
             self.macs[node] += multiply_adds(node, arguments, first)
         for value, array in zip(node.inputs, arguments, strict=True):

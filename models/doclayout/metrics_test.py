@@ -68,3 +68,24 @@ class MetricsTest(parameterized.TestCase):
         best = metrics.fp16_metrics(True, metrics.judged_queries([empty]))
         moved["pred_boxes"][0, 0, 0] += 0.02
         self.assertEqual((missed(empty, empty, best), missed(moved, empty, best)), ([], ["box_px"]))
+
+
+class EndOfTheListTest(parameterized.TestCase):
+    """The last quarter of the rows is where another proposal may have made the cut."""
+
+    def page(self, regions):
+        found = outputs()
+        found["logits"][0, regions, 0] = 4.6  # A score of 0.99
+        return found
+
+    @parameterized.parameters(([10],), ([9, 10, 11],))
+    def test_a_deleted_region_fails(self, regions):
+        candidate = self.page(regions)
+        candidate["logits"][0, 10] = -8
+        self.assertEqual(missed(candidate, self.page(regions)), ["regions_changed"])
+
+    @parameterized.parameters(([10], ["regions_changed"]), ([9, 10, 11], []))
+    def test_another_proposal_is_a_tie_only_where_regions_crowd_the_end(self, regions, figures):
+        candidate = self.page(regions)
+        candidate["pred_boxes"][0, 10] = [0.1, 0.1, 0.05, 0.05]
+        self.assertEqual(missed(candidate, self.page(regions)), figures)

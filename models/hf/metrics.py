@@ -1,5 +1,6 @@
 """The relative error, and each task's own unit. Padding is not judged."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,12 +30,17 @@ class TaskMetrics:
 
     def for_onnx(self) -> list[Metric]:
         limits = {"error": (EXPORT_BUDGET, "")} | self._own_limits(0.01)
-        return metrics_of(functools.partial(self._figures, "error", True), limits, "onnx_")
+        return metrics_of(functools.partial(self._figures, "error"), limits, "onnx_")
 
     def for_fp16(self) -> list[Metric]:
-        limits = {"fp16_error": (FP16_BUDGET, "")} | self._own_limits(1)
-        # The queries that find nothing are a detector's padding.
-        return metrics_of(functools.partial(self._figures, "fp16_error", False), limits)
+        if not self.detects:
+            limits = {"fp16_error": (FP16_BUDGET, "")} | self._own_limits(1)
+            return metrics_of(functools.partial(self._figures, "fp16_error"), limits)
+        # The queries that find nothing are a detector's padding, so their error is only reported.
+        limits = {"objects_error": (FP16_BUDGET, ""), "all_queries_error": (math.inf, "")}
+        figures = functools.partial(self._figures, "all_queries_error")
+        objects, *others = metrics_of(figures, limits | self._own_limits(1))
+        return [dataclasses.replace(objects, formerly="fp16_error"), *others]
 
     def look_for_objects(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
         """If a detector finds nothing on any sample, its best queries are judged. Returns notes."""
@@ -60,9 +66,10 @@ class TaskMetrics:
             return {"top1_disagreement": (0, "%")}
         return {f"{'pixel' if kind == 'map' else 'token'}_disagreement": (scale, "%")}
 
-    def _figures(self, error: str, every_query: bool, c: Comparison) -> dict[str, float]:
-        figures = {error: self._error(c, every_query)}
+    def _figures(self, error: str, c: Comparison) -> dict[str, float]:
+        figures = {error: self._error(c, every_query=True)}
         if self.detects:
+            figures["objects_error"] = self._error(c, every_query=False)
             each = [(100 * m.changed_share, m.box_error) for m in self._matchings(c)]
             return figures | dict(zip(self._own_limits(1), np.fmax.reduce(each), strict=True))
         own = self._cosine_distance if self._task.kind == "vectors" else self._disagreement

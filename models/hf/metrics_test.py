@@ -3,7 +3,7 @@ import types
 import numpy as np
 from absl.testing import absltest
 
-from enginesmith.common.gates.metrics import Comparison
+from enginesmith.common.gates.metrics import Comparison, with_known_limits
 from enginesmith.models.hf.metrics import TaskMetrics
 from enginesmith.models.hf.tasks import task_named
 
@@ -63,3 +63,20 @@ class MetricsTest(absltest.TestCase):
         self.assertAlmostEqual(
             figures("AutoModelForObjectDetection", image, reference, swapped)["box_px"], 5
         )
+
+
+class DetectorTest(absltest.TestCase):
+    def test_the_error_of_the_objects_alone_has_its_own_name_and_takes_the_released_limit(self):
+        reference = {
+            "logits": np.array([[[5.0, 0, 0], [0, 0, 5]]]),
+            "pred_boxes": np.ones((1, 2, 4)),
+        }
+        candidate = reference | {"logits": np.array([[[5.0, 0, 0], [0, 0, 10]]])}
+        image, task = {"pixel_values": np.zeros((1, 3, 9, 9))}, "AutoModelForObjectDetection"
+        found = figures(task, image, reference, candidate)
+        self.assertNotIn("fp16_error", found)
+        self.assertEqual(found["objects_error"], 0)
+        self.assertAlmostEqual(found["all_queries_error"], 0.5**0.5)
+        metrics = TaskMetrics(task_named(task), None, {name: name for name in reference}).for_fp16()
+        objects = with_known_limits(metrics, {"fp16_error": 0.5})[0]
+        self.assertEqual((objects.name, objects.limit), ("objects_error", 0.5))

@@ -13,11 +13,16 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.delivery.delivery import Delivery, delivering
-from enginesmith.common.gates.gate import Case, Figure, Gate, judge, record, verdict
+from enginesmith.common.gates.evidence import Evidence
+from enginesmith.common.gates.gate import Case, Figure, Gate, record, verdict
 from enginesmith.common.gates.metrics import Metric, with_known_limits
+from enginesmith.common.gates.trials import require_evidence
+from enginesmith.common.graph.contract import Contract
+from enginesmith.common.graph.files import load_model
 from enginesmith.common.inputs.text_file import one_to_a_line
 from enginesmith.common.report.report import Report
 from enginesmith.models.imx import calibration, converter, tracing
+from enginesmith.models.imx.agreement import agreement
 from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.layers import require_supported
 from enginesmith.models.imx.memory import CHIP_BYTES, Memory, estimate
@@ -25,11 +30,10 @@ from enginesmith.models.imx.metrics import metrics_for
 from enginesmith.models.imx.options import ImxOptions
 from enginesmith.models.imx.overlay import compared
 from enginesmith.models.imx.preprocessing import as_input
-from enginesmith.models.imx.simulation import Simulation
 from enginesmith.models.imx.sources.find import load_subject
 from enginesmith.models.imx.sources.subject import Subject
 
-_AGREEMENT = ("quantised", "the quantised ONNX against the float model")
+_NOT_TRIED = ("probes, since every quantised value is bounded", "the chip itself")
 _FIT = ("chip", "the converter's memory report against the chip")
 _ADVICE = "Calibrate on more images like the camera's, try --gptq, or choose a limit with --limit."
 
@@ -115,6 +119,8 @@ def _quantised(
     cases = cases or record(
         reference, [Sample(name, {INPUT: images.held_out})], "Running the float model"
     )
+    if card.task == "other":  # The other tasks' metrics see for themselves that nothing is there.
+        require_evidence(cases)
     quantised = quantise(job.traced, images, memory, job.options.gptq_steps)
     with progress.task("Writing the quantised ONNX file"):
         write_onnx(
@@ -130,9 +136,11 @@ def _quantised(
         "layers": layers,
     }
     report.gates.clear()
-    found = judge(*_AGREEMENT, cases, Simulation(delivery.path(".onnx")), job.metrics)
+    found = agreement(delivery.path(".onnx"), cases, job.metrics)
+    report.contract = Contract.of(load_model(delivery.path(".onnx"))).stored()
+    evidence = Evidence(len(images.held_out_names), len(images.held_out), not_tried=_NOT_TRIED)
     report.details.illustrate(found, partial(compared, card=card))
-    delivery.require(found.gate, _ADVICE)
+    delivery.require(dataclasses.replace(found.gate, evidence=evidence), _ADVICE)
     return cases
 
 

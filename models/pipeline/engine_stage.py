@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Finding, Gate
-from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.report.report import EngineFacts, Report
 from enginesmith.models.pipeline.stage import Stage
-from enginesmith.trt import parity
+from enginesmith.trt import parity, provenance
 from enginesmith.trt.build import build_engine, memory_gate
 from enginesmith.trt.engine_file import as_profiles, read_engine_file, reported_profiles
 from enginesmith.trt.options import EngineOptions, Profile
+
+_NONE = Criteria(())
 
 
 class EngineStage(Stage):
@@ -23,12 +25,16 @@ class EngineStage(Stage):
         files: tuple[Path, Path, Path],
         options: EngineOptions,
         samples: Sequence[Sample] = (),
-        metrics: Sequence[Metric] = (),
+        criteria: Criteria = _NONE,
+        given: Path | None = None,
     ) -> None:
-        """`files` are the FP32 graph, the graph to build from, and the engine."""
+        """`files` are the FP32 graph, the graph to build from, and the engine.
+
+        `given` is the user's file that the graph is a copy of, if it is one.
+        """
         self._reference, self._graph, self._engine = files
-        self._options, self._samples, self._metrics = options, samples, metrics
-        self.settings = [(metric.name, metric.limit) for metric in metrics], options
+        self._options, self._samples, self._criteria = options, samples, criteria
+        self.settings, self._given = (criteria, options), given
         self._facts: EngineFacts | None = None
         self._profiles: Sequence[Profile] = ()
 
@@ -37,7 +43,11 @@ class EngineStage(Stage):
         self._profiles = as_profiles(self._facts.profiles)
 
     def adopt(self, source: Path) -> None:
-        shutil.copyfile(read_engine_file(source).path, self._engine)
+        read_engine_file(source)
+        provenance.require_unchanged(source)
+        if parity.why_not_here(source, self._options):  # Otherwise the gate decides.
+            provenance.require_built_from(source, self._graph, self._given)
+        shutil.copyfile(source, self._engine)
         self._profiles = reported_profiles(source)
 
     def inspect(self) -> list[Gate]:
@@ -51,7 +61,7 @@ class EngineStage(Stage):
                 Gate(self.name, self.compares, "failed" if needed else "not run", (), reason)
             )
         narrow = None if self._graph == self._reference else self._graph
-        what = self._reference, self._engine, self._samples, self._metrics
+        what = self._reference, self._engine, self._samples, self._criteria
         return parity.engine_gate(*what, self._options.backend, self._profiles, narrow)
 
     def enter(self, report: Report, gate: Gate) -> Gate:

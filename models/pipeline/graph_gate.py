@@ -1,23 +1,31 @@
-"""Judges a graph in a narrow format, whoever made it, with real rounding."""
+"""Judges a graph, whoever made it, against an FP32 one, with real rounding."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates.gate import Case, Figure, Finding, Gate, judge, verdict
-from enginesmith.common.gates.metrics import Metric
-from enginesmith.common.graph.files import input_specs, load_model
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.gates.coverage import Criteria
+from enginesmith.common.gates.examination import examine, with_outlook
+from enginesmith.common.gates.gate import Figure, Finding, Gate
+from enginesmith.common.gates.trials import Trials
+from enginesmith.common.graph.choices import choices_after
+from enginesmith.common.graph.contract import Contract
+from enginesmith.common.graph.files import load_model
+from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.validate import checker_rejection
 from enginesmith.common.precision.diagnosis import diagnose
 from enginesmith.common.precision.formats import Format
+from enginesmith.common.precision.share import Share, share_of
 from enginesmith.common.report.report import Precision, Report
 from enginesmith.common.runners.onnx_runtime import runtime_rejection
 from enginesmith.common.runners.survey import Survey
+
+_CHOICES_NAMED = 3
 
 
 def comparing(narrow: Format) -> str:
@@ -27,58 +35,84 @@ def comparing(narrow: Format) -> str:
 class GraphGate:
     """One file, and what was measured of it while it was judged.
 
-    Our own files must pass the full checker. Other converters' need only load: theirs often have
-    unsorted nodes, which runtimes accept.
+    Our own files must pass the full checker, and keep every type. Other converters' need only
+    load, since theirs often have unsorted nodes, and they may take and give 16-bit floats.
     """
 
-    def __init__(self, reference: ir.Model, path: Path, narrow: Format, ours: bool) -> None:
-        self._reference, self._path, self._narrow, self._ours = reference, path, narrow, ours
-        self._names = narrow.name, comparing(narrow)
+    def __init__(
+        self, reference: ir.Model, path: Path, narrow: Format, compares: str | None = None
+    ) -> None:
+        """`compares` describes a file that is not ours."""
+        self._reference, self._path, self._narrow = reference, path, narrow
+        self._ours, self._names = compares is None, (narrow.name, compares or comparing(narrow))
         self._survey: Survey | None = None
+        self._worst: Arrays | None = None
 
-    def judge(
-        self, cases: Sequence[Case], metrics: Sequence[Metric], min_share: float | None = None
-    ) -> Finding:
+    def judge(self, trials: Trials, criteria: Criteria) -> Finding:
         with progress.task(f"Validating the {self._narrow} file"):
-            # Its errors are the clearest for a user's file.
-            model = None if self._ours else load_model(self._path)
             problem = self._ours and checker_rejection(self._path)
             if problem := problem or runtime_rejection(self._path):
-                return self._failed(problem)
-            model = prepare(model or load_model(self._path))
-        names, theirs = (sorted(input_specs(graph)) for graph in (model, self._reference))
-        if names != theirs:
-            return self._failed(f"its inputs are {names}, and the reference's are {theirs}")
-        self._survey = Survey(model)
-        try:
-            found = judge(*self._names, cases, self._survey, metrics)
-        except InputError as error:  # The reference ran on them, so the file is at fault.
-            found = self._failed(str(error))
-        self._worst = found.comparison.inputs if found.comparison else cases[0].sample.inputs
-        if found.gate.status == "failed" or min_share is None:
+                return Finding(Gate(*self._names, "failed", reason=problem))
+            model = prepare(load_model(self._path))
+        survey, samples = Survey(model), [case.sample for case in trials.cases]
+
+        def run(inputs: Arrays) -> Arrays:
+            is_typical = any(inputs is sample.inputs for sample in samples)
+            return survey(inputs) if is_typical else survey.interpreter(inputs)
+
+        claims = Contract.of(model)
+        found = examine(self._names, trials, run, claims, criteria, may_round=not self._ours)
+        self._survey = survey if survey.runs else None
+        self._worst = found.inputs if found.gate.status == "failed" else None
+        if found.gate.status == "failed":
             return found
-        share = Figure("fp32_share", round(1 - self._share(), 9), round(1 - min_share, 9))
-        return dataclasses.replace(found, gate=verdict(*self._names, (*found.gate.figures, share)))
+        found = with_outlook(found, trials, trials.derived(samples, seed=1), run, criteria)
+        assert found.gate.evidence is not None
+        remarks = (*found.gate.evidence.remarks, *self._remarks(survey, claims, trials.contract))
+        evidence = replace(found.gate.evidence, remarks=remarks)
+        return replace(found, gate=replace(found.gate, evidence=evidence))
+
+    @property
+    def share(self) -> Share:
+        assert self._survey is not None
+        return share_of(self._survey, self._narrow)
+
+    def with_share(self, found: Finding, least: float) -> Finding:
+        """Fails a file that has too little of its work in the narrow format."""
+        figure = Figure("fp32_share", round(1 - self.share.value, 9), round(1 - least, 9))
+        gate = replace(found.gate, figures=(*found.gate.figures, figure))
+        if not figure.passed:
+            gate = replace(gate, status="failed", reason=str(figure))
+        return replace(found, gate=gate)
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         """Adds what was measured to the report. A gate that failed gets the node at fault."""
         if self._survey is None:
             return gate
-        model = self._survey.interpreter.model
+        model, share = self._survey.interpreter.model, self.share
         casts = sum(node.op_type == "Cast" for node in model.graph.all_nodes())
-        report.precision = Precision("given", self._share(), casts, format=self._narrow.name)
+        facts = Precision("given", share.value, casts, format=self._narrow.name)
+        report.precision = replace(facts, share_of=share.of, not_counted=share.not_counted)
         report.details.show_nodes(self._survey)
-        if gate.status == "failed" and not gate.reason.startswith("fp32_share"):
+        if self._worst is not None:
             with progress.task("Looking for the first node that went wrong"):
                 if cause := diagnose(self._reference, model, self._worst, self._narrow):
-                    return dataclasses.replace(gate, reason=f"{gate.reason}. {cause.rstrip('.')}")
+                    return replace(gate, reason=f"{gate.reason}. {cause.rstrip('.')}")
         return gate
 
-    def _share(self) -> float:
-        survey = self._survey
-        assert survey is not None
-        nodes = (n for n, dtype in survey.types.items() if dtype == self._narrow.dtype.numpy())
-        return survey.share(nodes) if survey.macs.total() else 1.0
-
-    def _failed(self, reason: str) -> Finding:
-        return Finding(Gate(*self._names, "failed", reason=reason))
+    def _remarks(self, survey: Survey, claims: Contract, wanted: Contract) -> Iterator[str]:
+        rounding = {node for node, dtype in survey.types.items() if dtype.itemsize < 4}
+        if not rounding and self._ours:
+            yield f"Nothing was converted: no node of this graph is {self._narrow}."
+        choices = list(map(label, choices_after(survey.interpreter.model, rounding)))
+        if choices:
+            more = f", and {len(choices) - _CHOICES_NAMED} more" * (len(choices) > _CHOICES_NAMED)
+            named = ", the ".join(choices[:_CHOICES_NAMED]) + more
+            yield (
+                f"Rounding can flip the choice made by the {named}. An input with a near tie "
+                "there may be far outside the limits."
+            )
+        specs = {**claims.inputs, **claims.outputs}
+        for name, spec in {**wanted.inputs, **wanted.outputs}.items():
+            if specs[name].dtype != spec.dtype:
+                yield f"Its {name!r} is {specs[name].dtype}, where the reference has {spec.dtype}."

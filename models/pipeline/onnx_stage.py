@@ -1,58 +1,142 @@
 """The first stage: a recipe's module as an FP32 graph, judged against PyTorch."""
 
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
-from enginesmith.common.export.onnx_export import export_graph
+from enginesmith.common.export.branches import Branch
+from enginesmith.common.export.onnx_export import export_graph, require_dynamic
 from enginesmith.common.export.recipe import Recipe
-from enginesmith.common.export.sampling import at_other_sizes, input_specs_of
-from enginesmith.common.gates.gate import Case, Finding, Gate, judge, record
-from enginesmith.common.graph.files import copy_graph, save_model
+from enginesmith.common.gates.coverage import Criteria
+from enginesmith.common.gates.examination import examine
+from enginesmith.common.gates.gate import Case, Finding, Gate, record
+from enginesmith.common.gates.sizes import Sizes, spelled
+from enginesmith.common.gates.trials import Trials
+from enginesmith.common.graph.contract import Contract, adopted
+from enginesmith.common.graph.files import save_model
 from enginesmith.common.graph.validate import checker_rejection
+from enginesmith.common.report.report import Report
 from enginesmith.common.runners.choose import runner_for
-from enginesmith.common.runners.pytorch import PyTorch, evaluating
+from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.pipeline.stage import Stage
+
+_SIDES_TRIED = 4  # Of the sizes that the libraries' own guards point to
 
 
 class OnnxStage(Stage):
-    name, compares = "onnx", "FP32 ONNX against PyTorch"
-    advice = "The graph does not compute what the module does on that sample."
+    """The modules are in evaluation mode."""
 
-    def __init__(self, recipe: Recipe, path: Path, is_judged: bool) -> None:
-        self._recipe, self._path, self._is_judged = recipe, path, is_judged
-        self._cases: list[Case] = []
-        self.settings = (
-            [(metric.name, metric.limit) for metric in recipe.onnx_metrics],
-            (recipe.opset, recipe.exporter, recipe.optimize, recipe.metadata, recipe.outputs),
-        )
+    name, compares = "onnx", "FP32 ONNX against PyTorch"
+    advice = "The graph does not compute what the module does on that input."
+
+    def __init__(
+        self, recipe: Recipe, path: Path, wanted: Contract, criteria: Criteria, is_judged: bool
+    ) -> None:
+        self._recipe, self._path, self._wanted = recipe, path, wanted
+        self._criteria, self._is_judged = criteria, is_judged
+        module = recipe.module if recipe.reference is None else recipe.reference
+        self._reference = PyTorch(module, recipe.outputs)
+        self._trials: Trials | None = None
+        self._lines: dict[str, str] = {}  # A sample, to the library's branch that it is for
+        exporting = recipe.opset, recipe.exporter, recipe.optimize, recipe.metadata, recipe.outputs
+        self.settings = criteria, wanted, exporting, recipe.annotate
 
     def make(self) -> None:
-        self._run_pytorch()
-        outputs = self._recipe.outputs or list(self._cases[0].expected)
-        with evaluating(self._recipe.module), progress.task("Exporting to ONNX"):
-            save_model(export_graph(self._recipe, outputs), self._path)
+        recipe, cases = self._recipe, self._run_pytorch()
+        with progress.task("Exporting to ONNX"):
+            exported = export_graph(recipe, recipe.outputs or list(cases[0].expected))
+        self._prepare_trials(exported.model, cases, exported.branches)
+        require_dynamic(exported.model, recipe.dynamic_axes)
+        if self._trials and (lines := exported.unknown_branches):
+            self._trials.not_tried.append(f"the other side of the branches at {', '.join(lines)}")
+        for case in self._trials.others if self._trials else ():
+            _free_sides(exported.model, case.expected)
+        replace(Contract.of(exported.model), axes=self._wanted.axes).write_into(exported.model)
+        self._write(exported.model)
 
     def adopt(self, source: Path) -> None:
-        copy_graph(source, self._path, input_specs_of(self._recipe))
-        self._run_pytorch()
+        model = adopted(source, self._wanted)
+        self._prepare_trials(model, self._run_pytorch(), ())
+        self._write(model)
 
     def inspect(self) -> list[Gate]:
-        for weight in self._recipe.module.parameters() if self._recipe.disposable else ():
-            weight.data = weight.new_empty(0)  # In place, since the exporter keeps references.
+        if self._recipe.disposable:
+            if trials := self._trials:
+                for probe in trials.probes:  # While the module can still answer
+                    trials.on_probe(probe)
+            for weight in self._recipe.module.parameters():
+                weight.data = weight.new_empty(0)  # In place, since the exporter keeps references.
         release_memory()
         problem = checker_rejection(self._path)
         return [Gate(self.name, self.compares, "failed", reason=problem)] if problem else []
 
     def judge(self) -> Finding:
-        runner = runner_for(self._path, rounding=False)
-        return judge(self.name, self.compares, self._cases, runner, self._recipe.onnx_metrics)
+        assert self._trials is not None
+        runner, names = runner_for(self._path, rounding=False), (self.name, self.compares)
+        found = examine(names, self._trials, runner, self._claims, self._criteria)
+        if found.sample in self._lines:
+            self.advice = f"The model's code takes another branch at {self._lines[found.sample]}."
+        return found
 
-    def _run_pytorch(self) -> None:
-        recipe = self._recipe
-        reference = recipe.module if recipe.reference is None else recipe.reference
-        samples = [] if recipe.outputs else recipe.samples[:1]  # Which names them
-        if self._is_judged:
-            samples = [*recipe.samples, *at_other_sizes(recipe)]
-        with evaluating(recipe.module), evaluating(reference):
-            self._cases = record(PyTorch(reference, recipe.outputs), samples, "Running PyTorch")
+    def enter(self, report: Report, gate: Gate) -> Gate:
+        report.contract = self._claims.stored()
+        return gate
+
+    def _write(self, model: ir.Model) -> None:
+        self._claims = Contract.of(model)
+        save_model(model, self._path)
+
+    def _run_pytorch(self) -> list[Case]:
+        samples = self._recipe.samples
+        if not self._is_judged:  # One is still needed if it names the outputs.
+            samples = [] if self._recipe.outputs else samples[:1]
+        return record(self._reference, samples, "Running PyTorch")
+
+    def _prepare_trials(
+        self, model: ir.Model, cases: Sequence[Case], branches: Sequence[Branch]
+    ) -> None:
+        if not self._is_judged:
+            return
+        graph = model.clone() if self._wanted.axes else model  # Measuring its growth changes it.
+        trials = self._trials = Trials(cases, self._reference, self._wanted, graph)
+        own = self._wanted.sizes_in(cases[0].sample.inputs)
+        sides: list[Sizes] = []
+        for branch in branches:
+            others = branch.other_sides(self._wanted.axes, own)
+            if branch.is_the_users:
+                self._refuse(branch, list(itertools.islice(others, _SIDES_TRIED)), trials)
+            elif (side := next(others, None)) and side not in sides:
+                sides.append(side)
+                if branch.where and trials.affords(side):
+                    self._lines[trials.at(side).name] = branch.where
+        trials.cover_the_ranges(more=sides[:_SIDES_TRIED])
+        trials.not_tried += [f"the branch at {spelled(side)}" for side in sides[_SIDES_TRIED:]]
+
+    def _refuse(self, branch: Branch, sides: Sequence[Sizes], trials: Trials) -> None:
+        for sizes in sides:
+            try:
+                if trials.affords(sizes):
+                    self._reference(trials.at(sizes).inputs)
+            except InputError:  # The other side only rejects the input.
+                continue
+            raise StageError(
+                f"The model's code branches on a dynamic size at {branch.where}, and a graph holds "
+                f"only the branch that was traced. It is true for "
+                f"{branch.true_for(self._wanted.axes)}, and not for {spelled(sizes)}. Narrow the "
+                "range, make the axis static, or write the branch with torch.where or torch.cond."
+            )
+
+
+def _free_sides(model: ir.Model, results: Arrays) -> None:
+    """An exporter may declare the traced size for an output's side that varies."""
+    for value in model.graph.outputs:
+        if value.shape and len(value.shape) == len(found := results[str(value.name)].shape):
+            sides = zip(value.shape, found, strict=True)
+            value.shape = ir.Shape([None if isinstance(n, int) and n != m else n for n, m in sides])

@@ -66,6 +66,8 @@ class ExportOptions:
         flags = self.engine.given()
         if "engine" in self.reuse:
             flags = [flag for flag in flags if flag not in ("--backend", "--require-gpu")]
+        else:  # The graphs' gates try the ranges too.
+            flags = [flag for flag in flags if flag != "--axis"]
         if flags and ("engine" not in self.stages or "engine" in self.reuse):
             raise InputError(f"{flags[0]} is about building an engine, and this run builds none.")
         if self.opset is not None and "onnx" in self.reuse:

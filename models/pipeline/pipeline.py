@@ -2,19 +2,23 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from enginesmith.common.base.errors import StageError
+from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import delivering, stem_of
 from enginesmith.common.export.recipe import Recipe
-from enginesmith.common.export.sampling import checked_samples
+from enginesmith.common.export.sampling import checked_samples, contract_of
+from enginesmith.common.gates.budgets import EXPORT_BUDGET, FP16_BUDGET
+from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import SKIPPED
-from enginesmith.common.gates.metrics import with_known_limits, with_limits
+from enginesmith.common.gates.metrics import relative_error, with_known_limits, with_limits
+from enginesmith.common.graph.contract import AXES_KEY, Contract
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.options import Fp16Options
 from enginesmith.common.report.report import Report
+from enginesmith.common.runners.pytorch import evaluating
 from enginesmith.models.pipeline.engine_stage import EngineStage
 from enginesmith.models.pipeline.onnx_stage import OnnxStage
 from enginesmith.models.pipeline.options import ExportOptions
@@ -22,15 +26,19 @@ from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionSt
 from enginesmith.models.pipeline.preflight import refuse_early, require_room, weight_bytes
 from enginesmith.models.pipeline.resume import resuming
 from enginesmith.models.pipeline.stage import Stage
-from enginesmith.trt.profiles import AXES_KEY
+from enginesmith.trt.engine_file import reported_profiles
+from enginesmith.trt.profiles import ranges_of, resolve_profiles
 
+_OTHERS = "other_outputs_error"  # The metric of the outputs that the recipe's do not read
 _DATA = ".data"  # After the name of a graph whose weights are in a file of their own
 
 
 def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
     """Writes the files and the report, or raises and leaves earlier files as they were."""
-    recipe = _settled(recipe, options)
+    opset = recipe.opset if options.opset is None else options.opset
+    recipe = dataclasses.replace(recipe, samples=checked_samples(recipe), opset=opset)
     stem = stem_of(options.output or Path("out", recipe.name, f"{recipe.name}.onnx"))
+    judged_by = _contract(recipe, options), *_criteria(recipe, options)
     refuse_early(recipe, options)
     names = [sample.name for sample in recipe.samples]
     report = Report("export", recipe.name, recipe.origin, list(recipe.notes), names)
@@ -38,8 +46,8 @@ def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
     graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", "_fp16.onnx")
     endings, weights = (*graphs, PLAN_ENDING, ".engine"), weight_bytes(recipe)
     with delivering(stem, [*endings, *recipe.side_files], report) as delivery:
-        with resuming(stem, recipe, delivery) as saved:
-            for stage in _stages(recipe, options, *map(delivery.path, endings)):
+        with resuming(stem, recipe, delivery) as saved, evaluating(recipe.module, recipe.reference):
+            for stage in _stages(recipe, options, judged_by, map(delivery.path, endings)):
                 name, reuse = stage.name, options.reuse.get(stage.name)
                 given = [reuse, options.fp16.plan if name == "fp16" else None]
                 if saved and saved.restore(stage, given, (options.skip_check, options.only_fp16)):
@@ -49,6 +57,7 @@ def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
                 stage.run(delivery, reuse, SKIPPED * options.skip_check, recipe.pictures)
                 if saved:
                     saved.keep()
+        _require_limits_used(report, options)
         described = recipe.describe(delivery.path(graphs[0]), stem) if recipe.describe else {}
         for ending, content in {**recipe.side_files, **described}.items():
             delivery.path(ending).write_bytes(content)
@@ -60,18 +69,23 @@ def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
 
 
 def _stages(
-    recipe: Recipe, options: ExportOptions, graph: Path, narrow: Path, plan: Path, engine: Path
+    recipe: Recipe,
+    options: ExportOptions,
+    judged_by: tuple[Contract, Criteria, Criteria],
+    paths: Iterable[Path],
 ) -> Iterator[Stage]:
     """One at a time, so that each frees its memory before the next begins."""
-    samples, metrics, fp16 = recipe.samples, recipe.fp16_metrics, options.precision == "fp16"
-    yield OnnxStage(recipe, graph, is_judged=not options.skip_check)
-    if "fp16" in options.stages:
+    (contract, exact, rounded), (graph, narrow, plan, engine) = judged_by, paths
+    samples = recipe.samples
+    yield OnnxStage(recipe, graph, contract, exact, not options.skip_check)
+    if fp16 := "fp16" in options.stages:
         choices = _with_recipes_choices(options.fp16, recipe)
-        yield PrecisionStage(FP16, (graph, narrow, plan), samples, metrics, choices)
+        yield PrecisionStage(FP16, (graph, narrow, plan), samples, rounded, choices)
     if "engine" in options.stages:
-        metrics = metrics if fp16 or options.engine.tf32 else recipe.onnx_metrics
         files = graph, narrow if fp16 else graph, engine
-        yield EngineStage(files, options.engine, samples, metrics)
+        criteria = rounded if fp16 or options.engine.tf32 else exact
+        given = options.reuse.get("fp16" if fp16 else "onnx")
+        yield EngineStage(files, options.engine, samples, criteria, given)
 
 
 def _with_recipes_choices(options: Fp16Options, recipe: Recipe) -> Fp16Options:
@@ -82,20 +96,29 @@ def _with_recipes_choices(options: Fp16Options, recipe: Recipe) -> Fp16Options:
     return dataclasses.replace(options, keep_fp32=pins, min_share=min_share)
 
 
-def _settled(recipe: Recipe, options: ExportOptions) -> Recipe:
-    """The recipe with the user's limits, and with its axes' ranges as metadata."""
-    metrics = [*recipe.onnx_metrics, *(recipe.fp16_metrics if "fp16" in options.stages else ())]
-    with_known_limits(metrics, options.limits)
-    axes = {
-        a.name: (a.smallest, a.best, a.largest)
-        for d in recipe.dynamic_axes.values()
-        for a in d.values()
-    }
-    return dataclasses.replace(
-        recipe,
-        samples=checked_samples(recipe),
-        onnx_metrics=with_limits(recipe.onnx_metrics, options.limits),
-        fp16_metrics=with_limits(recipe.fp16_metrics, options.limits),
-        opset=recipe.opset if options.opset is None else options.opset,
-        metadata={**recipe.metadata, **({AXES_KEY: json.dumps(axes)} if axes else {})},
-    )
+def _criteria(recipe: Recipe, options: ExportOptions) -> tuple[Criteria, Criteria]:
+    """Those of FP32 and of FP16, with the user's limits."""
+    exact = [*recipe.onnx_metrics, relative_error(EXPORT_BUDGET, f"onnx_{_OTHERS}")]
+    rounded = [*recipe.fp16_metrics, relative_error(FP16_BUDGET, _OTHERS)]
+    rounds = "fp16" in options.stages or options.engine.tf32
+    with_known_limits([*exact, *rounded * rounds], options.limits)
+    first, second = (with_limits(metrics, options.limits) for metrics in (exact, rounded))
+    return Criteria(first[:-1], first[-1]), Criteria(second[:-1], second[-1])
+
+
+def _contract(recipe: Recipe, options: ExportOptions) -> Contract:
+    """The ranges are the engine's, so that every gate tries all that the engine will take."""
+    own = contract_of(recipe)
+    if "engine" in options.reuse:
+        profiles = reported_profiles(options.reuse["engine"])
+        profiles = [p for p in profiles if p.keys() <= own.inputs.keys()]
+    else:
+        profiles = resolve_profiles(own.inputs, {AXES_KEY: json.dumps(own.axes)}, options.engine)
+    return own.with_ranges(ranges_of(own, profiles))
+
+
+def _require_limits_used(report: Report, options: ExportOptions) -> None:
+    judged = {figure.metric for gate in report.gates for figure in gate.figures}
+    for name in options.limits if judged else ():
+        if name.endswith(_OTHERS) and name not in judged:
+            raise InputError(f"--limit {name}: the recipe's own metrics read every output.")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,12 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.memory import release_memory
-from enginesmith.common.gates.gate import Finding, Gate, record
-from enginesmith.common.gates.metrics import Metric
-from enginesmith.common.graph.files import copy_graph, input_specs, load_model, save_model
+from enginesmith.common.gates.coverage import Criteria
+from enginesmith.common.gates.examination import has_margin
+from enginesmith.common.gates.gate import Finding, Gate
+from enginesmith.common.gates.trials import trials_of
+from enginesmith.common.graph.contract import Contract, Range, adopted
+from enginesmith.common.graph.files import load_model, save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.convert import Converter
@@ -23,8 +26,8 @@ from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
 from enginesmith.common.precision.plan import Plan, plan_as_json, plan_text, read_plan
 from enginesmith.common.precision.planner import Planner, pinned
+from enginesmith.common.precision.share import format_of
 from enginesmith.common.report.report import Report
-from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.survey import fill_in_types
 from enginesmith.models.pipeline.graph_gate import GraphGate, comparing
 from enginesmith.models.pipeline.stage import Stage
@@ -38,23 +41,29 @@ class PrecisionStage(Stage):
         narrow: Format,
         files: tuple[Path, Path, Path],
         samples: Sequence[Sample],
-        metrics: Sequence[Metric],
+        criteria: Criteria,
         options: Fp16Options,
+        axes: Mapping[str, Range] | None = None,
     ) -> None:
-        """`files` are the FP32 graph, the graph to write, and its plan."""
+        """`files` are the FP32 graph, the graph to write, and its plan. `axes` add ranges."""
         self.name, self.compares = narrow.name, comparing(narrow)
-        self.settings = [(metric.name, metric.limit) for metric in metrics], options
+        self.settings = criteria, options
         self._source, self._target, self._plan_file = files
-        self._narrow, self._samples, self._metrics = narrow, samples, metrics
-        self._options, self._min_share = options, options.min_share
+        self._narrow, self._samples, self._criteria = narrow, samples, criteria
+        self._options, self._axes = options, axes
         self._planner: Planner | None = None
         self._gate: GraphGate | None = None
-        self._may_search = False
+        self._untried: Plan | None = None  # While a search could still do better
+        self._passed: Plan | None = None  # One that passed, with too little margin
+        self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
         self._how: dict[str, Any] = {}  # For the report
 
     @functools.cached_property
     def _model(self) -> ir.Model:
-        return prepare(load_model(self._source))
+        model = prepare(load_model(self._source))
+        if self._axes:
+            Contract.of(model).with_ranges(self._axes).write_into(model)
+        return model
 
     def make(self) -> None:
         model, options = self._model, self._options
@@ -64,7 +73,6 @@ class PrecisionStage(Stage):
             raise InputError(
                 f"The graph has no float32 node to convert. Is it {self._narrow} already?"
             )
-        self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
         self._how = {"strategy": "saved plan" if options.plan else options.strategy}
         self.advice = "Let the planner search instead."
         if options.plan:
@@ -76,32 +84,50 @@ class PrecisionStage(Stage):
                 f"That is the best that was found with {self._min_share:.0%} of multiply-adds in "
                 f"{self._narrow}. Use more or better samples, a larger budget or limit, or FP32."
             )
-            self._planner = Planner(layout, self._samples, self._metrics, pins)
-            untried = self._planner.untried_plan()
-            self._may_search = untried is not None
-            self._apply(untried or self._planner.searched_plan(self._min_share))
+            self._planner = Planner(layout, self._samples, Contract.of(model), self._criteria, pins)
+            self._untried = self._planner.untried_plan()
+            self._apply(self._untried or self._planner.searched_plan(self._min_share))
 
     def adopt(self, source: Path) -> None:
-        copy_graph(source, self._target, input_specs(self._model))
+        model = adopted(source, Contract.of(self._model))
+        if (found := format_of(model)) != self._narrow:
+            raise InputError(
+                f"--reuse-{self.name} needs an {self._narrow} graph, and {source} is {found}: none "
+                f"of its tensors is {self._narrow}."
+            )
+        save_model(model, self._target)
 
     def judge(self) -> Finding:
         if self._planner:
-            cases, self._how["held_out"] = self._planner.cases, self._planner.held_out
+            trials, self._how["held_out"] = self._planner.trials, self._planner.held_out
         else:
-            cases = record(runner_for(self._model), self._samples, "Running the FP32 graph")
-        self._gate = GraphGate(self._model, self._target, self._narrow, ours=True)
-        return self._gate.judge(cases, self._metrics, self._min_share)
+            trials = trials_of(self._model, self._samples, Contract.of(self._model))
+        gate = self._gate = GraphGate(self._model, self._target, self._narrow)
+        found = gate.judge(trials, self._criteria)
+        if found.gate.status == "failed":
+            return found
+        # Unless a share was asked for, no blame falls on what no plan can convert.
+        is_asked = self._options.min_share is not None
+        return gate.with_share(found, self._min_share * (1 if is_asked else gate.share.convertible))
 
-    def improve(self, failed: Gate) -> bool:
-        if not (self._planner and self._may_search):
-            return False
-        progress.note(f"Ranges alone are not enough: {failed.reason}. Searching.")
-        self._may_search, self._gate = False, None
-        self._apply(self._planner.searched_plan(self._min_share or 0))
-        return True
+    def improve(self, found: Finding) -> bool:
+        planner, untried, self._untried = self._planner, self._untried, None
+        passes = found.gate.status == "passed"
+        if planner and untried and not (passes and (planner.takes_hours or has_margin(found))):
+            lacking = "it has too little margin" if passes else found.gate.reason
+            progress.note(f"Ranges alone are not enough: {lacking}. Searching.")
+            self._passed, self._gate = untried if passes else None, None
+            self._apply(planner.searched_plan(self._min_share))
+            return True
+        if self._passed and not passes:
+            self._apply(self._passed)
+            self._passed = None
+            return True
+        return False
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         gate = self._gate.enter(report, gate) if self._gate else gate
+        report.contract = Contract.of(self._model).stored()
         if report.precision:
             report.precision = dataclasses.replace(report.precision, **self._how)
         return gate

@@ -9,12 +9,16 @@ from onnx.reference import ReferenceEvaluator
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.delivery.delivery import delivering
+from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error, relative_l2
 from enginesmith.common.graph import testing
-from enginesmith.common.precision.formats import FP16
+from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.formats import BF16, FP16
+from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import Fp16Options
 from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.report import Report
+from enginesmith.common.runners.choose import runner_for
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
 
 W = {name: testing.noise(seed, 16, 16, scale=0.25) for seed, name in enumerate("uvw")}
@@ -41,7 +45,7 @@ class StageCase(parameterized.TestCase):
         report = Report("fp16", "m")
         with delivering(self.folder / "half", [], report) as delivery:
             files = testing.saved(self.folder, model), *map(delivery.path, (".onnx", ".plan.json"))
-            metrics = [relative_error(budget)]
+            metrics = Criteria([relative_error(budget)])
             PrecisionStage(FP16, files, samples, metrics, Fp16Options(**options)).run(delivery)
         self.half = onnx.load(self.folder / "half.onnx")
         onnx.checker.check_model(self.half, full_check=True)
@@ -103,6 +107,15 @@ class ConversionTest(StageCase):
             "no sample reaches it",
             self.reasons(self.convert(self.graph(body, "bool yes = {1}")))["untried"],
         )
+
+    def test_another_format_needs_only_its_value(self):
+        """bfloat16 has 8 bits where FP16 has 11, and room for what FP16 has to rescale."""
+        model = testing.prepared(
+            "g (float[4,16] x) => (float[4,16] y) { y = MatMul(x, u) }", u=W["u"]
+        )
+        x = testing.noise(9, 4, 16, scale=1e6)
+        found = runner_for(Converter(model)(Layout(model, BF16).plan({}, {})))({"x": x})["y"]
+        self.assertBetween(relative_l2(x @ W["u"], found), 2**-11, 2**-7)
 
     def test_a_graph_that_is_fp16_already_is_refused(self):
         model = testing.proto("g (float16[N,16] x) => (float16[N,16] y) { y = Neg(x) }")

@@ -6,12 +6,10 @@ from pathlib import Path
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.export.onnx_export import require_opset
 from enginesmith.common.export.recipe import Recipe
-from enginesmith.common.export.sampling import input_specs_of
 from enginesmith.common.graph import files
 from enginesmith.common.precision.plan import read_plan_file
 from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.trt.build import backend_for
-from enginesmith.trt.profiles import resolve_profiles
 
 # A smaller model is done in about a minute, and may hold weights that its graph leaves out.
 _LARGE = 10**9
@@ -23,7 +21,6 @@ def refuse_early(recipe: Recipe, options: ExportOptions) -> None:
         read_plan_file(options.fp16.plan)
     if "engine" in options.stages and "engine" not in options.reuse:
         backend_for(options.engine)
-        resolve_profiles(input_specs_of(recipe), recipe.metadata, options.engine)
     kind, size = (
         ("FP16", weight_bytes(recipe) // 2) if options.only_fp16 else ("FP32", weight_bytes(recipe))
     )

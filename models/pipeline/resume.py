@@ -13,8 +13,10 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.delivery.staging import locked
 from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.graph.files import origin_of_graph
 from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.report.report import Report, library_versions
+from enginesmith.models.pipeline.fingerprint import fingerprint
 from enginesmith.models.pipeline.stage import Stage
 
 
@@ -60,7 +62,7 @@ class SavedStages:
         self._history = hashlib.sha256(repr((recipe.identity, library_versions())).encode())
         for sample in recipe.samples:
             for name, array in sample.inputs.items():
-                self._history.update(repr((sample.name, name, array.shape)).encode())
+                self._history.update(repr((sample.name, name, array.shape, array.dtype)).encode())
                 self._history.update(array.tobytes())
         for part in ("common", "models", "trt"):
             for source in sorted((Path(__file__).parents[2] / part).rglob("*.py")):
@@ -68,8 +70,8 @@ class SavedStages:
 
     def restore(self, stage: Stage, given: Iterable[Path | None], settings: object) -> bool:
         """Takes the stage up if it can. Otherwise run it, and then call `keep`."""
-        files = [FileRecord.of(path) for path in given if path and path.is_file()]
-        self._history.update(repr((stage.name, stage.settings, settings, files)).encode())
+        files = [_described(path) for path in given if path and path.is_file()]
+        self._history.update(fingerprint((stage.name, stage.settings, settings, files)).encode())
         self._record = self._folder / f"{stage.name}-{self._history.hexdigest()[:32]}.json"
         if self._has_worked or not self._restore(self._record):
             self._has_worked = True
@@ -106,6 +108,11 @@ class SavedStages:
             return False
         report, so_far.details.command = self._report, self._report.details.command
         report.gates, report.precision = so_far.gates, so_far.precision
+        report.contract = so_far.contract
         report.engine, report.details = so_far.engine, so_far.details
         self.finished |= so_far.files.keys()
         return True
+
+
+def _described(path: Path) -> object:
+    return origin_of_graph(path) if path.suffix.lower() == ".onnx" else FileRecord.of(path)

@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 from pathlib import Path
 from unittest import mock
 
@@ -6,7 +7,10 @@ import torch
 from absl.testing import parameterized
 
 from enginesmith.common.export.module_recipe import recipe_for
+from enginesmith.common.export.recipe import Axis
+from enginesmith.common.gates.metrics import Metric, worst_output
 from enginesmith.common.graph import files
+from enginesmith.common.report.failure import GateError
 from enginesmith.models.pipeline import onnx_stage, pipeline
 from enginesmith.models.pipeline.options import ExportOptions
 
@@ -44,6 +48,24 @@ class ResumeTest(parameterized.TestCase):
 
     def test_other_weights_do(self):
         self.assertTrue(self.exports_again(dataclasses.replace(self.recipe, identity="b")))
+
+    def test_another_range_does(self):
+        axes = {"input": {0: Axis("batch", 1, 2, 4)}}
+        self.assertTrue(self.exports_again(dataclasses.replace(self.recipe, dynamic_axes=axes)))
+
+    def test_another_function_under_a_metrics_name_does(self):
+        metrics = [Metric("onnx_error", 1e-4, lambda c: worst_output(c) / 2)]
+        self.assertTrue(self.exports_again(dataclasses.replace(self.recipe, onnx_metrics=metrics)))
+
+    def test_other_external_data_of_a_reused_graph_does(self):
+        (graph,) = self.folder.rglob("m.onnx")
+        given = Path(shutil.copytree(graph.parent, Path(self.create_tempdir("given"), "files")))
+        options = dataclasses.replace(self.options, reuse={"onnx": given / "m.onnx"})
+        with mock.patch.object(pipeline.PrecisionStage, "make", side_effect=KeyboardInterrupt):
+            self.assertRaises(KeyboardInterrupt, pipeline.export_recipe, self.recipe, options)
+        (given / "m.onnx.data").write_bytes(bytes((given / "m.onnx.data").stat().st_size))
+        with self.assertRaisesRegex(GateError, "onnx gate failed"):
+            pipeline.export_recipe(self.recipe, options)
 
     def test_a_damaged_file_does(self):
         (weights,) = self.folder.rglob("*.data")

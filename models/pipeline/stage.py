@@ -31,8 +31,8 @@ class Stage(abc.ABC):
     def judge(self) -> Finding:
         """Reads the file back, so that what is judged is what is shipped."""
 
-    def improve(self, failed: Gate) -> bool:
-        """Writes a better file, if there is a way to."""
+    def improve(self, found: Finding) -> bool:
+        """Writes a better file, if this one is not good enough and there is a way to."""
         return False
 
     def enter(self, report: Report, gate: Gate) -> Gate:
@@ -52,7 +52,7 @@ class Stage(abc.ABC):
             delivery.require(self.enter(delivery.report, gate), self.advice)
         skipped = Finding(Gate(self.name, self.compares, "not run", reason=skip))
         found = skipped if skip else self.judge()
-        while found.gate.status == "failed" and self.improve(found.gate):
+        while not skip and self.improve(found):
             found = self.judge()
         delivery.report.details.illustrate(found, draw)
         delivery.require(self.enter(delivery.report, found.gate), self.advice)

@@ -29,11 +29,17 @@ ONNX_LIMITS = {
     "opacity_p99": 1e-4,
     "opacity_max": 5e-3,
 }
-# A far point's depth and a short quaternion's angle are ill-conditioned, so their worst is free.
+# A far point's depth is ill-conditioned, so its worst gets much room. The angle of a quaternion
+# that was nearly 0 before it was normalised can be anything, so only its tail has a limit.
 FP16_LIMITS = {
     "position_p99": 1,
+    "position_p99_9": 3,
+    "position_max": 25,
     "scale_p99": 1,
+    "scale_p99_9": 3,
+    "scale_max": 25,
     "rotation_p99": 0.5,
+    "rotation_p99_9": 5,
     "colour_max": 0.02,
     "opacity_max": 0.02,
 }

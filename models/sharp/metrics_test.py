@@ -30,9 +30,13 @@ def gate_with(output, count, value):
 class MetricsTest(parameterized.TestCase):
     @parameterized.parameters(
         (graph.POSITIONS, 20, [0.1, 3, 4], "position_p99", 2),
-        (graph.SCALES, 20, [1e-3, 1.05e-3, 1e-3], "scale_p99", 5),
+        (graph.SCALES, 20, [1e-3, 1.02e-3, 1e-3], "scale_p99", 2),
         (graph.ROTATIONS, 20, DEGREE, "rotation_p99", 1),
-        (graph.ROTATIONS, 20, [0, 0, 0, 0], "rotation_p99", 180),
+        (graph.POSITIONS, 9, [0.5, 3, 4], "position_p99_9", 10),
+        (graph.POSITIONS, 1, [1.4, 3, 4], "position_max", 28),
+        (graph.SCALES, 9, [1e-3, 1.1e-3, 1e-3], "scale_p99_9", 10),
+        (graph.SCALES, 1, [1e-3, 1.3e-3, 1e-3], "scale_max", 30),
+        (graph.ROTATIONS, 9, [0, 0, 0, 0], "rotation_p99_9", 180),
         (graph.COLOURS, 1, [0.5, 0.5, 0.53], "colour_max", 0.03),
         (graph.OPACITIES, 1, 0.89, "opacity_max", 0.79),
     )

@@ -46,11 +46,12 @@ def read_photo(path: Path, focal_px: float | None = None) -> Photo:
     return Photo(path.name, pixels, _in_pixels(millimetres, pixels), source)
 
 
-def astronaut() -> Photo:
+def bundled(name: str) -> Photo:
+    """One of scikit-image's."""
     from skimage import data
 
-    pixels = data.astronaut().astype(np.float32)
-    return Photo("astronaut", pixels, _in_pixels(_USUAL_MM, pixels), "assumed")
+    pixels = getattr(data, name)().astype(np.float32)
+    return Photo(name, pixels, _in_pixels(_USUAL_MM, pixels), "assumed")
 
 
 def _in_pixels(millimetres: float, pixels: np.ndarray) -> float:

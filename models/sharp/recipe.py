@@ -9,10 +9,11 @@ from enginesmith.common.export.recipe import Recipe
 from enginesmith.models.sharp.checkpoint import load_sharp
 from enginesmith.models.sharp.conventions import OUTPUTS
 from enginesmith.models.sharp.metrics import FP16_LIMITS, ONNX_LIMITS, metrics
-from enginesmith.models.sharp.photo import Photo, astronaut
+from enginesmith.models.sharp.photo import Photo, bundled
 from enginesmith.models.sharp.preview import compared
 
 OPSET = 17
+_PHOTOS = ("astronaut", "coffee")
 # Nearly all of the published model's work is in wide layers. A thin one has much of it in the few
 # convolutions next to the outputs, which are the ones that may have to stay FP32.
 _WIDE, _MIN_FP16_SHARE = 256, 0.95
@@ -24,14 +25,14 @@ def sharp_recipe(
     photos: Sequence[Photo] = (),
     notes: Sequence[str] = (),
 ) -> Recipe:
-    """With no photos, the astronaut. One is enough for a model whose every run takes minutes."""
+    """With no photos, two bundled ones: one to plan with, and one that is held out."""
     model, settings = load_sharp(checkpoint, config)
     origin = origin_of(checkpoint)
     wide = model.encoder.patch_encoder.embed.out_channels >= _WIDE
     return Recipe(
         name="sharp",
         module=model,
-        samples=[Sample(photo.name, photo.inputs()) for photo in photos or [astronaut()]],
+        samples=[Sample(photo.name, photo.inputs()) for photo in photos or map(bundled, _PHOTOS)],
         outputs=OUTPUTS,
         onnx_metrics=metrics(ONNX_LIMITS, "onnx_"),
         fp16_metrics=metrics(FP16_LIMITS),

@@ -68,6 +68,19 @@ def motorcycle(height: int, width: int) -> tuple[Pair, np.ndarray]:
     return Pair(pair.name, pair.left[corner], pair.right[corner]), truth[corner]
 
 
+def near_scene(height: int, width: int, max_disp: int) -> Pair:
+    """A photo held close in front of another, far nearer than anything in the motorcycle pair."""
+    from skimage import data
+
+    widest = min(max_disp, width // 2)
+    wall = resized(data.coffee().astype(np.float32), height, width + widest // 4)
+    left, right = wall[:, :width].copy(), wall[:, widest // 4 :].copy()
+    card = resized(data.chelsea().astype(np.float32), height // 2, width // 2)
+    for image, start in ((left, width * 7 // 16), (right, width * 7 // 16 - widest * 3 // 4)):
+        image[height // 4 : height // 4 + len(card), start : start + width // 2] = card
+    return Pair("near scene", left, right)
+
+
 def graph_inputs(pairs: Sequence[Pair], uint8: bool) -> Arrays:
     """One batch, (B, 3, H, W): bytes, or float32 with ImageNet's normalisation."""
     inputs = {}

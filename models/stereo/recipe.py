@@ -17,7 +17,7 @@ from enginesmith.models.stereo.conventions import OUTPUT
 from enginesmith.models.stereo.metrics import FP16_METRICS, ONNX_METRICS
 from enginesmith.models.stereo.network.model import StereoNetwork, normalized
 from enginesmith.models.stereo.network.transformer import TooDeepError
-from enginesmith.models.stereo.pairs import Pair, graph_inputs, motorcycle
+from enginesmith.models.stereo.pairs import Pair, graph_inputs, motorcycle, near_scene
 from enginesmith.models.stereo.settings import StereoSettings
 
 OPSET = 17  # As NVIDIA's script writes, which JetPack's TensorRT reads.
@@ -53,7 +53,7 @@ def stereo_recipe(
     settings: StereoSettings | None = None,
     pairs: Sequence[Pair] = (),
 ) -> Recipe:
-    """With no checkpoint, the starter; with no pairs, the motorcycle."""
+    """With no checkpoint, the starter; with no pairs, two bundled ones."""
     settings = settings or StereoSettings()
     loaded, origin = load_checkpoint(str(STARTER) if checkpoint is None else checkpoint)
     volume = loaded.network.volume
@@ -67,8 +67,11 @@ def stereo_recipe(
     _require_runnable(loaded.network, settings)
 
     size = settings.height, settings.width
-    pairs = [pair.resized(*size) for pair in pairs] or [motorcycle(*size)[0]]
-    batches = full_batches(pairs, settings.batch)
+    if pairs:
+        batches = list(full_batches([pair.resized(*size) for pair in pairs], settings.batch))
+    else:  # The second is held out of the planning.
+        bundled = motorcycle(*size)[0], near_scene(*size, settings.max_disp)
+        batches = [[pair] * settings.batch for pair in bundled]
     overrides = {"max_disp": settings.max_disp, "valid_iters": settings.iterations}
     overrides |= {"normalize": volume.normalize}
     return Recipe(

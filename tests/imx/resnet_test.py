@@ -9,7 +9,8 @@ from absl.testing import absltest
 from enginesmith.tests import commands
 from enginesmith.tests.imx import photos
 
-PLAIN_4_BIT_AGREEMENT = 75  # Per cent, with the last two stages simply set to 4 bits
+# Per cent. The gate itself passes from 80, and the last two stages simply set to 4 bits give 75.
+LEAST_AGREEMENT = 87
 
 
 class ResnetTest(absltest.TestCase):
@@ -20,4 +21,4 @@ class ResnetTest(absltest.TestCase):
         report = json.loads(commands.succeeding(*words).out)
         print(report["gates"], report["tables"])
         self.assertIn("packerOut.zip", report["files"])
-        self.assertGreater(100 - report["gates"][0]["figures"][0]["value"], PLAIN_4_BIT_AGREEMENT)
+        self.assertGreater(100 - report["gates"][0]["figures"][0]["value"], LEAST_AGREEMENT)

@@ -5,9 +5,11 @@ load("//tools/python:defs.bzl", "py_binary", "py_library")
 py_library(
     name = "benchmarks",
     srcs = glob(["*.py"]),
+    data = ["unseen_texts.txt"],
     deps = [
         "//models",
         "//tests:support",
+        "//tests/mutation",
         "//tools/cli",
     ],
 )
@@ -18,7 +20,7 @@ py_library(
         srcs = [name + ".py"],
         deps = [":benchmarks"],
     )
-    for name in ("doclayout", "fp16_depth", "hub_models", "sharp", "stereo_accuracy", "stereo_graph")
+    for name in ("doclayout", "fp16_depth", "hub_models", "mutation", "sharp", "stereo_accuracy", "stereo_graph")
 ]
 
 # Each installs its peer, so `//...` leaves them out.

@@ -2,39 +2,61 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
 
 from enginesmith.common.base.paths import enter_users_folder
+from enginesmith.common.gates.gate import Case, attempt, record
+from enginesmith.common.gates.metrics import relative_error
+from enginesmith.common.graph.files import load_model
+from enginesmith.common.graph.prepare import prepare
+from enginesmith.common.inputs.samples import read_samples
+from enginesmith.common.precision.formats import FP16
+from enginesmith.common.precision.share import share_of
+from enginesmith.common.runners.choose import runner_for
+from enginesmith.common.runners.onnx_runtime import runtime_rejection
+from enginesmith.common.runners.survey import Survey
 from enginesmith.tools.benchmarks import fp16_peers, fp16_subjects, measuring
-from enginesmith.tools.benchmarks.measuring import ENGINESMITH, Cost, Row, enginesmith, measure
+from enginesmith.tools.benchmarks.measuring import Cost, Row, enginesmith, measure
 
 TOOLS = ("enginesmith", "onnxconverter-common", "ONNX Runtime", "AutoCast", "AutoCast 65504")
+_SURPRISE = 0.05
 
 
 def _convert(tool: str, folder: Path, budget: float, target: Path, autocast: Path) -> Cost:
     source = folder / "model.onnx"
     if tool == "enginesmith":
         flags = ["--samples", str(folder / "seen"), "--budget", str(budget)]
-        return measure([*ENGINESMITH, "fp16", source, *flags, "-o", target])
+        return enginesmith("fp16", source, *flags, "-o", target)
     python = autocast if tool.startswith("AutoCast") else sys.executable
     return measure([python, "-P", fp16_peers.__file__, tool, source, folder / "seen.json", target])
 
 
-def _quality(folder: Path, target: Path) -> Row:
-    flags = ["--samples", str(folder / "unseen"), "--budget", "1e30"]
-    try:
-        report = enginesmith("check", folder / "model.onnx", target, *flags).report
-        engine = enginesmith("build", target, "-o", target.with_suffix(".engine")).report["engine"]
-    except measuring.ContenderError as error:
-        print(error, file=sys.stderr)
-        return {"error": "does not load, run or build"}
+def _quality(cases: Sequence[Case], budget: float, target: Path) -> Row:
+    if runtime_rejection(target):
+        return {"within the budget": "does not load"}
+    survey = Survey(prepare(load_model(target)))
+    errors = np.array([attempt(survey, case, [relative_error(1)]) for case in cases])
+    engine = enginesmith("build", target, "-o", target.with_suffix(".engine")).report["engine"]
     return {
-        "error": f"{report['gates'][0]['figures'][0]['value']:.2g}",
-        "FP16 share": f"{report['precision']['fp16_share']:.1%}",
-        "Casts": report["precision"]["casts"],
+        "within the budget": f"{(errors <= budget).sum()} of {len(errors)}",
+        "median error": f"{np.median(errors):.2g}",
+        "worst": f"{errors.max():.2g}",
+        "FP16 share": f"{share_of(survey, FP16).value:.1%}",
         "engine MB": round((engine["weight_bytes"] + engine["activation_bytes"]) / 1e6),
     }
+
+
+def _statement(report: Any, within: object) -> str:
+    """What the verdict expected, and whether so few within the budget would be a surprise."""
+    expected = report["gates"][0]["evidence"]["expected_share"]
+    count, total = map(int, str(within).split(" of "))
+    holds = stats.binom.cdf(count, total, expected) >= _SURPRISE
+    return f"{expected:.0%}" + ("" if holds else ", which is OVERSTATED")
 
 
 def rows() -> Iterator[Row]:
@@ -50,11 +72,16 @@ def rows() -> Iterator[Row]:
         folder.mkdir(parents=True, exist_ok=True)
         if not (folder / "model.onnx").exists():
             measure([sys.executable, "-P", "-m", fp16_subjects.__name__, name, folder])
+        model = prepare(load_model(folder / "model.onnx"))
+        cases = record(runner_for(model), read_samples([folder / "unseen"], None), "")
         for tool in args.tools:
             target = folder / f"{tool.replace(' ', '_')}.onnx"
             cost = _convert(tool, folder, budget, target, autocast)
             spent = {"seconds": f"{cost.seconds:.1f}", "peak GiB": f"{cost.peak_bytes / 2**30:.2f}"}
-            yield {"model": f"{name} ({budget})", "tool": tool} | _quality(folder, target) | spent
+            row = {"model": f"{name} ({budget})", "tool": tool} | _quality(cases, budget, target)
+            if tool == "enginesmith":
+                row["expected"] = _statement(cost.report, row["within the budget"])
+            yield row | spent
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -42,7 +43,7 @@ def measure(command: Sequence[str | Path], environment: Mapping[str, str] | None
         )
         together = 0
         while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            together = max(together, _resident_bytes(process.pid))
+            together = max(together, _resident_bytes(process.pid), _kept(process.pid, "VmHWM"))
             time.sleep(0.2)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
@@ -51,16 +52,21 @@ def measure(command: Sequence[str | Path], environment: Mapping[str, str] | None
         log.seek(0)
         if process.returncode:
             raise ContenderError((log.read() or output.read())[-1500:])
-        peak = max(together, usage.ru_maxrss * 1024)
-        return Cost(seconds, usage.ru_utime + usage.ru_stime, peak, output.read())
+        return Cost(seconds, usage.ru_utime + usage.ru_stime, together, output.read())
 
 
 def _resident_bytes(pid: int) -> int:
     with contextlib.suppress(OSError):  # It may have ended.
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         tasks = Path(f"/proc/{pid}/task").glob("*/children")
-        return own + sum(_resident_bytes(int(c)) for t in tasks for c in t.read_text().split())
+        below = sum(_resident_bytes(int(c)) for t in tasks for c in t.read_text().split())
+        return _kept(pid, "VmRSS") + below
     return 0
+
+
+def _kept(pid: int, figure: str) -> int:
+    """From /proc, since the peak that `wait4` gives starts at that of the parent."""
+    found = re.search(rf"{figure}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
 
 
 def peer_python(variable: str) -> Path:

@@ -45,7 +45,8 @@ def rows() -> Iterator[Row]:
             if name in args.sizes:
                 height, width = map(int, name.split("x"))
                 recipe = stereo_recipe(checkpoint, StereoSettings(height, width))
-                save_model(export_graph(recipe, recipe.outputs), graph := folder / "ours.onnx")
+                graph = folder / "ours.onnx"
+                save_model(export_graph(recipe, recipe.outputs).model, graph)
             ran = measure([sys.executable, "-c", _RUN, graph], {"GLIBC_TUNABLES": ""})
             engine = enginesmith("build", graph, "-o", folder / "m.engine").report["engine"]
             user, system = map(float, ran.output.split())

@@ -17,18 +17,19 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 
 def execute(args: argparse.Namespace) -> Result:
-    from enginesmith.common.base.digests import origin_of
     from enginesmith.common.delivery.delivery import delivering
-    from enginesmith.common.graph.files import load_model
+    from enginesmith.common.graph.files import load_model, origin_of_graph
     from enginesmith.common.report.report import Report
     from enginesmith.models.pipeline.engine_stage import EngineStage
+    from enginesmith.models.pipeline.wider_ranges import engine_contract
     from enginesmith.trt.engine_file import is_engine
 
     options = engine_flags.engine_options(args)
     if not is_engine(args.output):
         raise InputError(f"The output must end in .engine, .plan or .trt, not {args.output}.")
-    load_model(args.model)
-    report = Report("build", args.model.name, origin_of(args.model))
+    contract, notes = engine_contract(load_model(args.model), options)
+    report = Report("build", args.model.name, origin_of_graph(args.model), notes)
+    report.contract = contract.stored()
     report.details.command = args.command_line
     # The report is M.engine.report.json, since M.report.json may be that of an export.
     with delivering(args.output, [""], report) as delivery:

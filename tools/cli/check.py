@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
     )
     flags.add_samples(parser)
     flags.add_budget(parser)
+    engine_flags.add_axis(add, "in place of the reference's own")
     engine_flags.add_backend(parser)
     add(
         "--built-from",
@@ -35,36 +36,44 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 def execute(args: argparse.Namespace) -> Result:
     from enginesmith.common.delivery.delivery import deliver_page
-    from enginesmith.common.gates.gate import record
+    from enginesmith.common.gates.coverage import Criteria
     from enginesmith.common.gates.metrics import relative_error
+    from enginesmith.common.gates.trials import trials_of
+    from enginesmith.common.graph.contract import Contract
     from enginesmith.common.graph.files import input_specs, load_model
     from enginesmith.common.graph.prepare import prepare
     from enginesmith.common.inputs.samples import read_samples
-    from enginesmith.common.precision.formats import FP16
+    from enginesmith.common.precision.share import described, format_of
     from enginesmith.common.report.report import Report
-    from enginesmith.common.runners.choose import runner_for
     from enginesmith.models.pipeline.graph_gate import GraphGate
     from enginesmith.trt.engine_file import is_engine
     from enginesmith.trt.parity import engine_gate
 
     if args.output and args.output.suffix.lower() != ".html":
         raise InputError(f"-o names the HTML page, so it must end in .html, not {args.output}.")
-    reference, metrics = prepare(load_model(args.reference)), [relative_error(args.budget)]
+    reference = prepare(load_model(args.reference))
+    contract = Contract.of(reference).with_ranges(engine_flags.ranges(args))
+    criteria = Criteria([relative_error(args.budget)])
     samples = read_samples(args.samples, input_specs(reference))
     report = Report("check", args.candidate.name, samples=[sample.name for sample in samples])
+    report.contract = contract.stored()
     if is_engine(args.candidate):
+        if args.shapes:
+            raise InputError("--axis is for an ONNX file; an engine is tried on its own profiles.")
         beside = args.candidate.with_name(f"{args.candidate.stem}_fp16.onnx")
         fp16 = args.built_from or (beside if beside.is_file() else None)
         found = engine_gate(
-            args.reference, args.candidate, samples, metrics, args.backend, (), fp16
+            args.reference, args.candidate, samples, criteria, args.backend, (), fp16
         )
         gate = found.gate
     elif args.backend != "auto" or args.built_from:
         raise InputError("--backend and --built-from are for an engine, and this is an ONNX file.")
     else:
-        cases = record(runner_for(reference), samples, "Running the reference")
-        candidate = GraphGate(reference, args.candidate, FP16, ours=False)
-        found = candidate.judge(cases, metrics)
+        model = load_model(args.candidate)
+        compares = f"{described(model)} against {described(reference)}"
+        candidate = GraphGate(reference, args.candidate, format_of(model), compares)
+        del model  # The gate reads its own.
+        found = candidate.judge(trials_of(reference, samples, contract), criteria)
         gate = candidate.enter(report, found.gate)
     report.details.illustrate(found, None)
     report.gates.append(gate)

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,22 @@ class _InOrder(argparse.Action):
         namespace.shapes = [*namespace.shapes, (self.const, values)]
 
 
+_IN_ORDER: dict[str, Any] = {"action": _InOrder, "dest": "shapes", "default": []}
+
+
+def add_axis(add: Callable[..., object], where: str) -> None:
+    text = f"the range of a named dynamic axis, {where}"
+    add("--axis", const="axis", type=_axis, metavar="NAME=MIN:BEST:MAX", help=text, **_IN_ORDER)
+
+
+def ranges(args: argparse.Namespace) -> dict[str, tuple[int, int, int]]:
+    """Those of a command that has `--axis` and no profiles."""
+    names = [name for _, (name, _) in args.shapes]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"--axis {twice[0]} is given twice; only an engine has several profiles.")
+    return dict(value for _, value in args.shapes)
+
+
 def add_backend(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
     parser.add_argument(
         "--backend",
@@ -36,7 +52,6 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("engine")
     add_backend(group)
     add = group.add_argument
-    in_order: dict[str, Any] = {"action": _InOrder, "dest": "shapes", "default": []}
     for end, meaning in zip(_ENDS, ("smallest", "usual", "largest"), strict=True):
         add(
             f"--{end}-shapes",
@@ -45,11 +60,10 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
             type=shapes,
             metavar="NAME:1x3x224x224,...",
             help=f"the {meaning} input shapes; repeat the three for more profiles",
-            **in_order,
+            **_IN_ORDER,
         )
-    add("--profile", const="profile", type=int, metavar="N", help="begin profile N", **in_order)
-    each: dict[str, Any] = {"action": "append", "default": []}
-    add("--axis", type=_axis, metavar="NAME=MIN:BEST:MAX", help="a dynamic axis's range", **each)
+    add("--profile", const="profile", type=int, metavar="N", help="begin profile N", **_IN_ORDER)
+    add_axis(add, "in this profile, or before any --profile in all")
     add("--workspace", type=_size, metavar="SIZE", help="scratch memory limit, such as 2GiB")
     level: dict[str, Any] = {"type": int, "choices": range(6), "help": "higher builds for longer"}
     add("--optimization-level", "--builderOptimizationLevel", **level)
@@ -66,9 +80,12 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
 def engine_options(args: argparse.Namespace) -> EngineOptions:
     """Most fields have a flag of their own name."""
     fields = {field.name for field in dataclasses.fields(EngineOptions)}
+    common, groups = _grouped(args.shapes)
+    own = tuple(group.get("axis", {}) for group in groups)
     return EngineOptions(
-        profiles=_profiles(args.shapes),
-        axes=dict(args.axis),
+        profiles=tuple(map(_profile, groups)),
+        axes=common,
+        profile_axes=own if any(own) else (),
         rtx_targets=tuple(dict.fromkeys(args.rtx_target)),
         **{name: value for name, value in vars(args).items() if name in fields},
     )
@@ -84,25 +101,40 @@ def shapes(text: str) -> dict[str, Shape]:
     return found
 
 
-def _profiles(typed: Sequence[tuple[str, Any]]) -> tuple[Profile, ...]:
-    groups: list[dict[str, dict[str, Shape]]] = []
-    for end, value in typed:
-        if end == "profile" and value != len(groups):
-            raise InputError(f"--profile {value} stands where profile {len(groups)} begins.")
-        if end == "profile" or not groups or end in groups[-1]:
+def _grouped(typed: Sequence[tuple[str, Any]]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The ranges that all profiles have, and each profile's flags.
+
+    A profile begins with `--profile`, or with a flag that the last one has already.
+    """
+    names = [value[0] for kind, value in typed if kind == "axis"]
+    common: dict[str, Any] = {}
+    groups: list[dict[str, Any]] = []
+    is_numbered = False
+    for kind, value in typed:
+        if kind == "profile":
+            if value != len(groups):
+                raise InputError(f"--profile {value} stands where profile {len(groups)} begins.")
+            is_numbered = True
             groups.append({})
-        if end != "profile":
-            groups[-1][end] = value
-    profiles = []
-    for group in groups:
-        profile = {}
-        for name in dict.fromkeys(name for named in group.values() for name in named):
-            low, best, high = (group.get(end, {}).get(name) for end in _ENDS)
-            if best is None or (low is None) != (high is None):
-                raise InputError(f"Give {name!r} all three shapes, or --opt-shapes alone.")
-            profile[name] = (low or best, best, high or best)
-        profiles.append(profile)
-    return tuple(profiles)
+        elif kind != "axis":
+            groups += [{}] if not groups or kind in groups[-1] else []
+            groups[-1][kind] = value
+        elif not is_numbered and (names.count(value[0]) == 1 or "profile" in dict(typed)):
+            common.update([value])
+        else:
+            groups += [{}] if not groups or value[0] in groups[-1].get(kind, ()) else []
+            groups[-1].setdefault(kind, {}).update([value])
+    return common, groups
+
+
+def _profile(group: dict[str, Any]) -> Profile:
+    profile = {}
+    for name in dict.fromkeys(name for end in _ENDS for name in group.get(end, ())):
+        low, best, high = (group.get(end, {}).get(name) for end in _ENDS)
+        if best is None or (low is None) != (high is None):
+            raise InputError(f"Give {name!r} all three shapes, or --opt-shapes alone.")
+        profile[name] = (low or best, best, high or best)
+    return profile
 
 
 def _axis(text: str) -> tuple[str, tuple[int, int, int]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from enginesmith.common.base.errors import InputError
-from enginesmith.tools.cli import flags
+from enginesmith.tools.cli import engine_flags, flags
 from enginesmith.tools.cli.summary import Result
 
 
@@ -14,15 +14,21 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
     flags.add_samples(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
     flags.add_budget(parser)
+    engine_flags.add_axis(parser.add_argument, "which is then tried and stored")
     flags.add_fp16(parser)
     flags.add_common(parser)
 
 
 def execute(args: argparse.Namespace) -> Result:
-    from enginesmith.common.base.digests import origin_of
     from enginesmith.common.delivery.delivery import delivering, stem_of
+    from enginesmith.common.gates.coverage import Criteria
     from enginesmith.common.gates.metrics import relative_error
-    from enginesmith.common.graph.files import external_tensors, input_specs, load_model
+    from enginesmith.common.graph.files import (
+        external_tensors,
+        input_specs,
+        load_model,
+        origin_of_graph,
+    )
     from enginesmith.common.inputs.samples import read_samples
     from enginesmith.common.precision.formats import FP16
     from enginesmith.common.report.report import Report
@@ -36,10 +42,11 @@ def execute(args: argparse.Namespace) -> Result:
     samples = read_samples(args.samples, input_specs(model))
     del model  # The stage reads its own.
     report = Report(
-        "fp16", args.model.name, origin_of(args.model), samples=[s.name for s in samples]
+        "fp16", args.model.name, origin_of_graph(args.model), samples=[s.name for s in samples]
     )
     report.details.command = args.command_line
     with delivering(stem, [ending, PLAN_ENDING], report) as delivery:
         files = args.model, delivery.path(ending), delivery.path(PLAN_ENDING)
-        PrecisionStage(FP16, files, samples, [relative_error(args.budget)], options).run(delivery)
+        criteria, axes = Criteria([relative_error(args.budget)]), engine_flags.ranges(args)
+        PrecisionStage(FP16, files, samples, criteria, options, axes).run(delivery)
     return report

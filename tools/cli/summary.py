@@ -70,14 +70,16 @@ def gate_table(gates: Sequence[Gate]) -> Iterator[str]:
             remarks += ["  OVER"] * (not f.passed)
             limit = f"{f.limit:.4g} {f.unit}".rstrip()
             yield f"{'':11}{f.metric:{width}}  {f.value:>9.4g}  limit {limit}{''.join(remarks)}"
+        for sentence in gate.evidence.sentences() if gate.evidence else ():
+            yield f"{'':11}{sentence}"
 
 
 def _precision(precision: Precision) -> str:
-    parts = [f"{precision.fp16_share:.1%} of multiply-adds", f"{precision.casts} Casts"]
+    parts = [str(precision), f"{precision.casts} Casts"]
     if precision.plan:
         parts.append(f"{len(precision.plan['fp32'])} nodes stay FP32")
         parts.append(f"{len(precision.plan['rescaled'])} products rescaled")
     if precision.strategy == "measured":
         count = len(precision.held_out)
         parts.append(f"{count or 'no'} sample{'s' * (count > 1)} held out of the search")
-    return f"{precision.format.upper()}: {', '.join(parts)}"
+    return ", ".join(parts)

@@ -43,6 +43,9 @@ def execute(args: argparse.Namespace) -> Lines:
     problems += [f"{gate} was not run" for gate in skipped if args.all_gates]
     if problems:
         raise StageError(f"Not verified: {'; '.join(problems)}.")
-    lines = [f"VERIFIED {file}" for file in files]
+    is_verified = report.heading == "PASSED"
+    lines = [f"{'VERIFIED' if is_verified else 'UNCHANGED'} {file}" for file in files]
+    lines += ["No gate compared these files with a reference."] * (not is_verified)
     lines += [f"NOT RUN  {gate} ({reason})" for gate, reason in skipped.items()]
-    return Lines(lines, {"verified": list(map(str, files)), "not_run": skipped})
+    data = {"verified": list(map(str, files)), "not_run": skipped, "gated": is_verified}
+    return Lines(lines, data)

@@ -35,4 +35,7 @@ def _narrowed(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
     wide, largest = tensor.numpy(), np.finfo(np.float32).max
     # A mask's "lowest number" has to stay finite, or 0 times it is NaN.
     kept = np.where(np.isfinite(wide), wide.clip(-largest, largest), wide)
+    # And a guard has to stay above 0.
+    smallest = np.finfo(np.float32).smallest_normal
+    kept = np.where(np.abs(kept) < smallest, np.sign(kept) * smallest, kept)
     return ir.tensor(kept.astype(np.float32), name=tensor.name)

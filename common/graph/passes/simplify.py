@@ -1,28 +1,54 @@
-"""Folds constants, and applies onnxscript's rewrites."""
+"""Folds constants, and applies those of onnxscript's rewrites that change no result.
+
+Its default set also matches constants within a tolerance, and so drops `x + 1e-9` and
+`x * 1.000001`. It merges two clamps even where their ranges do not meet. The rules are listed
+here one by one, so that a new one is not taken on unseen.
+"""
 
 from collections.abc import Iterator
 
 import onnx_ir as ir
-import onnxscript.optimizer
+from onnx_ir.passes import common
+from onnxscript import optimizer, rewriter
+from onnxscript.rewriter.rules import common as rules
 
 from enginesmith.common.graph.constants import add_constant, constant
+from enginesmith.common.graph.passes.idle_arithmetic import remove_idle_arithmetic
 from enginesmith.common.graph.passes.rewrite import Rewrite
 
 # Elements of a folded constant: index tables and position codes fit, broadcast masks do not.
 _LARGEST_FOLD = 2**20
 _SMALL_FILL = 1024
+_EXACT_RULES = [
+    *(rules.dropout_zero_rule, rules.dropout_inference_rule),
+    *(rules.two_reshapes_matmul_reshape_rule, rules.one_reshape_matmul_reshape_rule),
+    *(rules.cast_constant_of_shape_rule, rules.cast_constant_of_shape_without_value_rule),
+    *(rules.collapse_slice_rule, rules.collapse_slice2_rule, rules.materialize_reshape_shape_rule),
+    *(rules.min_min_rule, rules.max_max_rule, rules.min_max_rule, rules.max_min_rule),
+    *(rules.successive_clip_relu_rule, rules.successive_relu_rule),
+    *(rules.cast_cast_rule, rules.no_op_cast_rule, rules.no_op_expand_rule),
+    *(rules.flatten_to_reshape_rule, rules.reshape_reshape_rule, rules.slice_split_rule),
+    *(rules.no_op_transpose_rule, rules.transpose_transpose_rule),
+    *(rules.unsqueeze_unsqueeze_rule, rules.squeeze_reshape_1d_rule),
+    *(rules.no_op_dynamic_scatter_nd_rule, rules.no_op_static_scatter_nd_rule),
+    *(rules.normalize_pad_format_conv_rule, rules.fuse_pad_into_conv_rule),
+    *(rules.fuse_batchnorm_into_conv_rule, rules.fuse_batchnorm_into_conv_transpose_rule),
+    *(rules.fuse_batchnorm_into_gemm_rule, rules.remove_optional_bias_from_gemm_rule),
+    rules.remove_optional_bias_from_conv_rule,
+    rules.remove_optional_bias_from_conv_transpose_rule,
+]
 
 
 @Rewrite
-def simplify(model: ir.Model) -> Iterator[ir.Node]:
+def _fold_constants(model: ir.Model) -> Iterator[ir.Node]:
     before = set(model.graph.all_nodes())
-    onnxscript.optimizer.optimize_ir(
+    optimizer.fold_constants_ir(
         model,
+        onnx_shape_inference=True,
         input_size_limit=_LARGEST_FOLD,
         output_size_limit=_LARGEST_FOLD,
         should_fold=_is_small_fill,
     )
-    _register_displaced(model)
     yield from before.symmetric_difference(model.graph.all_nodes())
 
 
@@ -32,10 +58,32 @@ def _is_small_fill(node: ir.Node) -> bool | None:
     return True if shape is not None and shape.prod() <= _SMALL_FILL else None
 
 
-def _register_displaced(model: ir.Model) -> None:
+@Rewrite
+def _register_displaced(model: ir.Model) -> Iterator[ir.Node]:
     """Two of onnxscript's rewrites can give their constants one name; the first is then lost."""
     for node in model.graph.all_nodes():
         for index, value in enumerate(node.inputs):
             if value is not None and value.graph is None and value.const_value is not None:
                 name, array = str(value.name), value.const_value.numpy()
                 node.replace_input_with(index, add_constant(model.graph, name, array))
+                yield node
+
+
+_ROUND = (
+    _fold_constants,
+    remove_idle_arithmetic,
+    rewriter.RewritePass(_EXACT_RULES),
+    _register_displaced,
+    common.RemoveUnusedNodesPass(),
+)
+simplify = ir.passes.Sequential(
+    common.InlinePass(),
+    ir.passes.PassManager(_ROUND, steps=2),
+    common.RemoveUnusedOpsetsPass(),
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+    common.LiftSubgraphInitializersToMainGraphPass(),
+    common.DeduplicateInitializersPass(),
+    common.CommonSubexpressionEliminationPass(),
+    common.OutputFixPass(),
+    common.NameFixPass(),
+)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from enginesmith.common.precision.formats import FORMATS, FP16
+from enginesmith.common.precision.formats import FORMATS, FP16, FP32
 from enginesmith.common.report.page.module_tree import module_tree
 from enginesmith.common.report.page.range_chart import range_chart
 from enginesmith.common.report.report import Report, library_versions, megabytes
@@ -19,7 +19,8 @@ def render(report: Report) -> bytes:
     plan = (report.precision and report.precision.plan) or {"fp32": [], "rescaled": []}
     reasons = {entry["node"]: entry["reason"] for entry in plan["fp32"]}
     reasons |= {e["node"]: f"rescaled, because {e['reason']}" for e in plan["rescaled"]}
-    narrow = FORMATS[report.precision.format] if report.precision else FP16
+    narrow = FORMATS[report.precision.format] if report.precision else FP32
+    narrow = FP16 if narrow == FP32 else narrow  # What an FP32 graph would have to fit
     text = pages.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
         report=report,
         details=report.details,

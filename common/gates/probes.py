@@ -1,0 +1,58 @@
+"""Inputs that users' samples lack and production has. A file has to stay finite on them."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from enginesmith.common.base.arrays import Arrays, Sample, is_float
+from enginesmith.common.gates.roles import Roles, extremes
+
+
+def probes(samples: Sequence[Sample]) -> list[Sample]:
+    """Those that apply to these inputs, the most telling first."""
+    first, roles = samples[0].inputs, Roles.of(samples)
+    ends = {n: extremes(samples, n, roles.images.get(n)) for n in (*roles.images, *roles.signals)}
+
+    def each(change: Callable[[np.ndarray, np.ndarray, np.ndarray], object]) -> dict[str, object]:
+        return {name: change(first[name].astype(np.float64), *ends[name]) for name in ends}
+
+    def row_means(array: np.ndarray, *_: np.ndarray) -> np.ndarray:
+        return array.mean(axis=-1, keepdims=True) if array.ndim else array
+
+    changes: dict[str, Mapping[str, object]] = {
+        "zeros": dict.fromkeys([*ends, *roles.tokens], 0),
+        "full padding": dict.fromkeys(roles.masks, 0),
+        "saturated values": each(lambda x, low, high: np.where(x > (low + high) / 2, high, low)),
+        "the largest value everywhere": each(lambda _x, _low, high: high),
+        "constant rows": each(row_means) | {name: first[name][..., :1] for name in roles.tokens},
+        "the smallest value everywhere": each(lambda _x, low, _high: low),
+    }
+    if len(ends) > 1:  # One sensor may be dark while the others are not.
+        changes |= {f"zeros in {name}": {name: 0} for name in ends}
+    found: list[Sample] = []
+    for name, changed in changes.items():
+        inputs = {
+            key: np.full(array.shape, changed[key], array.dtype) if key in changed else array
+            for key, array in first.items()
+        }
+        if not any(_equal(inputs, other.inputs) for other in (samples[0], *found)):
+            found.append(Sample(name, inputs))
+    return found
+
+
+def lost_output(reference: Arrays, candidate: Arrays) -> str | None:
+    """An output that is not finite where the reference is."""
+    for name in not_finite(candidate):
+        if name in reference and not np.isnan(reference[name]).any():
+            wanted, found = np.isfinite(reference[name]), np.isfinite(candidate[name])
+            if (wanted & ~found).any() if wanted.shape == found.shape else wanted.all():
+                return name
+    return None
+
+
+def not_finite(outputs: Arrays) -> list[str]:
+    return [name for name, a in outputs.items() if is_float(a) and not np.isfinite(a).all()]
+
+
+def _equal(first: Arrays, second: Arrays) -> bool:
+    return all(np.array_equal(array, second[name]) for name, array in first.items())

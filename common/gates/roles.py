@@ -1,0 +1,69 @@
+"""Guesses what each input holds, so that other inputs like it can be made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from enginesmith.common.base.arrays import Arrays, Sample, is_float
+
+_SMALLEST_IMAGE, _MOST_CHANNELS = 16, 4
+_SETTING = 4  # Elements. Beside a larger input, one this small is a scale or a length.
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Inputs by name. One that has no role is left as it is."""
+
+    images: dict[str, int]  # To the axis of its channels
+    signals: list[str]  # Any other measurements
+    tokens: list[str]
+    masks: list[str]  # 1 for what is real, and 0 for padding
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample]) -> "Roles":
+        roles, first = cls({}, [], [], []), samples[0].inputs
+        has_data = any(array.size > _SETTING for array in first.values())
+        for name, array in first.items():
+            if array.dtype.kind in "OSU" or not array.size:
+                continue
+            if "mask" in name.lower() or array.dtype == bool:
+                if all(np.isin(sample.inputs[name], (0, 1)).all() for sample in samples):
+                    roles.masks.append(name)
+            elif has_data and array.size <= _SETTING:
+                continue
+            elif is_float(array) or array.dtype == np.uint8:
+                axis = _channel_axis(array.shape)
+                roles.signals.append(name) if axis is None else roles.images.update({name: axis})
+            elif array.ndim and not any(word in name.lower() for word in ("position", "type")):
+                roles.tokens.append(name)
+        return roles
+
+    def mask_for(self, name: str, inputs: Arrays) -> str | None:
+        """The mask of the token input `name`; a decoder's goes with the decoder's."""
+        fitting = (m for m in self.masks if inputs[m].shape == inputs[name].shape)
+        return next((m for m in fitting if ("decoder" in m) == ("decoder" in name)), None)
+
+
+def extremes(
+    samples: Sequence[Sample], name: str, channels: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest finite value of an input, for each of its `channels`."""
+    ends = []
+    for array in (sample.inputs[name].astype(np.float64, copy=False) for sample in samples):
+        axes, finite = tuple(i for i in range(array.ndim) if i != channels), np.isfinite(array)
+        ends.append(
+            (
+                array.min(axes, keepdims=True, initial=np.inf, where=finite),
+                array.max(axes, keepdims=True, initial=-np.inf, where=finite),
+            )
+        )
+    low, high = np.min(ends, axis=0)[0], np.max(ends, axis=0)[1]
+    return np.nan_to_num(low, posinf=0), np.nan_to_num(high, neginf=0)
+
+
+def _channel_axis(shape: tuple[int, ...]) -> int | None:
+    for axis, sides in ((1, shape[2:]), (3, shape[1:3])) if len(shape) == 4 else ():
+        if shape[axis] <= _MOST_CHANNELS and min(sides) >= _SMALLEST_IMAGE:
+            return axis
+    return None

@@ -1,0 +1,74 @@
+"""Chooses the sizes at which a range is tried, and stretches samples to them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.roles import Roles
+from enginesmith.common.graph.contract import Contract
+
+Sizes = Mapping[str, int]  # By axis. One that is left out keeps the first sample's size.
+
+
+def ends(contract: Contract) -> tuple[Sizes, Sizes]:
+    """Every axis that has a range at its smallest, and at its largest."""
+    smallest, largest = ({axis: r[end] for axis, r in contract.axes.items()} for end in (0, 2))
+    return smallest, largest
+
+
+def between(contract: Contract, own: Sizes) -> Iterator[Sizes]:
+    """Sizes that the model itself may refuse, as one that halves an image refuses odd sides."""
+    middle, odd = {}, {}
+    for axis, (smallest, _, largest) in contract.axes.items():
+        middle[axis] = round_size(contract, axis, math.sqrt(max(own[axis], smallest) * largest))
+        near = min(max(own[axis], smallest), largest)
+        odd[axis] = (near + 1) | 1 if (near + 1) | 1 < largest else max((near - 2) | 1, smallest)
+    yield from (middle, odd)
+    endless = [axis for axis in own if axis not in contract.axes]
+    yield dict.fromkeys(endless, 1)
+    yield {axis: 2 * own[axis] for axis in endless}
+    for axis in own if len(own) > 1 else ():  # Axes that always move together could hide a mix-up.
+        yield {axis: odd.get(axis, 2 * own[axis])}
+
+
+def round_size(contract: Contract, axis: str, wanted: float) -> int:
+    """A size in the range that is a multiple of whatever the range's own three sizes are."""
+    smallest, usual, largest = contract.axes[axis]
+    step = max(math.gcd(smallest, usual, largest), 1)
+    return min(max(round(wanted / step) * step, smallest), largest)
+
+
+def stretched(samples: Sequence[Sample], contract: Contract, sizes: Sizes) -> Sample:
+    """The first sample, cut or repeated so that its values stay realistic."""
+    first, places = samples[0], contract.places()
+    inputs, own = dict(first.inputs), contract.sizes_in(first.inputs)
+    sizes = {axis: size for axis, size in sizes.items() if size != own[axis]}
+    # A batch is filled with the other samples. Copies of one would hide rows that mix.
+    alike = [s for s in samples if all(a.shape == inputs[n].shape for n, a in s.inputs.items())]
+    for axis in (axis for axis in sizes if all(index == 0 for _, index in places[axis])):
+        inputs |= {n: np.concatenate([s.inputs[n] for s in alike]) for n, _ in places[axis]}
+    masks = Roles.of(samples).masks
+    for axis, size in sizes.items():
+        along = {name: index for name, index in places[axis] if index}
+        real = next((_real(inputs[m], along[m]) for m in masks if m in along), None)
+        for name, index in places[axis]:
+            # Padding is left out, so that the longest text is really that long.
+            have = np.arange(inputs[name].shape[index]) if real is None else real
+            if len(have):
+                inputs[name] = inputs[name].take(np.resize(have, size), index)
+            else:
+                shape = (*inputs[name].shape[:index], size, *inputs[name].shape[index + 1 :])
+                inputs[name] = np.zeros(shape, inputs[name].dtype)
+    return Sample(f"{first.name} at {spelled(sizes)}" if sizes else first.name, inputs)
+
+
+def spelled(sizes: Sizes) -> str:
+    return " and ".join(f"{axis} {size}" for axis, size in sizes.items())
+
+
+def _real(mask: np.ndarray, index: int) -> np.ndarray | None:
+    """The places along an axis that are not padding in the first row."""
+    row = np.moveaxis(mask[:1], index, 0).reshape(mask.shape[index], -1)
+    return np.flatnonzero(row.any(axis=1)) if row.any() else None

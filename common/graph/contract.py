@@ -1,0 +1,129 @@
+"""All that a file claims: its tensors' names, types and shapes, and each dynamic axis's range."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from enginesmith.common.base.arrays import Arrays, TensorSpec
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.files import input_specs, load_model, output_specs
+
+Range = tuple[int, int, int]  # The smallest, the usual and the largest size
+
+# Both are keys of a graph's metadata. The second has the ranges alone, and came first.
+CONTRACT_KEY, AXES_KEY = "enginesmith.contract", "enginesmith.axes"
+_VERSION = 1
+_HALVES = ("float16", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Contract:
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
+    axes: Mapping[str, Range] = field(default_factory=dict)  # An axis that is not here has no end.
+
+    @classmethod
+    def of(cls, model: ir.Model) -> "Contract":
+        """The graph's own declarations count, since another tool may have changed them."""
+        declared = cls(input_specs(model), output_specs(model))
+        axes = stored_axes(model.metadata_props)
+        return replace(declared, axes={n: r for n, r in axes.items() if n in declared.places()})
+
+    def with_ranges(self, axes: Mapping[str, Range]) -> "Contract":
+        for name, (smallest, usual, largest) in axes.items():
+            if name not in self.places():
+                has = ", ".join(sorted(self.places())) or "none"
+                raise InputError(f"--axis {name}: the graph has no such axis. Its axes: {has}.")
+            if not 0 <= smallest <= usual <= largest:
+                raise InputError(
+                    f"The sizes of the axis {name!r} must rise from minimum to best to maximum; "
+                    f"they are {smallest}, {usual}, {largest}."
+                )
+        return replace(self, axes={**self.axes, **axes})
+
+    def places(self) -> dict[str, list[tuple[str, int]]]:
+        """Each dynamic axis, to the inputs and the indices that have it."""
+        found: dict[str, list[tuple[str, int]]] = {}
+        for name, spec in self.inputs.items():
+            for index, side in enumerate(spec.shape or ()):
+                if not isinstance(side, int):
+                    found.setdefault(side or f"{name}[{index}]", []).append((name, index))
+        return found
+
+    def sizes_in(self, inputs: Arrays) -> dict[str, int]:
+        return {axis: inputs[at[0][0]].shape[at[0][1]] for axis, at in self.places().items()}
+
+    def stored(self) -> dict[str, Any]:
+        """The form in a graph's metadata and in a report."""
+        sides = {
+            side: {n: {"type": str(s.dtype), "shape": s.shape} for n, s in specs.items()}
+            for side, specs in (("inputs", self.inputs), ("outputs", self.outputs))
+        }
+        content = {"format": CONTRACT_KEY, "version": _VERSION, **sides, "axes": dict(self.axes)}
+        return json.loads(json.dumps(content))
+
+    def write_into(self, model: ir.Model) -> None:
+        model.metadata_props[CONTRACT_KEY] = json.dumps(self.stored())
+        if self.axes:
+            model.metadata_props[AXES_KEY] = json.dumps(dict(self.axes))
+
+    def broken_by(self, other: "Contract", may_round: bool = False) -> str | None:
+        """How `other` offers less. With `may_round`, it may have 16-bit floats for float32."""
+        if (names := sorted(other.inputs)) != sorted(self.inputs):
+            return f"its inputs are {names}, and the reference's are {sorted(self.inputs)}"
+        for name, wanted in self.inputs.items():
+            found = other.inputs[name]
+            if not _same_type(wanted, found, may_round) or not _as_wide(wanted, found):
+                return f"its input {name!r} takes {found}, and the reference takes {wanted}"
+        for name, wanted in self.outputs.items():
+            if name not in other.outputs:
+                return f"output {name!r} is missing"
+            if not _same_type(wanted, given := other.outputs[name], may_round):
+                return f"its output {name!r} is {given.dtype}, and the reference's {wanted.dtype}"
+        for axis, (smallest, _, largest) in self.axes.items():
+            low, _, high = other.axes.get(axis, self.axes[axis])
+            if low > smallest or high < largest:
+                return f"its {axis} goes from {low} to {high}, not from {smallest} to {largest}"
+        return None
+
+    def misstated(self, outputs: Arrays) -> set[str]:
+        """The outputs whose declared shape is not the one that they have."""
+        declared = self.outputs.keys() & outputs.keys()
+        return {name for name in declared if not self.outputs[name].admits(outputs[name].shape)}
+
+
+def adopted(source: Path, wanted: Contract) -> ir.Model:
+    """The user's graph, if it has the `wanted` inputs, with the ranges that it will be tried on."""
+    model = load_model(source)
+    if (found := input_specs(model)) != wanted.inputs:
+        has, needs = (", ".join(f"{n} {s}" for n, s in x.items()) for x in (found, wanted.inputs))
+        raise InputError(f"{source} takes {has}, and this model takes {needs}.")
+    replace(Contract.of(model), axes=wanted.axes).write_into(model)
+    return model
+
+
+def stored_axes(metadata: Mapping[str, str]) -> dict[str, Range]:
+    try:
+        stored = json.loads(metadata.get(AXES_KEY, "{}"))
+        return {name: (int(a), int(b), int(c)) for name, (a, b, c) in stored.items()}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"The graph's metadata {AXES_KEY!r} is malformed: {error}.") from error
+
+
+def _same_type(wanted: TensorSpec, found: TensorSpec, may_round: bool) -> bool:
+    rounded = may_round and wanted.dtype == np.float32 and found.dtype.name in _HALVES
+    return rounded or wanted.dtype == found.dtype
+
+
+def _as_wide(wanted: TensorSpec, found: TensorSpec) -> bool:
+    if found.shape is None or wanted.shape is None:
+        return found.shape is None or not any(isinstance(side, int) for side in found.shape)
+    return len(found.shape) == len(wanted.shape) and all(
+        theirs == ours or not isinstance(theirs, int)
+        for ours, theirs in zip(wanted.shape, found.shape, strict=True)
+    )
