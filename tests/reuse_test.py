@@ -3,6 +3,8 @@
 import shutil
 from unittest import mock
 
+import onnx
+
 import enginesmith
 from enginesmith.tests import commands
 from enginesmith.tests.small_modules import ModuleCase, recipe
@@ -25,6 +27,15 @@ class ReuseTest(ModuleCase):
     def test_an_fp32_graph_is_not_an_fp16_one(self):
         with self.assertRaisesRegex(enginesmith.InputError, "m.onnx is FP32"):
             self.reusing(fp16=self.folder / "m.onnx")
+
+    def test_a_graph_whose_output_has_another_type_fails(self):
+        model = onnx.load(self.folder / "m.onnx")
+        model.graph.node[-1].output[0] = "single"
+        model.graph.node.append(onnx.helper.make_node("Cast", ["single"], ["output"], to=11))
+        model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+        onnx.save(model, self.folder / "double.onnx")
+        with self.assertRaisesRegex(enginesmith.GateError, "'output' is float64"):
+            self.reusing(onnx=self.folder / "double.onnx")
 
     def test_its_own_engine_is_taken_and_another_models_is_not_with_or_without_a_report(self):
         for engine in (self.engine, shutil.copy(self.engine, self.folder / "alone.engine")):

@@ -36,7 +36,7 @@ class ModuleCase(parameterized.TestCase):
         self.folder = Path(self.create_tempdir())
 
     def export(self, made: enginesmith.Recipe, **options: Any) -> enginesmith.Report:
-        options = {"output": self.folder / "m.onnx", "until": "fp16"} | options
+        options = {"output": self.folder / "m.onnx", "until": "fp16", **options}
         return enginesmith.export_recipe(made, enginesmith.ExportOptions(**options))
 
     def results(self, x: np.ndarray, name: str = "m.onnx") -> dict[str, np.ndarray]:

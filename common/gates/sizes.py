@@ -18,6 +18,12 @@ def ends(contract: Contract) -> tuple[Sizes, Sizes]:
     return smallest, largest
 
 
+def alike(contract: Contract) -> list[list[str]]:
+    """The axes, grouped by their ranges. Those of one range may well have to be equal."""
+    ranges = dict.fromkeys(contract.axes.values())
+    return [[axis for axis, own in contract.axes.items() if own == sizes] for sizes in ranges]
+
+
 def between(contract: Contract, own: Sizes) -> Iterator[Sizes]:
     """Sizes that the model itself may refuse, as one that halves an image refuses odd sides."""
     middle, odd = {}, {}
@@ -27,7 +33,9 @@ def between(contract: Contract, own: Sizes) -> Iterator[Sizes]:
         odd[axis] = (near + 1) | 1 if (near + 1) | 1 < largest else max((near - 2) | 1, smallest)
     yield from (middle, odd)
     endless = [axis for axis in own if axis not in contract.axes]
-    yield dict.fromkeys(endless, 1)
+    # A batch may be 1, but nobody means an image of one pixel.
+    is_batch = {axis: places[0][1] == 0 for axis, places in contract.places().items()}
+    yield {axis: 1 if is_batch[axis] else -(-own[axis] // 2) for axis in endless}
     yield {axis: 2 * own[axis] for axis in endless}
     for axis in own if len(own) > 1 else ():  # Axes that always move together could hide a mix-up.
         yield {axis: odd.get(axis, 2 * own[axis])}

@@ -16,7 +16,6 @@ from enginesmith.common.gates.probes import not_finite, probes
 from enginesmith.common.gates.sizes import Sizes
 from enginesmith.common.gates.variants import noise_like, variants
 from enginesmith.common.graph.contract import Contract
-from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 
@@ -33,14 +32,17 @@ class Trials:
     def __init__(
         self, cases: Sequence[Case], reference: Runner, contract: Contract, model: ir.Model
     ) -> None:
-        """`model` is the FP32 graph, whose cost decides how much more than `cases` is tried."""
+        """The cost of the FP32 `model` decides how much more than `cases` is tried.
+
+        If it has a dynamic axis, it has to be prepared.
+        """
         require_evidence(cases)
         self.cases, self.contract, self._reference = list(cases), contract, reference
         self._samples = [case.sample for case in cases]
         self._own = contract.sizes_in(self._samples[0].inputs)
         self._growth = None
         if self._own:
-            self._growth = cost.Growth(prepare(model), self._own, lambda s: self.at(s).inputs)
+            self._growth = cost.Growth(model, self._own, lambda s: self.at(s).inputs)
         self._usual = self._growth({}) if self._growth else cost.declared_cost(model)
         self.others: list[Case] = []  # At other sizes
         self.not_tried: list[str] = []
@@ -80,7 +82,7 @@ class Trials:
         needed = [smallest, largest]
         if not self.affords(largest):
             self.not_tried.append(f"{sizing.spelled(largest)} (too costly)")
-            needed[1:] = [{axis: self._largest_affordable(axis)} for axis in largest]
+            needed[1:] = map(self._largest_affordable, sizing.alike(self.contract))
         for sizes in needed:
             if isinstance(problem := self._add_size(sizes, run), InputError):
                 ranges = (f"{axis} {r[0]} to {r[2]}" for axis, r in self.contract.axes.items())
@@ -138,13 +140,15 @@ class Trials:
         self.others.append(found)
         return None
 
-    def _largest_affordable(self, axis: str) -> int:
-        wanted = float(self.contract.axes[axis][2])
-        while wanted > self._own[axis]:
-            if self.affords({axis: (size := sizing.round_size(self.contract, axis, wanted))}):
-                return size
+    def _largest_affordable(self, axes: Sequence[str]) -> Sizes:
+        """Of axes that have one range, while the others keep their sizes."""
+        wanted = float(self.contract.axes[axes[0]][2])
+        while wanted > self._own[axes[0]]:
+            sizes = dict.fromkeys(axes, sizing.round_size(self.contract, axes[0], wanted))
+            if self.affords(sizes):
+                return sizes
             wanted *= 0.8
-        return self._own[axis]
+        return {}
 
 
 def trials_of(model: ir.Model, samples: Sequence[Sample], contract: Contract) -> Trials:

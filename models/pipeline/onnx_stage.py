@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays, TensorSpec
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.export.branches import Branch
@@ -21,6 +22,7 @@ from enginesmith.common.gates.sizes import Sizes, spelled
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.contract import Contract, adopted
 from enginesmith.common.graph.files import save_model
+from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.validate import checker_rejection
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.choose import runner_for
@@ -104,8 +106,11 @@ class OnnxStage(Stage):
     ) -> None:
         if not self._is_judged:
             return
-        graph = model.clone() if self._wanted.axes else model  # Measuring its growth changes it.
-        trials = self._trials = Trials(cases, self._reference, self._wanted, graph)
+        graph = prepare(model.clone()) if self._wanted.axes else model
+        # The export narrows float64, which TensorRT lacks. Every other type has to stay.
+        results = (item for item in cases[0].expected.items() if item[1].dtype != np.float64)
+        wanted = replace(self._wanted, outputs={n: TensorSpec(a.dtype, None) for n, a in results})
+        trials = self._trials = Trials(cases, self._reference, wanted, graph)
         own = self._wanted.sizes_in(cases[0].sample.inputs)
         sides: list[Sizes] = []
         for branch in branches:

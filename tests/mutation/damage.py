@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 def _pick(items: Sequence[_T], chance: Chance) -> _T:
     if not items:
         raise LookupError("the graph has nothing of this kind")
-    return items[chance.integers(len(items))]
+    return items[int(chance.integers(len(items)))]
 
 
 def weight(graph: onnx.GraphProto, chance: Chance) -> str:
