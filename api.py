@@ -1,12 +1,14 @@
 """The Python API: a module and some samples in, verified files and a report out."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Literal
+from numbers import Real
+from typing import Any, Literal, cast
 
 from torch import nn
 
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.module_recipe import SampleLike, recipe_for
 from enginesmith.common.export.recipe import Axis
 from enginesmith.common.gates.budgets import FP16_BUDGET
@@ -25,7 +27,7 @@ def export(
     until: Literal["onnx", "fp16", "engine"] = "engine",
     precision: Literal["fp16", "fp32"] = "fp16",
     outputs: Sequence[str] = (),
-    dynamic_axes: Mapping[str, Mapping[int, Axis]] | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, Axis | Any] | Sequence[int]] | None = None,
 ) -> Report:
     """Exports `module`, which is on the CPU, through every stage up to `until`.
 
@@ -39,13 +41,16 @@ def export(
         until: The last stage.
         precision: Of the engine.
         outputs: Names for the outputs.
-        dynamic_axes: Input name to axis index to its range.
+        dynamic_axes: Input name to axis index to its `Axis`, or to a name as in
+            `torch.onnx.export`.
 
     Raises:
         InputError: The arguments cannot be used.
         StageError: A stage could not be done.
         GateError: A file missed its limits; its `report` has the figures.
     """
+    if not (isinstance(cast(object, budget), Real) and 0 <= budget < math.inf):
+        raise InputError(f"The budget is a finite number of at least 0, not {budget!r}.")
     recipe = recipe_for(
         module,
         samples,
@@ -53,5 +58,4 @@ def export(
         dynamic_axes=dynamic_axes or {},
         fp16_metrics=[relative_error(budget, "fp16_error")],
     )
-    path = None if output is None else Path(output)
-    return export_recipe(recipe, ExportOptions(path, until, precision))
+    return export_recipe(recipe, ExportOptions(cast(Path | None, output), until, precision))

@@ -1,16 +1,24 @@
 """ONNX to a strongly typed engine."""
 
+import contextlib
+import errno
 import logging
+import os
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from enginesmith.common.base import progress
+import onnx_ir as ir
+
+from enginesmith.common.base import ledger, progress
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.gates.gate import Figure, Gate, verdict
-from enginesmith.common.graph.files import content_digest, input_specs, load_model
+from enginesmith.common.graph.files import content_digest, input_specs, load_model, save_model
+from enginesmith.common.graph.passes.portable import portable
 from enginesmith.common.report.report import EngineFacts
 from enginesmith.trt import machine, polygraphy_backend, refusals, trtexec
+from enginesmith.trt.differences import differences_in
 from enginesmith.trt.engine_file import stamp
 from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
 from enginesmith.trt.profiles import resolve_profiles
@@ -28,6 +36,8 @@ def backend_for(options: EngineOptions) -> str:
     options.require_supported_by(backend)
     if options.timing_cache and not options.timing_cache.parent.is_dir():
         raise InputError(f"The folder of the timing cache {options.timing_cache} does not exist.")
+    if options.timing_cache:
+        ledger.require_no_input(options.timing_cache)
     return backend
 
 
@@ -36,16 +46,18 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
     profiles = resolve_profiles(input_specs(model), model.metadata_props, options)
     product = "TensorRT-RTX" if backend == "rtx" else "TensorRT"
     digest = content_digest(model)
-    with progress.task(f"Building the engine with {product} ({backend} back end)"):
+    task = progress.task(f"Building the engine with {product} ({backend} back end)")
+    with task, _readable_by(backend, source, model, target.parent) as graph:
         if backend == "trtexec":
             _require_recent(trtexec.version())
-            done = trtexec.run(trtexec.build_arguments(source, target, profiles, options))
+            done = trtexec.run(trtexec.build_arguments(graph, target, profiles, options))
         else:
-            job = source, target, profiles, options, stamp(digest)
+            job = graph, target, profiles, options, stamp(digest)
             done = polygraphy_backend.build(backend, *job)
     log = done.stdout.decode(errors="replace")
     _log.debug("%s", log)
     if done.returncode or not target.is_file() or not target.stat().st_size:
+        _require_written(log)
         alone = (
             ""
             if backend == "rtx" or machine.gpus()
@@ -68,6 +80,29 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
         tf32=options.tf32,
         graph=digest,
     )
+
+
+@contextlib.contextmanager
+def _readable_by(backend: str, source: Path, model: ir.Model, folder: Path) -> Iterator[Path]:
+    """The graph, or a copy in forms that full TensorRT reads rightly. RTX reads them all."""
+    is_respelled = backend != "rtx" and portable(model).modified
+    for difference, node in differences_in(model) if backend != "rtx" else ():
+        if difference.misread_as:
+            raise StageError(f"No engine was built from {source.name}. {difference.sentence(node)}")
+    if not is_respelled:
+        yield source
+        return
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        yield save_model(model, Path(scratch, source.name))[-1]
+
+
+def _require_written(log: str) -> None:
+    """The graph is not at fault if the engine was built and found no room."""
+    for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if f"[Errno {number}]" in log:
+            raise OSError(number, os.strerror(number))
+    if "Saving engine to file failed" in log:
+        raise OSError(0, "trtexec cannot save the engine; is the disk full?")
 
 
 def memory_gate(engine: EngineFacts, limit: int) -> Gate:

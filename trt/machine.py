@@ -11,6 +11,7 @@ from typing import Any
 
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.base.extras import install_line
+from enginesmith.common.base.processes import run_tied
 
 _SYSTEM_TRTEXEC = "/usr/src/tensorrt/bin"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
@@ -84,4 +85,4 @@ def logged(
 ) -> subprocess.CompletedProcess[bytes]:
     """The finished process, with both streams as its standard output."""
     options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.run(command, input=given, check=False, **options)
+    return run_tied(command, input=given, **options)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from enginesmith.common.base import arguments
 from enginesmith.common.base.errors import InputError
 
 Shape = tuple[int, ...]
@@ -40,6 +41,7 @@ class EngineOptions:
     profile_axes: tuple[Mapping[str, tuple[int, int, int]], ...] = ()  # `axes`, for each profile
 
     def __post_init__(self) -> None:
+        arguments.convert_fields(self, timing_cache=arguments.path, rtx_targets=tuple)
         for flag, values, allowed in (
             ("--backend", [self.backend], BACKENDS),
             ("--optimization-level", [self.optimization_level], (None, *range(6))),

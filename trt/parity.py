@@ -7,10 +7,12 @@ from pathlib import Path
 from enginesmith.common.base.arrays import Sample, TensorSpec
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine
-from enginesmith.common.gates.gate import Finding, judge, record
+from enginesmith.common.gates.gate import Finding, Gate, judge, record
 from enginesmith.common.gates.trials import Trials
+from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import input_specs, load_model
+from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.trt import machine
@@ -48,6 +50,9 @@ def engine_gate(
     the emulation predicts on the same inputs.
     """
     model = prepare(load_model(reference))
+    if node := first_random(model):
+        reason = f"the {label(node)} draws random numbers, and an engine's cannot be set"
+        return Finding(Gate(NAME, COMPARES, "not run", reason=reason))
     run, outputs = runner_for(model), [str(value.name) for value in model.graph.outputs]
     # An engine's profiles are its own claim, so the graph's ranges do not bind it.
     wanted = Contract(input_specs(model))

@@ -19,6 +19,10 @@ class Sample:
     inputs: Arrays
 
 
+class RandomSample(Sample):
+    """Noise in the shapes of the inputs. It is no evidence about real ones."""
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     """An input or output. A dynamic axis is its name or None; an unknown rank is no shape."""
@@ -36,9 +40,18 @@ class TensorSpec:
 
     def __str__(self) -> str:
         sides = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
-        return f"{self.dtype} ({', '.join(map(str, sides))})"
+        return f"{'string' if self.dtype == object else self.dtype} ({', '.join(map(str, sides))})"
 
 
 def is_float(array: object) -> bool:
     """Also true of bfloat16 and the 8-bit floats, which NumPy does not count as such."""
     return isinstance(array, np.ndarray) and "float" in array.dtype.name
+
+
+def has_nan(array: np.ndarray) -> bool:
+    return is_float(array) and bool(np.isnan(array).any())
+
+
+def as_bytes(array: np.ndarray) -> bytes:
+    """Equal for equal arrays, also of strings, which NumPy holds by reference."""
+    return repr(array.tolist()).encode() if array.dtype == object else array.tobytes()

@@ -1,10 +1,11 @@
 """The files of one run: they get their names together, and only if every gate passed."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from enginesmith.common.base import progress
+from enginesmith.common.base import ledger, progress
 from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.delivery.staging import Staging, staged
@@ -17,6 +18,8 @@ from enginesmith.common.report.report import Report
 # Each is a JSON file and an HTML page.
 _REPORT, _FAILED = ".report", ".failed"
 _FORMS = (".html", ".json")
+_DEPLOYABLE = (".onnx", ".onnx.data", ".engine")
+_OUR_PAGE = re.compile(rb"Content-Security-Policy.*\n<title>(PASSED|FAILED|NOT VERIFIED): ")
 _LONGEST_NAME = 200  # Bytes. File systems allow 255, and endings are added to it.
 
 
@@ -58,18 +61,35 @@ class Delivery:
         return [page.name, stored.name]
 
     def _superseded(self) -> Iterator[str]:
-        """What the last run of this command wrote, this one did not, and nobody has changed."""
-        folder = self._staging.destination
+        """The earlier files that would now mislead, unless somebody has changed them.
+
+        Those are all that the same command last wrote under this stem, the graphs and the engine
+        that another did, and the engine of any set in which this run replaces a graph.
+        """
+        folder, new = self._staging.destination, self.report.files
         yield from (self._stem + _FAILED + form for form in _FORMS)
-        with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
-            last = read_json_object(folder / f"{self._stem}{_REPORT}.json")
-            for name, record in (
-                last["files"].items() if last["command"] == self.report.command else ()
-            ):
-                ours = Path(name).name == name
-                stale = ours and name not in self.report.files and (folder / name).is_file()
-                if stale and FileRecord.of(folder / name).sha256 == record["sha256"]:
-                    yield name
+        graphs = {name for name in new if name.endswith(".onnx")}
+        for stem in {self._stem, *(name.removesuffix("_fp16.onnx") for name in graphs)}:
+            with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
+                last = read_json_object(folder / f"{stem}{_REPORT}.json")
+                if stem == self._stem:
+                    stale: tuple[str, ...] = (
+                        ("",) if last["command"] == self.report.command else _DEPLOYABLE
+                    )
+                elif any(
+                    last["files"][n]["sha256"] != new[n].sha256 for n in graphs & {*last["files"]}
+                ):
+                    stale = (".engine",)
+                else:
+                    continue
+                for name, record in last["files"].items():
+                    ours = Path(name).name == name and name.endswith(stale) and name not in new
+                    if ours and _has_digest(folder / name, record["sha256"]):
+                        yield name
+
+
+def _has_digest(path: Path, sha256: str) -> bool:
+    return path.is_file() and FileRecord.of(path).sha256 == sha256
 
 
 @contextlib.contextmanager
@@ -102,6 +122,13 @@ def deliver_page(report: Report, page: Path, is_needed: bool) -> None:
         if is_needed:
             raise StageError(f"Cannot write {page}: {error}") from error
         progress.note(f"The page {page} cannot be written. Choose a place for it with -o.")
+
+
+def withdraw_page(page: Path) -> None:
+    """Removes an earlier run's verdict, and nothing else that has the name."""
+    with contextlib.suppress(OSError), page.open("rb") as file:
+        if _OUR_PAGE.search(file.read(1024)) and not ledger.is_input(page):
+            page.unlink()
 
 
 def stem_of(output: Path) -> Path:

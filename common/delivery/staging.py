@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 
+from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError
 
 _PREFIX = ".enginesmith-"
@@ -41,7 +42,8 @@ class Staging:
         names = list(names)
         self.check_names(names)
         with locked(self.destination) as lock, _signals_deferred():
-            leaving = dict.fromkeys([*reversed(names), *superseded()])
+            stale = [name for name in superseded() if not ledger.is_input(self.destination / name)]
+            leaving = dict.fromkeys([*reversed(names), *stale])
             old = [name for name in leaving if (self.destination / name).is_file()]
             moves = [(self.destination / name, self._replaced / name) for name in old]
             moves += [(self.folder / name, self.destination / name) for name in names]
@@ -56,10 +58,12 @@ class Staging:
             if done.returncode:
                 cause = done.stdout.decode().strip() or "the files could not be renamed"
                 raise OSError(0, cause)
+            ledger.enter_written(*(self.destination / name for name in names))
 
     def check_names(self, names: Iterable[str]) -> None:
         """Refuses names that a file could not take, which is best known before the work."""
         for name in names:
+            ledger.require_no_input(self.destination / name)
             if (self.destination / name).is_dir():
                 raise InputError(
                     f"Cannot write {self.destination / name}: a folder has that name. "
@@ -81,10 +85,15 @@ def staged(destination: Path) -> Iterator[Staging]:
                 staging = Staging(destination, Path(scratch))
         except OSError as error:
             cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            cause = "it is a link that leads nowhere" if _is_dangling(destination) else cause
             raise InputError(
                 f"Cannot write to {destination}: {cause}. Choose another output folder."
             ) from error
         yield staging
+
+
+def _is_dangling(path: Path) -> bool:
+    return os.path.lexists(path) and not os.path.exists(path)  # noqa: PTH110
 
 
 def _remove_abandoned(destination: Path) -> None:

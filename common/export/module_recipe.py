@@ -11,6 +11,7 @@ from torch import nn
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.runners.pytorch import as_array
 
 Array = torch.Tensor | np.ndarray
 SampleLike = Array | tuple[Array, ...] | Mapping[str, Array] | Sample
@@ -43,12 +44,18 @@ def _sample(module: nn.Module, sample: SampleLike, index: int) -> Sample:
                 f"{', '.join(names)}. Give forward() named parameters, or the samples as dicts."
             )
         sample = dict(zip(names, given, strict=False))
-    for name, value in sample.items():
-        if not isinstance(value, torch.Tensor | np.ndarray):
+    named = Sample(f"sample {index}", sample)  # type: ignore[arg-type]
+    return Sample(named.name, as_named_arrays(named))
+
+
+def as_named_arrays(sample: Sample) -> dict[str, np.ndarray]:
+    """The inputs of a sample that may hold tensors."""
+    inputs: Mapping[str, object] = sample.inputs
+    arrays = {}
+    for name, value in inputs.items():
+        if not isinstance(value, torch.Tensor | np.ndarray | np.generic):
             raise InputError(
-                f"In sample {index}, {name!r} is a {type(value).__name__}, not a tensor."
+                f"In {sample.name}, {name!r} is a {type(value).__name__}, not a tensor."
             )
-    arrays = {
-        k: v.numpy(force=True) if isinstance(v, torch.Tensor) else v for k, v in sample.items()
-    }
-    return Sample(f"sample {index}", arrays)
+        arrays[name] = as_array(value) if isinstance(value, torch.Tensor) else np.asarray(value)
+    return arrays

@@ -5,7 +5,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,13 @@ from torch import Tensor, nn
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.export.branches import Branch, Watcher
+from enginesmith.common.export.hush import hushed
 from enginesmith.common.export.recipe import Axis, Recipe
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.passes.module_labels import label_modules
 from enginesmith.common.graph.passes.opset import DYNAMO_OPSET, lower_opset
 from enginesmith.common.graph.passes.optimize import optimize
+from enginesmith.common.graph.passes.portable import portable
 from enginesmith.common.runners.pytorch import tensors, with_names
 from enginesmith.common.runners.torch_failure import explained
 
@@ -36,6 +38,7 @@ class Exported:
     model: ir.Model
     branches: Sequence[Branch]
     unknown_branches: Sequence[str]  # The lines at which TorchScript took one, on unknown terms
+    remarks: Sequence[str] = ()
 
 
 class _Positional(nn.Module):
@@ -66,23 +69,38 @@ def require_opset(opset: int) -> None:
 
 def export_graph(recipe: Recipe, outputs: Sequence[str]) -> Exported:
     """Traces the first sample. The graph has the recipe's opset, and each node its module path."""
+    is_recurrent = any(isinstance(part, nn.RNNBase) for part in recipe.module.modules())
+    if is_recurrent and recipe.dynamic_axes and recipe.exporter == "dynamo":
+        with contextlib.suppress(StageError):
+            traced = _export(replace(recipe, exporter="torchscript"), outputs)
+            why = "the other exporter fixes the length of a recurrent layer's sequence"
+            return replace(traced, remarks=[f"It was traced by TorchScript, since {why}."])
+    return _export(recipe, outputs)
+
+
+def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
     example = _example(recipe)
     wrapper = _Positional(recipe, list(example), outputs).eval()
     trace = _dynamo if recipe.exporter == "dynamo" else _torchscript
     ends: dict[str, Any] = {"input_names": list(example), "output_names": list(outputs)}
     export: _Export = partial(torch.onnx.export, wrapper, tuple(example.values()), **ends)
     try:
-        with torch.no_grad(), warnings.catch_warnings(record=True, action="always") as said:
+        with (
+            torch.no_grad(),
+            hushed(),
+            warnings.catch_warnings(record=True, action="always") as said,
+        ):
             model = trace(export, wrapper.axes, recipe)
     except Exception as error:  # The exporters pass on whatever the model's code raises.
         other = "\n  The other exporter, --dynamo, may manage." * (recipe.exporter != "dynamo")
         raise StageError(
-            f"PyTorch cannot export {recipe.name}: {explained(error)}{other}"
+            f"PyTorch cannot export {recipe.name}: {explained(error, wrapper.model)}{other}"
         ) from error
     label_modules(model, wrapper, "model")
     if recipe.optimize:
         optimize(model)
     lower_opset(model, recipe.opset)
+    portable(model)
     model.ir_version = max(model.ir_version, _NODE_METADATA)
     model.metadata_props.update(recipe.metadata)
     if recipe.annotate:
@@ -108,7 +126,7 @@ def _traced_branches(
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in wrapper.axes.values())
     with contextlib.suppress(Exception), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         if lines:
-            with progress.task("Looking for branches on a dynamic size"):
+            with progress.task("Looking for branches on a dynamic size"), hushed():
                 torch.export.export(wrapper, tuple(example.values()), dynamic_shapes=(shapes,))
         return []
     return list(dict.fromkeys(lines))

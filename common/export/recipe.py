@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from enginesmith.common.base import arguments
 from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.budgets import EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.metrics import Comparison, Metric, relative_error
 
@@ -43,7 +45,8 @@ class Recipe:
             tensor, or tensors in a tuple, list or dict.
         samples: Real inputs. The first is traced, and gives the graph's shapes and types.
         outputs: The outputs' names, in order. By default a dict's keys, or `output`.
-        dynamic_axes: Input name to axis index to its range.
+        dynamic_axes: Input name to axis index to its range. A name or a `torch.export.Dim` may
+            stand for the `Axis`; docs/python.md says what range that gets.
         onnx_metrics: Judge the FP32 graph against PyTorch.
         fp16_metrics: Judge the FP16 graph against the FP32 one, and are the planner's budget.
             They also judge the engine.
@@ -88,3 +91,9 @@ class Recipe:
     pictures: Illustrator | None = None
     identity: str | None = None
     disposable: bool = False
+
+    def __post_init__(self) -> None:
+        lone = [f for f in ("outputs", "keep_fp32", "notes") if isinstance(getattr(self, f), str)]
+        arguments.convert_fields(self, **dict.fromkeys(lone, arguments.names))
+        if self.exporter not in ("dynamo", "torchscript"):
+            raise InputError(f"The exporter is 'dynamo' or 'torchscript', not {self.exporter!r}.")

@@ -1,10 +1,15 @@
 """A recipe's samples: checked against each other, and the contract that they imply."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
+
+import torch
 
 from enginesmith.common.base.arrays import Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.axes import axes_of
+from enginesmith.common.export.module_recipe import as_named_arrays
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph.contract import Contract, Range
 from enginesmith.common.inputs.samples import fitted
@@ -28,17 +33,29 @@ def input_specs_of(recipe: Recipe) -> dict[str, TensorSpec]:
     return specs
 
 
-def checked_samples(recipe: Recipe) -> list[Sample]:
+def checked(recipe: Recipe, ranges: Mapping[str, Range]) -> Recipe:
+    """With a range for each axis, and samples that fit. `ranges` serve axes that have none."""
     if not recipe.samples:
         raise InputError(f"The recipe {recipe.name!r} has no samples, so nothing can be verified.")
-    first = recipe.samples[0].inputs
-    for name, axes in recipe.dynamic_axes.items():
-        if name not in first or not all(0 <= index < first[name].ndim for index in axes):
-            raise InputError(
-                f"The dynamic axes {list(axes)} of {name!r} do not exist; the inputs are "
-                + ", ".join(f"{key} {array.shape}" for key, array in first.items())
-            )
-    return [fitted(sample, input_specs_of(recipe)) for sample in recipe.samples]
+    if wrong := [sample for sample in recipe.samples if not isinstance(sample, Sample)]:
+        raise InputError(
+            f"A recipe's samples are enginesmith.Sample, not {type(wrong[0]).__name__}. "
+            "enginesmith.recipe_for takes plain tensors."
+        )
+    _require_exportable(recipe.module)
+    samples = [Sample(sample.name, as_named_arrays(sample)) for sample in recipe.samples]
+    recipe = dataclasses.replace(recipe, samples=samples)
+    recipe = dataclasses.replace(recipe, dynamic_axes=axes_of(recipe, ranges))
+    specs = input_specs_of(recipe)
+    return dataclasses.replace(recipe, samples=[fitted(sample, specs) for sample in samples])
+
+
+def _require_exportable(module: object) -> None:
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"The model must be a torch.nn.Module, not a {type(module).__name__}.")
+    for name, weight in module.named_parameters():
+        if weight.device.type != "cpu":
+            raise InputError(f"The weight {name} is on {weight.device}. Call module.cpu() first.")
 
 
 def contract_of(recipe: Recipe) -> Contract:

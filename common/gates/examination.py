@@ -11,7 +11,7 @@ from enginesmith.common.gates import spread
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Case, Finding, Gate, attempt, judge
 from enginesmith.common.gates.probes import lost_output, not_finite
-from enginesmith.common.gates.trials import Trials
+from enginesmith.common.gates.trials import Trials, are_random
 from enginesmith.common.graph.contract import Contract
 
 
@@ -25,7 +25,7 @@ def examine(
 ) -> Finding:
     """`names` are the gate's own and what it compares, and `claims` is the candidate's contract."""
     if problem := trials.contract.broken_by(claims, may_round) or _misstated(trials, claims):
-        return Finding(Gate(*names, "failed", reason=problem))
+        return Finding(Gate(*names, "failed", reason=problem), cause="contract")
     metrics, unread = criteria.covering(trials.cases)
     found = judge(*names, [*trials.cases, *trials.others], candidate, metrics)
     if found.gate.status == "passed":
@@ -33,7 +33,7 @@ def examine(
             if problem := lost_on(probe, candidate, trials):
                 reason = f"{problem} on the probe {probe.name!r}, where the reference is finite"
                 gate = replace(found.gate, status="failed", reason=reason)
-                found = replace(found, gate=gate, inputs=probe.inputs)
+                found = replace(found, gate=gate, inputs=probe.inputs, cause="probe")
                 break
     evidence = trials.evidence()
     if unread:
@@ -55,11 +55,12 @@ def with_outlook(
         *(attempt(candidate, c, metrics) for c in tracked),
     ]
     used = [f.limit_used for f in found.gate.figures if 0 < f.limit < math.inf]
+    expected = spread.share_within(errors, evidence.samples)
     evidence = replace(
         evidence,
         derived=len(derived),
         margin=1 - max(used) if used else None,
-        expected_share=spread.share_within(errors, evidence.samples),
+        expected_share=None if are_random(trials.cases) else expected,
         not_tried=(*evidence.not_tried, *["samples derived from these"] * (not derived)),
     )
     return replace(found, gate=replace(found.gate, evidence=evidence))

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays, Runner, Sample, is_float
+from enginesmith.common.base.arrays import Arrays, Runner, Sample, has_nan, is_float
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.metrics import Comparison, Metric
@@ -78,6 +78,8 @@ class Finding:
     comparison: Comparison | None = None
     inputs: Arrays | None = None  # Those on which it is worst, which may be a probe's
     errors: Sequence[float] = ()  # For each case, the largest share of a limit that it uses
+    # What a failure is about: the file's validity, its contract, its results, or its FP16 share
+    cause: Literal["file", "contract", "limits", "probe", "share"] = "limits"
 
 
 def share_of_limit(value: float, limit: float) -> float:
@@ -92,10 +94,16 @@ def record(reference: Runner, samples: Sequence[Sample], description: str) -> li
     cases = [Case(s, reference(s.inputs)) for s in progress.track(samples, description)]
     for case in cases:
         for name, array in case.expected.items():
-            if is_float(array) and np.isnan(array).any():
+            if has_nan(array):
+                holed = [n for n, a in case.sample.inputs.items() if has_nan(a)]
+                why = (
+                    f"Its input {holed[0]!r} holds NaN too; use"
+                    if holed
+                    else "Check the weights, or use"
+                )
                 raise InputError(
                     f"The reference model's output {name!r} holds NaN on {case.sample.name}, so "
-                    "nothing can be compared with it. Check the weights, or use other samples."
+                    f"nothing can be compared with it. {why} other samples."
                 )
     return cases
 
@@ -150,7 +158,7 @@ def fault(c: Comparison) -> str | None:
     if problem := fault_in_shapes(c):
         return problem
     for name, reference in c.reference.items():
-        if is_float(array := c.candidate[name]) and np.isnan(array).any():
+        if has_nan(array := c.candidate[name]):
             return f"output {name!r} holds NaN"
         if is_float(array) and (np.isinf(array) & (array != reference)).any():
             return f"output {name!r} holds an infinity that the reference lacks"
@@ -163,4 +171,7 @@ def fault_in_shapes(c: Comparison) -> str | None:
             return f"output {name!r} is missing"
         if (shape := c.candidate[name].shape) != reference.shape:
             return f"output {name!r} has shape {shape}, not {reference.shape}"
+    for name in sorted(c.candidate.keys() - c.reference.keys()):
+        if name.endswith("]") and f"{name.rpartition('[')[0]}[0]" in c.reference:
+            return f"output {name!r} is past the end of the reference's sequence"
     return None

@@ -39,8 +39,9 @@ class Metric:
 
 
 def relative_l2(reference: np.ndarray, candidate: np.ndarray) -> float:
-    """‖candidate - reference‖ / ‖reference‖, leaving out the infinities that both have."""
+    """‖candidate - reference‖ / ‖reference‖, leaving out the infinities and NaNs that both have."""
     kept = ~(np.isinf(reference) & (reference == candidate))
+    kept &= ~(np.isnan(reference) & np.isnan(candidate))
     expected = reference[kept].astype(np.float64)
     with np.errstate(invalid="ignore"):
         error = float(np.linalg.norm(candidate[kept].astype(np.float64) - expected))

@@ -17,7 +17,7 @@ def probes(samples: Sequence[Sample]) -> list[Sample]:
         return {name: change(first[name].astype(np.float64), *ends[name]) for name in ends}
 
     def row_means(array: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        return array.mean(axis=-1, keepdims=True) if array.ndim else array
+        return np.nan_to_num(array).mean(axis=-1, keepdims=True) if array.ndim else array
 
     changes: dict[str, Mapping[str, object]] = {
         "zeros": dict.fromkeys([*ends, *roles.tokens], 0),
@@ -55,4 +55,7 @@ def not_finite(outputs: Arrays) -> list[str]:
 
 
 def _equal(first: Arrays, second: Arrays) -> bool:
-    return all(np.array_equal(array, second[name]) for name, array in first.items())
+    return all(
+        np.array_equal(array, second[name], equal_nan=is_float(array))
+        for name, array in first.items()
+    )

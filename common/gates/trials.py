@@ -7,15 +7,17 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays, Runner, Sample
+from enginesmith.common.base.arrays import Arrays, RandomSample, Runner, Sample, as_bytes, has_nan
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates import sizes as sizing
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Case, record
-from enginesmith.common.gates.probes import not_finite, probes
+from enginesmith.common.gates.probes import probes
 from enginesmith.common.gates.sizes import Sizes
 from enginesmith.common.gates.variants import noise_like, variants
+from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.contract import Contract
+from enginesmith.common.graph.modules import label
 from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 
@@ -46,14 +48,14 @@ class Trials:
         self._usual = self._growth({}) if self._growth else cost.declared_cost(model)
         self.others: list[Case] = []  # At other sizes
         self.not_tried: list[str] = []
-        self.remarks = list(_weaknesses(cases))
+        self.remarks = list(_weaknesses(cases, model))
         self._on_probes: dict[Sample, Arrays] = {}
         self.probes = probes(self._samples)
         if self._usual.work > cost.SECONDS_OF_WORK:
             count = 0 if self._usual.work > cost.MINUTES_OF_WORK else _PROBES_OF_A_COSTLY_GRAPH
             left, self.probes = [probe.name for probe in self.probes[count:]], self.probes[:count]
             self.not_tried += [f"the probes {', '.join(left)} (too costly)"] * bool(left)
-        if not any(array.any() for sample in self._samples for array in sample.inputs.values()):
+        if not any(_says_something(a) for sample in self._samples for a in sample.inputs.values()):
             self._add(noise_like(self._samples[0]), reference)
 
     def at(self, sizes: Sizes) -> Sample:
@@ -171,7 +173,15 @@ def require_evidence(cases: Sequence[Case]) -> None:
         )
 
 
-def _weaknesses(cases: Sequence[Case]) -> Iterable[str]:
+def are_random(cases: Sequence[Case]) -> bool:
+    return all(isinstance(case.sample, RandomSample) for case in cases)
+
+
+def _weaknesses(cases: Sequence[Case], model: ir.Model) -> Iterable[str]:
+    if are_random(cases):
+        yield "The samples are random numbers, so this is no evidence about real inputs."
+    if node := first_random(model):
+        yield f"It draws random numbers, at the {label(node)}. Both sides got the same draws."
     for name in cases[0].expected:
         if not any(_says_something(case.expected.get(name)) for case in cases):
             yield f"The output {name!r} is zero or empty on every sample, so little is known of it."
@@ -188,9 +198,8 @@ def _result(run: Runner, sample: Sample) -> Case | InputError | str:
         outputs = run(sample.inputs)
     except InputError as error:
         return error
-    has_nan = any(np.isnan(outputs[name]).any() for name in not_finite(outputs))
-    return "NaN" if has_nan else Case(sample, outputs)
+    return "NaN" if any(map(has_nan, outputs.values())) else Case(sample, outputs)
 
 
 def _digest(inputs: Arrays) -> bytes:
-    return hashlib.sha256(b"".join(array.tobytes() for array in inputs.values())).digest()
+    return hashlib.sha256(b"".join(map(as_bytes, inputs.values()))).digest()

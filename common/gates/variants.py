@@ -63,7 +63,7 @@ def _lit(images: np.ndarray, chance: np.random.Generator) -> np.ndarray:
     if chance.random() < 0.25:
         images = images.mean(axis=1, keepdims=True).repeat(images.shape[1], axis=1)
     gains = chance.uniform(0.5, 1.4) * chance.uniform(0.9, 1.1, (images.shape[1], 1, 1))
-    grey = images.mean()
+    grey = np.nanmean(images)
     return ((grey + chance.uniform(0.3, 1.3) * (images - grey)) * gains).clip(0, 1)
 
 

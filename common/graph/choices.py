@@ -6,7 +6,10 @@ import onnx_ir as ir
 
 from enginesmith.common.graph.files import subgraphs
 
-_CHOOSING = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK"})
+_CHOOSING = frozenset(
+    {"ArgMax", "ArgMin", "Bernoulli", "Hardmax", "Multinomial", "NonMaxSuppression", "NonZero"}
+    | {"TopK", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
+)
 
 
 def choices_after(model: ir.Model, rounding: Collection[ir.Node]) -> list[ir.Node]:

@@ -1,6 +1,7 @@
 """Reads and writes ONNX files."""
 
 import hashlib
+import os
 from pathlib import Path
 
 import onnx
@@ -10,6 +11,7 @@ from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.base.digests import origin_of
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.limits import MAX_NESTING
+from enginesmith.common.graph.maps import hide_maps, is_map, restore_maps
 
 # Protobuf refuses 2 GiB; the rest is room for the graph itself.
 LARGEST_SINGLE_FILE = 2**31 - 2**26
@@ -22,6 +24,7 @@ def load_model(path: Path) -> ir.Model:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
         if not proto.graph.output or not proto.opset_import:
             raise ValueError("it has no graph")
+        hide_maps(proto.graph)
         model = ir.from_proto(proto)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
@@ -39,12 +42,14 @@ def load_model(path: Path) -> ir.Model:
 
 def save_model(model: ir.Model, path: Path) -> list[Path]:
     """Writes `path`, with its weights in `path.data` if they are too large. Returns the files."""
+    files = [path]
     if weight_bytes(model) <= LARGEST_SINGLE_FILE:
         ir.save(ir.external_data.load_to_model(model.clone()), path, format="protobuf")
-        return [path]
-    data = path.with_name(path.name + ".data")
-    ir.save(model, path, format="protobuf", external_data=data.name, size_threshold_bytes=1024)
-    return [data, path]
+    else:
+        files.insert(0, data := path.with_name(path.name + ".data"))
+        ir.save(model, path, format="protobuf", external_data=data.name, size_threshold_bytes=1024)
+    restore_maps(model, path)
+    return files
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -59,9 +64,8 @@ def input_specs(model: ir.Model) -> dict[str, TensorSpec]:
         if value.is_initializer():
             continue
         if not isinstance(value.type, ir.TensorType):
-            raise InputError(
-                f"The input {value.name!r} is a {value.type}; only tensors can be fed."
-            )
+            kind = "map" if is_map(value) else value.type
+            raise InputError(f"The input {value.name!r} is a {kind}; only tensors can be fed.")
         specs[str(value.name)] = _spec(value)
     return specs
 
@@ -75,20 +79,24 @@ def types_in(model: ir.Model) -> set[ir.DataType]:
     """Those of every input, weight and constant, and those that any node casts to."""
     found = {tensor.dtype for tensor in _tensors(model)}
     found |= {value.dtype for value in model.graph.inputs if value.dtype}
-    casts = (node.attributes.get("to") for node in _nodes(model) if node.op_type == "Cast")
+    casts = (node.attributes.get("to") for node in every_node(model) if node.op_type == "Cast")
     return found | {ir.DataType(to.value) for to in casts if to and isinstance(to.value, int)}
 
 
 def origin_of_graph(path: Path) -> str:
     """As `origin_of`, with the files that hold its weights."""
-    data = {Path(tensor.path) for tensor in external_tensors(load_model(path))}
-    return "; ".join(map(origin_of, [path, *sorted(data)]))
+    return "; ".join(map(origin_of, files_of(path)))
+
+
+def files_of(path: Path) -> list[Path]:
+    """The graph's own file, and those that hold its weights."""
+    return [path, *sorted({Path(tensor.path) for tensor in external_tensors(load_model(path))})]
 
 
 def content_digest(model: ir.Model) -> str:
     """Of the nodes and the weights, wherever those are stored, and not of the metadata."""
     digest = hashlib.sha256(repr((input_specs(model), list(output_specs(model)))).encode())
-    for node in _nodes(model):
+    for node in every_node(model):
         wiring = [[value and value.name for value in side] for side in (node.inputs, node.outputs)]
         plain = (a for a in node.attributes.values() if a.type not in _HOLDS_MORE)
         digest.update(repr((node.op_identifier(), wiring, sorted(map(repr, plain)))).encode())
@@ -103,14 +111,15 @@ def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
     return [tensor for tensor in _tensors(model) if isinstance(tensor, ir.ExternalTensor)]
 
 
-def _nodes(model: ir.Model) -> list[ir.Node]:
+def every_node(model: ir.Model) -> list[ir.Node]:
+    """Those in subgraphs and in local functions too."""
     bodies = (model.graph, *(function.graph for function in model.functions.values()))
     return [node for body in bodies for node in body.all_nodes()]
 
 
 def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:
     tensors = [v.const_value for graph in model.graphs() for v in graph.initializers.values()]
-    attributes = (attribute for node in _nodes(model) for attribute in node.attributes.values())
+    attributes = (attribute for node in every_node(model) for attribute in node.attributes.values())
     tensors += [a.value for a in attributes if a.type == ir.AttributeType.TENSOR]
     return [tensor for tensor in tensors if tensor is not None]
 
@@ -132,7 +141,7 @@ def _attach(tensor: ir.ExternalTensor, path: Path) -> None:
     subject = f"{path} keeps {tensor.name!r} in the external data file {str(location)!r}"
     # A model that is itself a link, as in the hub's cache or a Bazel sandbox, has linked data too.
     folders = {path.parent.resolve(), path.resolve().parent}
-    data = (path.parent / location).resolve()
+    data = Path(os.path.realpath(path.parent / location))
     inside = next((folder for folder in folders if data.is_relative_to(folder)), None)
     if location.is_absolute() or ".." in location.parts or inside is None:
         raise InputError(f"{subject}, which is outside the model's folder and is not read.")

@@ -33,7 +33,10 @@ def place(node: ir.Node) -> str:
 def label(node: ir.Node) -> str:
     """The node, for a message."""
     operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
-    return f"{operator} node {node.name!r}" + (f" in {place(node)}" if place(node) else "")
+    made = f"that makes {node.outputs[0].name!r}" if node.outputs else "with no name"
+    return f"{operator} node {repr(node.name) if node.name else made}" + (
+        f" in {place(node)}" if place(node) else ""
+    )
 
 
 def matches(node: ir.Node, pattern: str) -> bool:

@@ -4,8 +4,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.maps import no_maps_inferred
 
 _FREE_INITIALIZERS = 4  # The first IR version in which a weight need not be an input.
+_OPSET_FOR_CASTS = 17  # For a file that has only other domains' operators
 
 
 def prepare(model: ir.Model) -> ir.Model:
@@ -14,6 +16,8 @@ def prepare(model: ir.Model) -> ir.Model:
     Every node gets a name of its own, the same on each call, so that a plan can refer to it.
     """
     model.ir_version = max(model.ir_version, _FREE_INITIALIZERS)
+    imports = model.opset_imports
+    imports.setdefault("", imports.pop("ai.onnx", _OPSET_FOR_CASTS))
     steps = ir.passes.Sequential(
         common.InlinePass(),
         common.RemoveInitializersFromInputsPass(),
@@ -24,7 +28,8 @@ def prepare(model: ir.Model) -> ir.Model:
     )
     declared = [value.shape and value.shape.copy() for value in model.graph.outputs]
     try:
-        steps(model)
+        with no_maps_inferred(model):
+            steps(model)
     except ir.passes.PassError as error:
         raise InputError(f"The ONNX graph is malformed: {error.__cause__ or error}") from error
     # Inference would put numbers, or names of its own, in place of the file's dynamic axes.

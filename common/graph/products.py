@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 # Linear in each of their first two inputs, so a factor can be moved through them.
@@ -15,6 +16,11 @@ PRODUCTS = BILINEAR | _RECURRENT | {"Attention", "DeformConv"}
 
 def is_product(node: ir.Node) -> bool:
     return not node.domain and node.op_type in PRODUCTS
+
+
+def is_standard(node: ir.Node) -> bool:
+    """ONNX Runtime keeps a few operators of its own in the default domain."""
+    return not node.domain and onnx.defs.has(node.op_type)
 
 
 def is_counted(node: ir.Node) -> bool:
@@ -77,7 +83,7 @@ _FUSED = {
     **dict.fromkeys(("Attention", "QAttention", "MultiHeadAttention"), _attention),
     **dict.fromkeys(("LinearClassifier", "LinearRegressor"), _linear_model),
 }
-_NO_PRODUCT = re.compile("Norm(alization|alizer)?$|Gelu$|^Scaler$")
+_NO_PRODUCT = re.compile("Norm(alization|alizer)?$|Gelu$|^Scaler$|^ZipMap$")
 
 
 def _contracted(equation: str, inputs: Sequence[np.ndarray]) -> int:

@@ -9,6 +9,6 @@ def checker_rejection(path: Path) -> str | None:
     """Why the full ONNX checker refuses the file, if it does."""
     try:
         onnx.checker.check_model(path.resolve(), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         return f"it fails the ONNX checker: {str(error).strip().splitlines()[0]}"
     return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.errors import InputError, StageError
 
 
 def is_repository_name(text: str) -> bool:
@@ -34,7 +34,25 @@ def reaching(repository: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Offline mode, DNS and TLS each fail in a way of their own.
+        require_hub_well(repository, error)
         raise InputError(f"{repository} {_cause(error)}") from error
+
+
+def require_hub_well(repository: str, error: BaseException | None) -> None:
+    """Raises StageError if a rate limit or an outage is behind `error`; the name is then fine."""
+    while error:
+        status = getattr(getattr(error, "response", None), "status_code", 0)
+        if status == 429:
+            raise StageError(
+                f"Cannot fetch {repository}: huggingface.co is limiting your requests (HTTP 429). "
+                "Wait a few minutes, or set HF_TOKEN for a higher limit."
+            ) from error
+        if status >= 500:
+            raise StageError(
+                f"Cannot fetch {repository}: huggingface.co is out of order (HTTP {status}). "
+                "Try again later, or give a local copy."
+            ) from error
+        error = error.__cause__ or error.__context__
 
 
 def _cause(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps
 
+from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.limits import MAX_PIXELS
 
@@ -43,11 +45,19 @@ def read_frames(path: Path) -> Iterator[tuple[np.ndarray, int]]:
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     """Whatever goes wrong while the picture is decoded becomes an error that names the file."""
+    ledger.enter_inputs(path)
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+        # Given a name, Pillow maps an uncompressed TIFF, and scrambles one that is rotated.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as file,
+            Image.open(file) as image,
+        ):
             yield image
     except _DAMAGED as error:
-        cause = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
+        cause = getattr(error, "strerror", None) or str(error).partition(" <_io")[0].strip().rstrip(
+            "."
+        )
         raise InputError(f"Cannot read the image {path}: {cause}.") from error
 
 
@@ -82,12 +92,22 @@ def image_files(
         if not path.is_dir():
             files.append(path)
             continue
-        below = path.rglob("*") if recursive else path.iterdir()
+        below = _all_below(path, set()) if recursive else path.iterdir()
         inside = [p for p in below if p.suffix.lower() in wanted and p.name[0] != "."]
         if not inside:
             raise InputError(f"The folder {path} holds no images ({', '.join(sorted(wanted))}).")
         files += sorted(inside)
     return files
+
+
+def _all_below(folder: Path, seen: set[str]) -> Iterator[Path]:
+    """Links are followed, each folder is read once, and hidden ones are passed over."""
+    seen.add(os.path.realpath(folder))
+    for path in sorted(folder.iterdir()):
+        if not path.is_dir():
+            yield path
+        elif not path.name.startswith((".", "__MACOSX")) and os.path.realpath(path) not in seen:
+            yield from _all_below(path, seen)
 
 
 def result_stems(files: Iterable[Path]) -> dict[Path, str]:

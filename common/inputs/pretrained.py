@@ -7,8 +7,8 @@ from typing import Any
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.digests import origin_of
-from enginesmith.common.base.errors import InputError
-from enginesmith.common.inputs.hub import download
+from enginesmith.common.base.errors import EnginesmithError, InputError
+from enginesmith.common.inputs.hub import download, require_hub_well
 from enginesmith.common.inputs.json_file import read_json_object
 
 
@@ -71,8 +71,9 @@ def origin(source: str, config: Any) -> str:
 def loading(source: str, what: str) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except EnginesmithError:
         raise
     except Exception as error:  # transformers raises many kinds for a bad or missing file.
+        require_hub_well(source, error)
         summary = " ".join(str(error).split())[:400]
         raise InputError(f"Cannot load the {what} of {source}: {summary}") from error

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays, Sample, TensorSpec, is_float
+from enginesmith.common.base.arrays import Arrays, Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
 
 
@@ -17,31 +17,43 @@ def read_samples(paths: Sequence[Path], inputs: Mapping[str, TensorSpec] | None)
     """Samples from `.npz` files, folders of them, and Polygraphy's input JSON."""
     samples = [sample for path in paths for sample in _read(path)]
     if not samples:
+        where = f" in {', '.join(map(str, paths))}" if paths else ""
+        keys = ", ".join(
+            f"{n}=..." if n.isidentifier() else f"**{{{n!r}: ...}}" for n in inputs or ()
+        )
         raise InputError(
-            f"There are no samples in {', '.join(map(str, paths)) or 'the arguments'}. Give .npz "
-            f"files with the keys {', '.join(inputs or ['of the inputs'])}."
+            f"There are no samples{where}. Save a few real inputs, one to a file, with "
+            f"numpy.savez('samples/0.npz', {keys or 'NAME=...'}), and give --samples samples/."
+            + "".join(f"\n  {name}: {spec}" for name, spec in (inputs or {}).items())
         )
     return samples if inputs is None else [fitted(sample, inputs) for sample in samples]
 
 
 def fitted(sample: Sample, inputs: Mapping[str, TensorSpec]) -> Sample:
     """The sample with exactly `inputs`, or an error that says how it does not fit."""
+    arrays = {}
     for name, spec in inputs.items():
         if name not in sample.inputs:
             has = ", ".join(sample.inputs) or "nothing"
             raise InputError(f"{sample.name} is missing the input {name!r}; it has {has}.")
-        array = sample.inputs[name]
+        array = _as_saved(sample.inputs[name], spec.dtype)
         subject = f"In {sample.name}, the input {name!r}"
         if array.dtype.newbyteorder("=") != spec.dtype:
             raise InputError(f"{subject} has type {array.dtype}; the model takes {spec}.")
         if not spec.admits(array.shape):
             raise InputError(f"{subject} has shape {array.shape}; the model takes {spec}.")
-        if is_float(array) and np.isnan(array).any():
-            raise InputError(f"{subject} holds NaN. Use real inputs.")
+        arrays[name] = np.asarray(array, spec.dtype, order="C")
     if unused := sample.inputs.keys() - inputs.keys():
         progress.note(f"{sample.name}: the model has no input {', '.join(sorted(unused))}.")
-    arrays = {k: np.asarray(sample.inputs[k], spec.dtype, order="C") for k, spec in inputs.items()}
     return Sample(sample.name, arrays)
+
+
+def _as_saved(array: np.ndarray, wanted: np.dtype) -> np.ndarray:
+    """An .npz file holds strings at a fixed width, and bfloat16 and its like as bare bytes."""
+    if wanted.kind == "O" and array.dtype.kind in "SU":
+        return (np.strings.decode(array) if array.dtype.kind == "S" else array).astype(object)
+    is_bare = array.dtype.type is np.void and array.itemsize == wanted.itemsize
+    return array.view(wanted) if is_bare and wanted.isbuiltin != 1 else array
 
 
 def reshaped(sample: Sample, shapes: Mapping[str, Sequence[int]]) -> Sample:

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError
 
 
 def read_text(path: Path) -> str:
     """UTF-8, with or without a byte-order mark, and with any line ends."""
+    ledger.enter_inputs(path)
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:

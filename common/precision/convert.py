@@ -47,13 +47,13 @@ class _Rewrite:
             self._names |= {value.name for node in graph for value in node.outputs}
 
     def apply(self, plan: Plan) -> None:
-        opset = self._model.opset_imports[""]
+        opsets = self._model.opset_imports
         nodes = list(self._model.graph.all_nodes())
         # Read before any type changes.
         was_float = {node: [i for i, v in enumerate(node.inputs) if floats([v])] for node in nodes}
         float_outputs = {graph: floats(graph.outputs) for graph in self._model.graphs()}
         formats = {node: plan.format_of(node) if has_precision(node) else FP32 for node in nodes}
-        slots = {node: slots_in(f, node, opset) for node, f in formats.items() if f != FP32}
+        slots = {node: slots_in(f, node, opsets) for node, f in formats.items() if f != FP32}
         for node in nodes:
             narrow_inputs, narrow_outputs = slots.get(node) or ([], [])
             rescale = plan.rescaled.get(str(node.name)) if narrow_inputs else None

@@ -1,10 +1,8 @@
 """The number formats that a node can compute in."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from enginesmith.common.runners.kernels import cast
@@ -25,22 +23,9 @@ class Format:
         """To the nearest, and to infinity past the largest."""
         return cast(array, self.dtype.numpy())
 
-    def allowed_in(self, op_type: str, opset: int) -> tuple[list[bool], ...]:
-        """For each formal input of an operator, and then each output, whether it has this type."""
-        return _allowed(f"tensor({self.dtype.name.lower()})", op_type, opset)
-
 
 FP32 = Format("fp32", ir.DataType.FLOAT, float(np.finfo(np.float32).max), 2.0**-126, 2.0**-23)
 FP16 = Format("fp16", ir.DataType.FLOAT16, 65504.0, 2.0**-14, 2.0**-10)
 # Other tools' files are judged in it; no command converts to it yet.
 BF16 = Format("bf16", ir.DataType.BFLOAT16, (2 - 2.0**-7) * 2.0**127, 2.0**-126, 2.0**-7)
 FORMATS = {number_format.name: number_format for number_format in (FP32, FP16, BF16)}
-
-
-@functools.cache
-def _allowed(kind: str, op_type: str, opset: int) -> tuple[list[bool], ...]:
-    try:
-        schema = onnx.defs.get_schema(op_type, opset)
-    except onnx.defs.SchemaError:
-        return [False], [False]
-    return tuple([kind in p.types for p in side] for side in (schema.inputs, schema.outputs))

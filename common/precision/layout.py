@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import onnx_ir as ir
 
 from enginesmith.common.graph.files import subgraphs
-from enginesmith.common.graph.products import is_product
+from enginesmith.common.graph.products import is_counted, is_product
 from enginesmith.common.precision import operators
 from enginesmith.common.precision.formats import FP32, Format
 from enginesmith.common.precision.fusions import fused_groups
@@ -14,6 +14,12 @@ from enginesmith.common.precision.operators import READS_ONLY_SHAPE, floats, is_
 from enginesmith.common.precision.plan import Choice, Plan, Rescale
 
 _TABLE = 4096  # Elements. Reading a larger weight in FP32 is a cost to weigh, not a given.
+# The inputs that give an operator's result its size
+_SIZES = {
+    **dict.fromkeys(("ConstantOfShape", "Range"), slice(None)),
+    **dict.fromkeys(("Expand", "Pad", "Reshape", "Tile", "TopK"), slice(1, 2)),
+    "Slice": slice(1, None),
+}
 
 
 class Layout:
@@ -24,9 +30,13 @@ class Layout:
     """
 
     def __init__(self, model: ir.Model, narrow: Format) -> None:
-        self.model, self.narrow, opset = model, narrow, model.opset_imports[""]
+        self.model, self.narrow, opsets = model, narrow, model.opset_imports
         self.nodes = [node for node in model.graph.all_nodes() if operators.has_precision(node)]
-        self.slots = {n: s for n in self.nodes if (s := operators.slots_in(narrow, n, opset))}
+        self.lacking = {
+            n: why for n in self.nodes if (why := operators.why_never(narrow, n, opsets))
+        }
+        able = (node for node in self.nodes if node not in self.lacking)
+        self.slots = {n: slots for n in able if (slots := operators.slots_in(narrow, n, opsets))}
         self.followers = {node for node in self.slots if is_exact(node) and not _reads_table(node)}
         self.fused = {node: group for group in fused_groups(model) for node in group}
 
@@ -50,12 +60,24 @@ class Layout:
                     found[node] = "computes from shapes and constants only"
         return found
 
+    def deciding_sizes(self) -> dict[ir.Node, str]:
+        """Nodes whose values become a tensor's size, as a speech model's durations do."""
+        found: dict[ir.Node, str] = {}
+        for user in self.model.graph.all_nodes():
+            pending = list(user.inputs[_SIZES.get(user.op_type, slice(0))])
+            while pending:
+                node = value.producer() if (value := pending.pop()) else None
+                if node and node not in found and node.op_type not in READS_ONLY_SHAPE:
+                    found[node] = f"decides a size at {user.name}, which rounding could change"
+                    pending += node.inputs
+        return {node: reason for node, reason in found.items() if node in self.slots}
+
     def tail(self) -> dict[ir.Node, str]:
         """The nodes after the last products, which turn their results into the outputs."""
         nodes = list(self.model.graph)
         before: set[ir.Node] = set()
         for node in reversed(nodes):
-            if is_product(node) or not before.isdisjoint(node.successors()):
+            if is_counted(node) or not before.isdisjoint(node.successors()):
                 before.add(node)
         if not before or any(map(subgraphs, nodes)):
             return {}
@@ -67,7 +89,7 @@ class Layout:
         return {
             node: "widens the margin of a graph too large to search, and has no multiply-add"
             for node in self.slots
-            if not is_product(node) and not is_exact(node)
+            if not is_counted(node) and not is_exact(node)
             if all(other.op_type != "Softmax" for other in self.fused.get(node, ()))
         }
 
@@ -85,9 +107,7 @@ class Layout:
 
     def plan(self, kept: Mapping[ir.Node, str], rescaled: Mapping[ir.Node, Rescale]) -> Plan:
         """`kept`, the rest of any fused group that it touches, and the followers in between."""
-        lacking = f"the operator has no {self.narrow} form"
-        fp32 = {node: lacking for node in self.nodes if node not in self.slots}
-        fp32 |= {node: reason for node, reason in kept.items() if node in self.slots}
+        fp32 = self.lacking | {node: reason for node, reason in kept.items() if node in self.slots}
         for node in list(fp32):
             for other in self.fused.get(node, ()):
                 if other in self.slots:

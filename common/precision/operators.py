@@ -1,11 +1,13 @@
 """What a narrow format means for each operator."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
+from enginesmith.common.graph.chance import is_random
 from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.precision.formats import FP32, Format
+from enginesmith.common.precision.forms import Slots, allowed_by_schema, fails_trial
 
 # These only select or move values, so they add no rounding of their own.
 _EXACT = frozenset(
@@ -18,12 +20,15 @@ _EXACT = frozenset(
 # These read either precision and give the same type whichever it was, so they need no Cast.
 _TAKES_EITHER = frozenset({"ArgMax", "ArgMin", "Cast", "NonZero", "Shape", "Size"})
 READS_ONLY_SHAPE = frozenset({"Shape", "Size"})
-# An attribute names these operators' type, or their results are not to be rounded.
-_ALWAYS_FP32 = frozenset(
-    {"Bernoulli", "EyeLike", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"}
-    | {"RandomUniformLike", "Range", "DequantizeLinear", "QuantizeLinear", "BitCast"}
-    | {"DFT", "STFT", "IsInf", "Optional"}
-)
+# These may have a narrow form, and it would be another function.
+_KEPT = {
+    "BitCast": "its result depends on the type's bits",
+    "Range": "it counts, and a narrow format skips numbers",
+    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), "its scale defines the quantisation"),
+    **dict.fromkeys(("DFT", "STFT"), "TensorRT has it only in FP32"),
+}
+# An attribute names these operators' type, and the conversion rewrites it.
+_RETYPED = frozenset({"Cast", "ConstantOfShape"})
 # Inputs that the schema lets be narrow, but that are settings and not data.
 _SETTINGS = {("Resize", 1), ("Dropout", 1)}
 
@@ -48,15 +53,26 @@ def takes_either(node: ir.Node) -> bool:
     return node.op_type in _TAKES_EITHER and not node.domain
 
 
-def slots_in(narrow: Format, node: ir.Node, opset: int) -> tuple[list[int], list[int]] | None:
-    """The inputs and outputs that are narrow when the node is; None if it has no such form."""
+def why_never(narrow: Format, node: ir.Node, opsets: Mapping[str, int]) -> str | None:
+    """Why no plan can give the node the format, if none can."""
+    if reason := _kept(node):
+        return reason
+    if (slots := slots_in(narrow, node, opsets)) is None:
+        return f"the operator has no {narrow} form"
+    if node.op_type not in _RETYPED and fails_trial(narrow, node, slots, opsets):
+        return f"the operator's definition is not valid in {narrow}"
+    return None
+
+
+def slots_in(narrow: Format, node: ir.Node, opsets: Mapping[str, int]) -> Slots | None:
+    """By the operator's schema; None if that has no such form."""
     values = [v for v in (*node.inputs, *node.outputs) if v is not None and v.name]
-    if node.domain or node.op_type in _ALWAYS_FP32 or subgraphs(node):
+    if _kept(node) or subgraphs(node):
         return None
     if not all(isinstance(value.type, ir.TensorType) for value in values):
         return None
     slots = []
-    allowed = narrow.allowed_in(node.op_type, opset)
+    allowed = allowed_by_schema(narrow, node, opsets)
     for side, present in zip(allowed, (node.inputs, node.outputs), strict=True):
         # The last formal parameter stands for all the variadic ones.
         slots.append(
@@ -66,3 +82,7 @@ def slots_in(narrow: Format, node: ir.Node, opset: int) -> tuple[list[int], list
         [] if takes_either(node) else [i for i in slots[0] if (node.op_type, i) not in _SETTINGS]
     )
     return (inputs, slots[1]) if inputs or slots[1] else None
+
+
+def _kept(node: ir.Node) -> str | None:
+    return "it draws random numbers" if is_random(node) else _KEPT.get(node.op_type)

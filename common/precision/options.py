@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from enginesmith.common.base import arguments
 from enginesmith.common.base.errors import InputError
 
 # With less, the file would be FP16 in name only, and any budget could be "met".
@@ -27,6 +28,9 @@ class Fp16Options:
     min_share: float | None = None
 
     def __post_init__(self) -> None:
+        arguments.convert_fields(
+            self, plan=arguments.path, keep_fp32=arguments.names, min_share=float
+        )
         if self.strategy not in ("measured", "blocklist"):
             raise InputError(f"The strategy is 'measured' or 'blocklist', not {self.strategy!r}.")
         if self.plan and self.strategy == "blocklist":

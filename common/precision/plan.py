@@ -12,6 +12,7 @@ import onnx_ir as ir
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.modules import place
+from enginesmith.common.graph.passes.portable import UNSPOKEN
 from enginesmith.common.graph.products import BILINEAR
 from enginesmith.common.inputs.json_file import read_json_object, require_format
 from enginesmith.common.precision.formats import FP16, FP32, Format
@@ -89,7 +90,7 @@ def read_plan_file(path: Path) -> dict[str, Any]:
 def read_plan(path: Path, model: ir.Model) -> Plan:
     """The plan in `path`, which has to be one for this graph."""
     stored = read_plan_file(path)
-    if stored.get("graph") != fingerprint(model):
+    if stored.get("graph") not in (fingerprint(model), fingerprint(model, spelled_out=True)):
         raise InputError(
             f"The plan {path} was made for another graph: its nodes, their wiring or their shapes "
             "differ from this one's. Run without --plan to make a new one."
@@ -109,8 +110,11 @@ def read_plan(path: Path, model: ir.Model) -> Plan:
     return plan
 
 
-def fingerprint(model: ir.Model) -> str:
-    """Of the structure, not the weights, so that a plan can be tried on a fine-tuned model."""
+def fingerprint(model: ir.Model, spelled_out: bool = False) -> str:
+    """Of the structure, not the weights, so that a plan can be tried on a fine-tuned model.
+
+    With `spelled_out` it is that of the graph as the exporter wrote it, which older plans have.
+    """
     digest = hashlib.sha256()
 
     def described(value: ir.Value | None) -> object:
@@ -123,6 +127,8 @@ def fingerprint(model: ir.Model) -> str:
             for name, attribute in sorted(node.attributes.items())
             if not subgraphs(node) and attribute.type != ir.AttributeType.TENSOR
         }
+        if spelled_out and node.op_type in UNSPOKEN:
+            settings = dict(sorted((dict([UNSPOKEN[node.op_type]]) | settings).items()))
         wiring = [list(map(described, side)) for side in (node.inputs, node.outputs)]
         digest.update(json.dumps([node.name, node.op_type, settings, wiring]).encode())
     return digest.hexdigest()

@@ -42,12 +42,14 @@ def overflow(node: ir.Node, survey: Survey, narrow: Format) -> str | None:
     # The emulation sums in FP32, and so cannot show what a kernel that does not would make of it.
     if (terms := survey.terms.get(node, 0)) > narrow.largest:
         return f"it averages {terms:,} values, which is more than {narrow} can count"
-    if node.op_type in _SQUARING:
-        root = node.outputs[0] if node.op_type == "ReduceL2" else node.inputs[0]
+    if node.op_type in _SQUARING or node.op_type.endswith(("LayerNormalization", "GroupNorm")):
+        # A vendor's norm may add its inputs up first.
+        roots = (
+            node.outputs if node.op_type == "ReduceL2" else node.inputs[: 2 if node.domain else 1]
+        )
         if (
-            root is not None
-            and (peak := survey.peaks.get(root, 0.0)) ** 2 > narrow.largest / HEADROOM
-        ):
+            peak := max(survey.peaks.get(v, 0.0) for v in roots if v)
+        ) ** 2 > narrow.largest / HEADROOM:
             return f"the squares inside it reach {number(peak**2)}"
     return None
 
@@ -55,7 +57,7 @@ def overflow(node: ir.Node, survey: Survey, narrow: Format) -> str | None:
 def rescale(node: ir.Node, survey: Survey, narrow: Format) -> Rescale | None:
     """Powers of two that bring a product's operands and result into range, if it needs them."""
     operands = floats(node.inputs[:2])
-    if node.op_type not in BILINEAR or len(operands) != 2:
+    if node.domain or node.op_type not in BILINEAR or len(operands) != 2:
         return None
     if node.op_type == "Einsum" and len(node.inputs) > 2:
         return None

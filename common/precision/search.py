@@ -31,6 +31,8 @@ _HELPS_AT_BEST = 0.65  # It hardly ever falls further than this.
 # A graph that needs this share of its multiply-adds in FP32 is ill-conditioned all over, and which
 # nodes matter depends on the input. A plan that just fits these inputs then misses on others.
 _MUCH, _CAUTIOUS_AIM = 0.1, 0.4
+# A size that is off by one ruins a result, and only on some inputs, so a search may not see it.
+_MOST_FOR_SIZES = 0.5  # Of the multiply-adds
 _SEARCH_WORK = 1.2e12  # Sets the number of sensitivity passes
 _PASSES = (16, 128)
 _PANEL = 4  # The worst variants, beyond those that may be over the aim, stand in for them all.
@@ -214,6 +216,8 @@ def _from_ranges(
     for node in layout.slots:
         for endangered, reason in ranges.unseen_dangers(node, layout.narrow):
             kept.setdefault(endangered, reason)
+    if survey.share(sizes := layout.deciding_sizes()) <= _MOST_FOR_SIZES:
+        kept = sizes | kept
     return kept, rescaled
 
 

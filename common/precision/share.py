@@ -43,3 +43,13 @@ def described(model: ir.Model) -> str:
     kinds = [str(narrow)] * (narrow != FP32)
     kinds += ["quantised"] * any(word in op for op in operators for word in _QUANTISING)
     return f"{', '.join(kinds) or FP32} ONNX" + " (emulated rounding)" * (narrow != FP32)
+
+
+def why_nothing_converts(model: ir.Model) -> str:
+    """For a graph in which no node computes in float32."""
+    if (narrow := format_of(model)) != FP32:
+        return f"no node computes in float32, and the graph is {narrow} already"
+    if ir.DataType.DOUBLE in types_in(model):
+        return "the graph computes in float64, and only float32 is converted. Export it in float32"
+    kinds = ", ".join(sorted({node.op_type for node in model.graph.all_nodes()})[:8])
+    return f"no node computes a float32 result or rounds one (it has {kinds or 'no nodes'})"

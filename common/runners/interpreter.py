@@ -9,6 +9,7 @@ import collections
 import contextlib
 import functools
 from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,24 @@ import onnx_ir as ir
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import EnginesmithError, InputError
+from enginesmith.common.graph.chance import is_random
 from enginesmith.common.graph.files import subgraphs, weight_bytes
 from enginesmith.common.graph.modules import label
 from enginesmith.common.runners import control_flow
+from enginesmith.common.runners.draws import Draws, drawn
 from enginesmith.common.runners.kernels import NARROW, Kernel, cast, kernel
+from enginesmith.common.runners.onnx_runtime import as_arrays
 
 # Stands around each node: gets its arguments and its kernel, and returns its results.
 Hook = Callable[[ir.Node, list[Any], Kernel], list[Any]]
 Scope = MutableMapping[ir.Value, Any]
 _LARGE = 10**9  # Bytes of weights. One run then takes long enough to show how far it is.
+
+
+@dataclass(frozen=True)
+class _Call:
+    hook: Hook | None
+    draws: Draws
 
 
 class Interpreter:
@@ -44,25 +54,20 @@ class Interpreter:
             if self._is_large:
                 advance = shown.enter_context(progress.task("Running the nodes", len(graph)))
                 hook = functools.partial(_counted, hook, advance)
-            results = self._run(graph, arguments, collections.ChainMap(), hook)
-        outputs: dict[str, np.ndarray] = {}
-        for value, result in zip(graph.outputs, results, strict=True):
-            if isinstance(result, list):
-                outputs |= {f"{value.name}[{i}]": item for i, item in enumerate(result)}
-            elif result is not None:
-                outputs[str(value.name)] = result
-        return outputs
+            call = _Call(hook, Draws(inputs))
+            results = self._run(graph, arguments, collections.ChainMap(), call)
+        return as_arrays([str(value.name) for value in graph.outputs], results)
 
     def _run(
         self,
         graph: ir.Graph,
         arguments: Sequence[Any],
         outer: collections.ChainMap[ir.Value, Any],
-        hook: Hook | None,
+        call: _Call,
     ) -> list[Any]:
         scope = outer.new_child(dict(zip(graph.inputs, arguments, strict=False)))
         for node in graph:
-            results = self._step(node, [_read(value, scope) for value in node.inputs], scope, hook)
+            results = self._step(node, [_read(value, scope) for value in node.inputs], scope, call)
             scope.update(zip(node.outputs, results, strict=True))
             del results
             for value in self._spent[graph].get(node, ()):
@@ -74,15 +79,17 @@ class Interpreter:
         node: ir.Node,
         arguments: list[Any],
         scope: collections.ChainMap[ir.Value, Any],
-        hook: Hook | None,
+        call: _Call,
     ) -> list[Any]:
         try:
             compute = self._kernels.get(node)
             if compute is None and subgraphs(node):
-                compute = control_flow.kernel(node, lambda g, a: self._run(g, a, scope, hook))
+                compute = control_flow.kernel(node, lambda g, a: self._run(g, a, scope, call))
+            elif compute is None and is_random(node):
+                compute = functools.partial(drawn, node, call.draws)
             elif compute is None:
                 compute = self._kernels[node] = kernel(node, arguments, self.model.opset_imports)
-            return hook(node, arguments, compute) if hook else compute(arguments)
+            return call.hook(node, arguments, compute) if call.hook else compute(arguments)
         except (EnginesmithError, MemoryError):
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class.

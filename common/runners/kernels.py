@@ -29,7 +29,7 @@ NARROW = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16})
 _NOT_WIDENED = frozenset(
     {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Shape"}
     | {"Size", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-    | {"DequantizeLinear", "QuantizeLinear"}
+    | {"BitCast", "DequantizeLinear", "QuantizeLinear"}
 )
 # A session that may use every core owns a pool of threads, so only costly nodes get one.
 _THREADED = PRODUCTS | {"GridSample", "Resize"}
@@ -40,23 +40,27 @@ _SESSIONS_KEPT = 1024
 
 def kernel(node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -> Kernel:
     """A function that computes `node` for arguments of the same types as these."""
+    try:
+        return _kernel(node, arguments, opsets, is_exact=False)
+    except Exception:  # An operator that is defined by a function may need its inputs' shapes.
+        return lambda values: _kernel(node, values, opsets, is_exact=True)(values)
+
+
+def _kernel(
+    node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int], is_exact: bool
+) -> Kernel:
     types = {
-        f"in{index}": _type_of(argument, value)
+        f"in{index}": _type_of(argument, value, is_exact)
         for index, (argument, value) in enumerate(zip(arguments, node.inputs, strict=True))
         if value is not None
     }
-    outputs = [f"out{i}" if value.name else "" for i, value in enumerate(node.outputs)]
-    inner = helper.make_node(
-        node.op_type,
-        [f"in{i}" if value is not None else "" for i, value in enumerate(node.inputs)],
-        outputs,
-        domain=node.domain,
-    )
-    inner.attribute.extend(ir.serde.serialize_attribute(a) for a in node.attributes.values())
+    inner = lone_node(node)
+    outputs = list(inner.output)
     nodes = _in_float32(inner, node, types) if _is_widened(node) else [inner]
     large = any(is_float(array) and array.size > _LARGE for array in arguments)
     threaded = large or node.op_type in _THREADED
-    session = _session(nodes, types, [name for name in outputs if name], opsets, threaded)
+    model = lone_model(nodes, types, dict.fromkeys(filter(None, outputs)), opsets)
+    session = shared_session(model.SerializeToString(), threaded)
 
     def run(values: Sequence[Any]) -> list[Any]:
         feed = {f"in{i}": value for i, value in enumerate(values) if f"in{i}" in types}
@@ -64,6 +68,18 @@ def kernel(node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -
         return [next(results) if name else None for name in outputs]
 
     return run
+
+
+def lone_node(node: ir.Node) -> onnx.NodeProto:
+    """The node with its tensors named by their places, so that equal nodes share a session."""
+    proto = helper.make_node(
+        node.op_type,
+        [f"in{i}" if value is not None else "" for i, value in enumerate(node.inputs)],
+        [f"out{i}" if value.name else "" for i, value in enumerate(node.outputs)],
+        domain=node.domain,
+    )
+    proto.attribute.extend(ir.serde.serialize_attribute(a) for a in node.attributes.values())
+    return proto
 
 
 def cast(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
@@ -74,7 +90,8 @@ def cast(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
 @functools.cache
 def _cast_session(source: np.dtype, target: np.dtype) -> _Session:
     node = helper.make_node("Cast", ["x"], ["y"], to=helper.np_dtype_to_tensor_dtype(target))
-    return _session([node], {"x": _tensor_type(source)}, ["y"], {"": 17})
+    model = lone_model([node], {"x": _tensor_type(source)}, {"y": None}, {"": 17})
+    return shared_session(model.SerializeToString(), False)
 
 
 def _is_widened(node: ir.Node) -> bool:
@@ -99,9 +116,11 @@ def _in_float32(
     return [*before, inner, *after]
 
 
-def _type_of(argument: Any, value: ir.Value) -> onnx.TypeProto:
+def _type_of(argument: Any, value: ir.Value, is_exact: bool) -> onnx.TypeProto:
+    if isinstance(value.type, ir.OptionalType):
+        return ir.serde.serialize_type(value.type)
     if isinstance(argument, np.ndarray):
-        return _tensor_type(argument.dtype)
+        return _tensor_type(argument.dtype, argument.shape if is_exact else None)
     if isinstance(argument, list) and argument:
         return helper.make_sequence_type_proto(_tensor_type(argument[0].dtype))
     if value.type is None:
@@ -109,30 +128,27 @@ def _type_of(argument: Any, value: ir.Value) -> onnx.TypeProto:
     return ir.serde.serialize_type(value.type)
 
 
-def _tensor_type(dtype: np.dtype) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), None)
+def _tensor_type(dtype: np.dtype, shape: Sequence[int] | None = None) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
 
 
-def _session(
+def lone_model(
     nodes: Sequence[onnx.NodeProto],
     inputs: Mapping[str, onnx.TypeProto],
-    outputs: Sequence[str],
+    outputs: Mapping[str, onnx.TypeProto | None],
     opsets: Mapping[str, int],
-    threaded: bool = False,
-) -> _Session:
-    graph = helper.make_graph(
-        nodes,
-        "kernel",
-        [helper.make_value_info(name, kind) for name, kind in inputs.items()],
-        [onnx.ValueInfoProto(name=name) for name in outputs],
+) -> onnx.ModelProto:
+    taken, given = (
+        [onnx.ValueInfoProto(name=name, type=kind) for name, kind in side.items()]
+        for side in (inputs, outputs)
     )
+    graph = helper.make_graph(nodes, "kernel", taken, given)
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
-    model = helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
-    return _shared_session(model.SerializeToString(), threaded)
+    return helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
 
 
 @functools.lru_cache(_SESSIONS_KEPT)
-def _shared_session(model: bytes, threaded: bool) -> _Session:
+def shared_session(model: bytes, threaded: bool) -> _Session:
     options = quiet_options()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False

@@ -1,11 +1,13 @@
 """Runs an ONNX file as users deploy it. On a CPU this hides FP16 faults; see `interpreter`."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
@@ -15,7 +17,6 @@ from enginesmith.common.base.extras import install_line
 
 Device = Literal["cpu", "cuda"]
 _FATAL_ONLY = 4  # What it would log, it also raises.
-_BFLOAT16 = "tensor(bfloat16)"
 
 
 def quiet_options() -> ort.SessionOptions:
@@ -25,24 +26,49 @@ def quiet_options() -> ort.SessionOptions:
 
 
 def session_runner(session: ort.InferenceSession) -> Callable[[Mapping[str, Any]], list[Any]]:
-    """Also takes and gives bfloat16, which ONNX Runtime cannot exchange with NumPy."""
-    if all(side.type != _BFLOAT16 for side in (*session.get_inputs(), *session.get_outputs())):
+    """Also takes and gives the types that ONNX Runtime cannot exchange with NumPy."""
+    if not any(_is_foreign(side.type) for side in (*session.get_inputs(), *session.get_outputs())):
         return lambda feed: session.run(None, dict(feed))
 
     def run(feed: Mapping[str, Any]) -> list[Any]:
-        wrap, kind = ort.OrtValue.ortvalue_from_numpy_with_onnx_type, ir.DataType.from_numpy
-        arrays = {name: np.asarray(array, order="C") for name, array in feed.items()}
-        values = {name: wrap(array, int(kind(array.dtype))) for name, array in arrays.items()}
+        values = {name: _value(np.asarray(array, order="C")) for name, array in feed.items()}
         return [_array(value) for value in session.run_with_ort_values(None, values)]
 
     return run
 
 
+def as_arrays(names: Sequence[str], results: Sequence[Any]) -> dict[str, np.ndarray]:
+    """A sequence becomes `NAME[0]`, `NAME[1]`, ..., and a list of maps one row for each map."""
+    arrays = {}
+    for name, result in zip(names, results, strict=True):
+        if isinstance(result, list) and result and isinstance(result[0], dict):
+            arrays[name] = np.array([list(row.values()) for row in result], np.float32)
+            arrays[f"{name}.keys"] = np.array(list(result[0]))
+        elif isinstance(result, list):
+            arrays |= {f"{name}[{index}]": item for index, item in enumerate(result)}
+        elif result is not None:
+            arrays[name] = result
+    return arrays
+
+
+def _is_foreign(kind: str) -> bool:
+    return re.fullmatch(r"tensor\((bfloat16|float[48]\w+|u?int[24])\)", kind) is not None
+
+
+def _value(array: np.ndarray) -> ort.OrtValue:
+    tensor = ir.Tensor(array)
+    if tensor.dtype.bitwidth < 8:  # It reads these packed, from the start of the buffer.
+        packed = np.frombuffer(tensor.tobytes(), np.uint8)
+        array = np.resize(packed, array.shape)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, int(tensor.dtype))
+
+
 def _array(value: ort.OrtValue) -> np.ndarray:
-    if value.data_type() != _BFLOAT16:
+    if not _is_foreign(value.data_type()):
         return value.numpy()
     content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(content, ir.DataType.BFLOAT16.numpy()).reshape(value.shape())
+    proto = onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=content)
+    return onnx.numpy_helper.to_array(proto)
 
 
 class OnnxRuntime:
@@ -90,7 +116,7 @@ class OnnxRuntime:
             results = self._run(inputs)
         except Exception as error:
             raise StageError(f"ONNX Runtime cannot run the graph: {error}") from error
-        return dict(zip(self._outputs, results, strict=True))
+        return as_arrays(self._outputs, results)
 
 
 def runtime_rejection(path: Path) -> str | None:

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.runners.draws import Draws
+from enginesmith.common.runners.torch_draws import Drawing
 from enginesmith.common.runners.torch_failure import explained
 
 _PLACE = re.compile(r"output(_\d+)*")  # What `named_tensors` calls a tensor that has no key
@@ -23,14 +25,27 @@ class PyTorch:
     def __init__(self, module: nn.Module, outputs: Sequence[str] = ()) -> None:
         self._module = module
         self._outputs = outputs
+        self._is_random = False
 
     def __call__(self, inputs: Arrays) -> dict[str, np.ndarray]:
         try:
-            with torch.no_grad():
-                result = self._module(**tensors(inputs))
+            result = self._run(inputs)
         except Exception as error:
-            raise InputError(f"The model fails on its own sample: {explained(error)}") from error
-        return {n: _array(t) for n, t in with_names(result, self._outputs).items()}
+            cause = explained(error, self._module)
+            raise InputError(f"The model fails on its own sample: {cause}") from error
+        return {n: as_array(t) for n, t in with_names(result, self._outputs).items()}
+
+    def _run(self, inputs: Arrays) -> Any:
+        """Watching every operator is slow, so it starts once the module is seen to draw."""
+        with torch.no_grad():
+            if not self._is_random:
+                before = torch.get_rng_state()
+                result = self._module(**tensors(inputs))
+                if torch.equal(before, torch.get_rng_state()):
+                    return result
+            self._is_random, given = True, tensors(inputs)
+            with Drawing(Draws(inputs)):
+                return self._module(**given)
 
 
 @contextlib.contextmanager
@@ -49,7 +64,13 @@ def evaluating(*modules: nn.Module | None) -> Iterator[None]:
 
 def tensors(arrays: Arrays) -> dict[str, Tensor]:
     """Copies, since a module may change its inputs in place."""
-    return {name: torch.tensor(array) for name, array in arrays.items()}
+    return {name: _tensor(array) for name, array in arrays.items()}
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    if array.dtype == ir.DataType.BFLOAT16.numpy():
+        return torch.tensor(array.astype(np.float32)).bfloat16()
+    return torch.tensor(array)
 
 
 def with_names(result: Any, names: Sequence[str]) -> dict[str, Tensor]:
@@ -68,7 +89,7 @@ def with_names(result: Any, names: Sequence[str]) -> dict[str, Tensor]:
     return {name: found[name] if name in keys else next(rest) for name in names or found}
 
 
-def _array(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor) -> np.ndarray:
     if tensor.dtype == torch.bfloat16:
         return tensor.float().numpy(force=True).astype(ir.DataType.BFLOAT16.numpy())
     return tensor.numpy(force=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.gates.gate import Case, Finding, Gate, judge
@@ -14,12 +15,27 @@ from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.simulation import Simulation
 
 _NAMES = ("quantised", "the quantised ONNX against the float model")
+_BYTES = {"threshold": 1, "signed": 0, "num_bits": 8}
 
 
 def agreement(path: Path, cases: Sequence[Case], metrics: Sequence[Metric]) -> Finding:
     """The chip takes one image at a time, so that is all that the file has to offer."""
     shape = (1, *cases[0].sample.inputs[INPUT].shape[1:])
     wanted = Contract({INPUT: TensorSpec(np.dtype(np.float32), shape)})
-    if problem := wanted.broken_by(Contract.of(load_model(path))):
-        return Finding(Gate(*_NAMES, "failed", reason=problem))
+    model = load_model(path)
+    if problem := wanted.broken_by(Contract.of(model)) or _unlike_the_sensor(model):
+        return Finding(Gate(*_NAMES, "failed", reason=problem), cause="contract")
     return judge(*_NAMES, cases, Simulation(path), metrics)
+
+
+def _unlike_the_sensor(model: ir.Model) -> str | None:
+    """On the chip the picture's bytes take the place of the first quantiser's steps."""
+    for node in model.graph.inputs[0].consumers():
+        found = {
+            name: np.ravel(node.attributes[name].value)[0]
+            for name in _BYTES
+            if name in node.attributes
+        }
+        if found != _BYTES and node.op_type != "Shape":
+            return "its input is not quantised to 8 bits over 0..1, as the sensor gives it"
+    return None

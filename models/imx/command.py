@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.extras import require_extra
-from enginesmith.models.imx.options import ImxOptions, Suppression
+from enginesmith.models.imx.options import ImxOptions, Normalisation, Suppression
 from enginesmith.models.pipeline.command import (
     PATHS,
     ModelCommand,
@@ -38,6 +38,9 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     photos("--data", type=Path, metavar="DATASET.yaml", help="take them from a YOLO dataset")
     add("-o", "--output", type=Path, default=ImxOptions.output, metavar="DIR", help="(%(default)s)")
     add("--imgsz", type=int, nargs="+", metavar="PIXELS", help="a side, or height and width")
+    numbers: dict[str, Any] = {"type": float, "nargs": "+", "metavar": "X"}
+    add("--mean", **numbers, help="what a recipe's samples have had subtracted, from RGB in 0..1")
+    add("--std", **numbers, help="what they were then divided by")
     add("--conf", type=float, help=f"the least score that the chip reports ({_USUAL.conf})")
     add("--iou", type=float, help=f"the overlap at which a box is suppressed ({_USUAL.iou})")
     add("--max-det", "--max_det", type=int, help=f"the most detections ({_USUAL.max_det})")
@@ -66,6 +69,7 @@ def _options(args: argparse.Namespace) -> ImxOptions:
     if args.gptq_steps is not None and (not args.gptq or args.gptq_steps < 1):
         raise InputError("--gptq-steps is a positive number, and needs --gptq.")
     given = {key: value for key in vars(_USUAL) if (value := getattr(args, key)) is not None}
+    is_stated = args.mean or args.std
     return ImxOptions(
         model=args.model,
         output=args.output,
@@ -76,6 +80,7 @@ def _options(args: argparse.Namespace) -> ImxOptions:
         gptq_steps=(args.gptq_steps or _GPTQ_STEPS) * args.gptq,
         limits=dict(args.limit),
         command=args.command_line,
+        normalisation=Normalisation(args.mean or [0], args.std or [1]) if is_stated else None,
     )
 
 

@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import shutil
-import signal
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.processes import run_tied
 from enginesmith.common.inputs.json_file import read_json_object
 
 _log = logging.getLogger(__name__)
@@ -84,22 +84,16 @@ class Converter:
         environment = {"JVM_PARAMS": _JVM} | os.environ | {"PATH": path, "TMPDIR": str(folder)}
         environment.pop("PYTHONPATH", None)
         flags = ["--no-input-persistency", "--overwrite-output", "--report-size-unit", "B"]
-        with subprocess.Popen(
+        done = run_tied(
             [self.program, "-i", folder / f"{_STEM}.onnx", "-o", folder / "out", *flags],
             cwd=folder,
             env=environment,
-            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            process_group=0,
-        ) as process:
-            try:
-                log = process.communicate()[0].decode(errors="replace")
-            finally:  # An interruption has to stop its JVMs too.
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+        )
+        log = done.stdout.decode(errors="replace")
         _log.debug("%s", log)
-        return process.returncode, log
+        return done.returncode, log
 
 
 def _java_version(java: str) -> int:

@@ -1,5 +1,6 @@
 """What a user can choose about an IMX500 export."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,18 @@ class Suppression:
 
 
 @dataclass(frozen=True)
+class Normalisation:
+    """A recipe's samples are (picture - mean) / deviation, for pictures in 0..1."""
+
+    mean: Sequence[float]
+    deviation: Sequence[float]
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (*self.mean, *self.deviation))) or min(self.deviation) <= 0:
+            raise InputError("--mean takes finite numbers, and --std finite ones above 0.")
+
+
+@dataclass(frozen=True)
 class ImxOptions:
     """The flags of `enginesmith export imx`. None leaves a choice to the model."""
 
@@ -39,6 +52,7 @@ class ImxOptions:
     gptq_steps: int = 0  # 0 is plain post-training quantisation.
     limits: Mapping[str, float] = field(default_factory=dict)
     command: str = ""
+    normalisation: Normalisation | None = None
 
     def __post_init__(self) -> None:
         if self.size and not all(0 < side <= MAX_SIDE for side in self.size):

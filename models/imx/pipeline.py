@@ -21,7 +21,7 @@ from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.inputs.text_file import one_to_a_line
 from enginesmith.common.report.report import Report
-from enginesmith.models.imx import calibration, converter, tracing
+from enginesmith.models.imx import calibration, camera, converter, tracing
 from enginesmith.models.imx.agreement import agreement
 from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.layers import require_supported
@@ -58,7 +58,8 @@ def export_imx(
     report.details.command = options.command
     stem, failure = options.output / f"{name}_imx_model" / f"{name}_imx", None
     with delivering(stem, [".onnx"], report) as delivery:
-        (delivery.folder / "labels.txt").write_bytes(one_to_a_line(job.subject.card.labels))
+        for file, lines in camera.label_files(job.subject.card).items():
+            (delivery.folder / file).write_bytes(one_to_a_line(lines))
         cases = _quantised(job, memory, delivery)
         try:
             fit = _converted(job, memory, cases, delivery, sony) if sony else None
@@ -68,6 +69,7 @@ def export_imx(
             reason = "the converter failed" if failure else "--until onnx was given"
             fit = Gate(*_FIT, "not run", reason=reason)
         delivery.require(fit, "Use a smaller model, or a smaller --imgsz.")
+        report.notes += camera.instructions(job.subject.card) * (fit.status == "passed")
         if failure and stem.with_name(converter.PACKAGE).exists():
             raise StageError(f"{failure}\n{_set_aside(delivery, stem)}")
     if failure:
@@ -88,12 +90,7 @@ def _prepared(options: ImxOptions, files: Sequence[Path]) -> tuple[_Job, Memory]
     fit, own = subject.card.preprocessing, subject.samples
     if own is None and not files:
         raise InputError("Give calibration photos: --images FOLDER, or --data DATASET.yaml.")
-    if own is not None and files and (own.shape[1] != 3 or own.min() < 0 or own.max() > 1):
-        raise InputError(
-            "The recipe's samples are not RGB in 0..1, so it is not known how to prepare other "
-            "images for it. Leave out --images, and its samples calibrate."
-        )
-    shape = (3 if own is None else own.shape[1], fit.height, fit.width)
+    shape = (3, fit.height, fit.width)
     with progress.task("Tracing the model"):
         traced = tracing.trace(subject.module, shape)
         memory = estimate(traced, tracing.coordinate_nodes(traced))
@@ -140,7 +137,8 @@ def _quantised(
     report.contract = Contract.of(load_model(delivery.path(".onnx"))).stored()
     evidence = Evidence(len(images.held_out_names), len(images.held_out), not_tried=_NOT_TRIED)
     report.details.illustrate(found, partial(compared, card=card))
-    delivery.require(dataclasses.replace(found.gate, evidence=evidence), _ADVICE)
+    advice = _ADVICE * (found.cause == "limits")
+    delivery.require(dataclasses.replace(found.gate, evidence=evidence), advice)
     return cases
 
 

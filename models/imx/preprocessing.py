@@ -15,8 +15,9 @@ class Preprocessing:
     """The input is RGB in 0..1. Any normalisation is inside the network.
 
     Attributes:
-        fit: `letterbox` pads, `crop` cuts the middle out, and `stretch` changes the proportions.
-        share: Of the shorter side, which `crop` keeps.
+        fit: The camera can `stretch` its frame, or `crop` the middle out. It cannot pad, so only
+            packages of an earlier release say `letterbox`.
+        share: Of the shorter side, which `crop` keeps. Only those packages have less than 1.
         resample: Pillow's number for the filter of `crop` and `stretch`.
     """
 

@@ -73,13 +73,15 @@ def _core_config(traced: fx.GraphModule, narrow: Mapping[str, int]) -> mct.core.
     for name, bits in narrow.items():  # A layer is renamed when its norm is folded into it.
         layer = editors.NodeNameFilter(name) | editors.NodeNameFilter(f"{name}_bn")
         widths.set_manual_weights_bit_width(layer, bits, "weight")
-    # A level on which calibration saw no object would otherwise never report one.
+    # A level on which calibration saw no object would otherwise never report one. The sensor's
+    # bytes are the input's steps, so its range is 0..1 however dark the calibration photos are.
     whole_range = editors.ChangeFinalActivationQuantConfigAttr(
         activation_quantization_params={"threshold": 1.0, "is_signed": False}
     )
+    (picture,) = traced.graph.find_nodes(op="placeholder")
     rules = [
         editors.EditRule(editors.NodeNameFilter(name), whole_range)
-        for name in tracing.chance_nodes(traced)
+        for name in [picture.name, *tracing.chance_nodes(traced)]
     ]
     return mct.core.CoreConfig(
         quantization_config=mct.core.QuantizationConfig(

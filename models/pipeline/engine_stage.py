@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from enginesmith.common.base.arrays import Sample
@@ -56,13 +57,13 @@ class EngineStage(Stage):
 
     def judge(self) -> Finding:
         if reason := parity.why_not_here(self._engine, self._options):
-            needed = self._options.require_gpu
-            return Finding(
-                Gate(self.name, self.compares, "failed" if needed else "not run", (), reason)
-            )
-        narrow = None if self._graph == self._reference else self._graph
-        what = self._reference, self._engine, self._samples, self._criteria
-        return parity.engine_gate(*what, self._options.backend, self._profiles, narrow)
+            found = Finding(Gate(self.name, self.compares, "not run", reason=reason))
+        else:
+            narrow = None if self._graph == self._reference else self._graph
+            what = self._reference, self._engine, self._samples, self._criteria
+            found = parity.engine_gate(*what, self._options.backend, self._profiles, narrow)
+        is_missed = self._options.require_gpu and found.gate.status == "not run"
+        return Finding(replace(found.gate, status="failed")) if is_missed else found
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         report.engine = self._facts

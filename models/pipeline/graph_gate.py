@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine, with_outlook
 from enginesmith.common.gates.gate import Figure, Finding, Gate
@@ -17,6 +18,7 @@ from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.prepare import prepare
+from enginesmith.common.graph.products import is_standard
 from enginesmith.common.graph.validate import checker_rejection
 from enginesmith.common.precision.diagnosis import diagnose
 from enginesmith.common.precision.formats import Format
@@ -40,19 +42,23 @@ class GraphGate:
     """
 
     def __init__(
-        self, reference: ir.Model, path: Path, narrow: Format, compares: str | None = None
+        self,
+        reference: tuple[Path, ir.Model],
+        path: Path,
+        narrow: Format,
+        compares: str | None = None,
     ) -> None:
-        """`compares` describes a file that is not ours."""
-        self._reference, self._path, self._narrow = reference, path, narrow
+        """`reference` is a file and its prepared model. `compares` describes a file not ours."""
+        (self._source, self._reference), self._path, self._narrow = reference, path, narrow
         self._ours, self._names = compares is None, (narrow.name, compares or comparing(narrow))
+        self._inherited: str | None = None  # A checker's error that the reference has too
         self._survey: Survey | None = None
         self._worst: Arrays | None = None
 
     def judge(self, trials: Trials, criteria: Criteria) -> Finding:
         with progress.task(f"Validating the {self._narrow} file"):
-            problem = self._ours and checker_rejection(self._path)
-            if problem := problem or runtime_rejection(self._path):
-                return Finding(Gate(*self._names, "failed", reason=problem))
+            if problem := self._invalidity():
+                return Finding(Gate(*self._names, "failed", reason=problem), cause="file")
             model = prepare(load_model(self._path))
         survey, samples = Survey(model), [case.sample for case in trials.cases]
 
@@ -72,6 +78,25 @@ class GraphGate:
         evidence = replace(found.gate.evidence, remarks=remarks)
         return replace(found, gate=replace(found.gate, evidence=evidence))
 
+    def _invalidity(self) -> str | None:
+        if self._ours and (problem := checker_rejection(self._path)):
+            if not checker_rejection(self._source):
+                return problem
+            self._inherited = problem
+        problem = runtime_rejection(self._path)
+        if problem and self._ours and (theirs := runtime_rejection(self._source)):
+            raise InputError(theirs)
+        return problem
+
+    @property
+    def largest_unconverted(self) -> ir.Node | None:
+        """The FP32 node that does the most multiply-adds, or writes the most values."""
+        survey = self._survey
+        assert survey is not None
+        work = survey.macs if survey.macs.total() else survey.elements
+        wide = (node for node, dtype in survey.types.items() if dtype != self._narrow.dtype.numpy())
+        return max((n for n in wide if n.op_type != "Cast"), key=work.__getitem__, default=None)
+
     @property
     def share(self) -> Share:
         assert self._survey is not None
@@ -83,7 +108,7 @@ class GraphGate:
         gate = replace(found.gate, figures=(*found.gate.figures, figure))
         if not figure.passed:
             gate = replace(gate, status="failed", reason=str(figure))
-        return replace(found, gate=gate)
+        return replace(found, gate=gate, cause="share")
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         """Adds what was measured to the report. A gate that failed gets the node at fault."""
@@ -104,6 +129,10 @@ class GraphGate:
         rounding = {node for node, dtype in survey.types.items() if dtype.itemsize < 4}
         if not rounding and self._ours:
             yield f"Nothing was converted: no node of this graph is {self._narrow}."
+        if self._inherited:
+            yield f"As its source does, {self._inherited.rstrip('.')}. ONNX Runtime runs both."
+        if fused := sorted({node.op_type for node in rounding if not is_standard(node)}):
+            yield f"Only the results of {', '.join(fused)} were rounded, and not their insides."
         choices = list(map(label, choices_after(survey.interpreter.model, rounding)))
         if choices:
             more = f", and {len(choices) - _CHOICES_NAMED} more" * (len(choices) > _CHOICES_NAMED)

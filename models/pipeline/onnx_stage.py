@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays, TensorSpec
+from enginesmith.common.base.arrays import Arrays, Runner, TensorSpec
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.export.branches import Branch
@@ -20,14 +20,16 @@ from enginesmith.common.gates.examination import examine
 from enginesmith.common.gates.gate import Case, Finding, Gate, record
 from enginesmith.common.gates.sizes import Sizes, spelled
 from enginesmith.common.gates.trials import Trials
+from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.contract import Contract, adopted
-from enginesmith.common.graph.files import save_model
+from enginesmith.common.graph.files import load_model, save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.validate import checker_rejection
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.pipeline.stage import Stage
+from enginesmith.trt.differences import notes_on
 
 _SIDES_TRIED = 4  # Of the sizes that the libraries' own guards point to
 
@@ -36,7 +38,6 @@ class OnnxStage(Stage):
     """The modules are in evaluation mode."""
 
     name, compares = "onnx", "FP32 ONNX against PyTorch"
-    advice = "The graph does not compute what the module does on that input."
 
     def __init__(
         self, recipe: Recipe, path: Path, wanted: Contract, criteria: Criteria, is_judged: bool
@@ -58,6 +59,8 @@ class OnnxStage(Stage):
         require_dynamic(exported.model, recipe.dynamic_axes)
         if self._trials and (lines := exported.unknown_branches):
             self._trials.not_tried.append(f"the other side of the branches at {', '.join(lines)}")
+        if self._trials:
+            self._trials.remarks += exported.remarks
         for case in self._trials.others if self._trials else ():
             _free_sides(exported.model, case.expected)
         replace(Contract.of(exported.model), axes=self._wanted.axes).write_into(exported.model)
@@ -81,18 +84,26 @@ class OnnxStage(Stage):
 
     def judge(self) -> Finding:
         assert self._trials is not None
-        runner, names = runner_for(self._path, rounding=False), (self.name, self.compares)
+        if self._is_random:  # Only the interpreter draws what PyTorch drew.
+            runner: Runner = runner_for(prepare(load_model(self._path)))
+        else:
+            runner = runner_for(self._path, rounding=False)
+        names = self.name, self.compares
         found = examine(names, self._trials, runner, self._claims, self._criteria)
+        if found.cause != "contract":
+            self.advice = "The graph does not compute what the module does on that input."
         if found.sample in self._lines:
             self.advice = f"The model's code takes another branch at {self._lines[found.sample]}."
         return found
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         report.contract = self._claims.stored()
+        report.notes += [note for note in self._notes if note not in report.notes]
         return gate
 
     def _write(self, model: ir.Model) -> None:
-        self._claims = Contract.of(model)
+        self._claims, self._is_random = Contract.of(model), bool(first_random(model))
+        self._notes = notes_on(model)
         save_model(model, self._path)
 
     def _run_pytorch(self) -> list[Case]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from enginesmith.common.base import arguments
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.precision.options import Fp16Options
 from enginesmith.trt.options import EngineOptions
@@ -49,6 +50,12 @@ class ExportOptions:
 
     def __post_init__(self) -> None:
         """Refuses every choice that would have no effect."""
+        arguments.convert_fields(
+            self,
+            output=arguments.path,
+            reuse=lambda files: {stage: arguments.path(file) for stage, file in files.items()},
+            limits=lambda limits: {name: float(limit) for name, limit in limits.items()},
+        )
         if self.until not in STAGES or self.precision not in ("fp16", "fp32"):
             raise InputError("--until is onnx, fp16 or engine, and --precision is fp16 or fp32.")
         if self.until not in self.stages:

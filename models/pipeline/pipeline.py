@@ -2,19 +2,22 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import delivering, stem_of
 from enginesmith.common.export.recipe import Recipe
-from enginesmith.common.export.sampling import checked_samples, contract_of
+from enginesmith.common.export.sampling import checked, contract_of
 from enginesmith.common.gates.budgets import EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import SKIPPED
 from enginesmith.common.gates.metrics import relative_error, with_known_limits, with_limits
 from enginesmith.common.graph.contract import AXES_KEY, Contract
+from enginesmith.common.graph.files import files_of
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.options import Fp16Options
 from enginesmith.common.report.report import Report
@@ -33,10 +36,11 @@ _OTHERS = "other_outputs_error"  # The metric of the outputs that the recipe's d
 _DATA = ".data"  # After the name of a graph whose weights are in a file of their own
 
 
+@ledger.kept()
 def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
     """Writes the files and the report, or raises and leaves earlier files as they were."""
     opset = recipe.opset if options.opset is None else options.opset
-    recipe = dataclasses.replace(recipe, samples=checked_samples(recipe), opset=opset)
+    recipe = dataclasses.replace(checked(recipe, options.engine.axes), opset=opset)
     stem = stem_of(options.output or Path("out", recipe.name, f"{recipe.name}.onnx"))
     judged_by = _contract(recipe, options), *_criteria(recipe, options)
     refuse_early(recipe, options)
@@ -45,6 +49,7 @@ def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
     report.details.command = options.command
     graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", "_fp16.onnx")
     endings, weights = (*graphs, PLAN_ENDING, ".engine"), weight_bytes(recipe)
+    _protect_reused(options, stem, dict(zip(("onnx", "fp16", "", "engine"), endings, strict=True)))
     with delivering(stem, [*endings, *recipe.side_files], report) as delivery:
         with resuming(stem, recipe, delivery) as saved, evaluating(recipe.module, recipe.reference):
             for stage in _stages(recipe, options, judged_by, map(delivery.path, endings)):
@@ -66,6 +71,13 @@ def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
         if not options.external_data and any(delivery.folder.glob(f"*{_DATA}")):
             raise StageError("The graph has grown past 2 GB. Leave out --no-external-data.")
     return report
+
+
+def _protect_reused(options: ExportOptions, stem: Path, endings: dict[str, str]) -> None:
+    """A file may be gated where it lies, and may not be replaced by another stage's."""
+    for stage, file in options.reuse.items():
+        if os.path.realpath(file) != os.path.realpath(f"{stem}{endings[stage]}"):
+            ledger.enter_inputs(*([file] if stage == "engine" else files_of(file)))
 
 
 def _stages(

@@ -18,6 +18,8 @@ from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.gates.trials import trials_of
 from enginesmith.common.graph.contract import Contract, Range, adopted
 from enginesmith.common.graph.files import load_model, save_model
+from enginesmith.common.graph.modules import label
+from enginesmith.common.graph.passes.portable import portable
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.convert import Converter
@@ -26,7 +28,7 @@ from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
 from enginesmith.common.precision.plan import Plan, plan_as_json, plan_text, read_plan
 from enginesmith.common.precision.planner import Planner, pinned
-from enginesmith.common.precision.share import format_of
+from enginesmith.common.precision.share import format_of, why_nothing_converts
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.survey import fill_in_types
 from enginesmith.models.pipeline.graph_gate import GraphGate, comparing
@@ -70,20 +72,13 @@ class PrecisionStage(Stage):
         fill_in_types(model, self._samples[0].inputs)
         layout, pins = Layout(model, self._narrow), pinned(model, options.keep_fp32)
         if not layout.nodes:
-            raise InputError(
-                f"The graph has no float32 node to convert. Is it {self._narrow} already?"
-            )
+            raise InputError(f"There is nothing to convert: {why_nothing_converts(model)}.")
         self._how = {"strategy": "saved plan" if options.plan else options.strategy}
-        self.advice = "Let the planner search instead."
         if options.plan:
             self._apply(_with_pins(read_plan(options.plan, model), pins, layout))
         elif options.strategy == "blocklist":
-            save_model(convert_by_blocklist(model, pins), self._target)
+            save_model(portable(convert_by_blocklist(model, pins)).model, self._target)
         else:
-            self.advice = (
-                f"That is the best that was found with {self._min_share:.0%} of multiply-adds in "
-                f"{self._narrow}. Use more or better samples, a larger budget or limit, or FP32."
-            )
             self._planner = Planner(layout, self._samples, Contract.of(model), self._criteria, pins)
             self._untried = self._planner.untried_plan()
             self._apply(self._untried or self._planner.searched_plan(self._min_share))
@@ -102,13 +97,30 @@ class PrecisionStage(Stage):
             trials, self._how["held_out"] = self._planner.trials, self._planner.held_out
         else:
             trials = trials_of(self._model, self._samples, Contract.of(self._model))
-        gate = self._gate = GraphGate(self._model, self._target, self._narrow)
+        gate = self._gate = GraphGate((self._source, self._model), self._target, self._narrow)
         found = gate.judge(trials, self._criteria)
-        if found.gate.status == "failed":
-            return found
-        # Unless a share was asked for, no blame falls on what no plan can convert.
-        is_asked = self._options.min_share is not None
-        return gate.with_share(found, self._min_share * (1 if is_asked else gate.share.convertible))
+        if found.gate.status != "failed":
+            # Unless a share was asked for, no blame falls on what no plan can convert.
+            able = 1 if self._options.min_share is not None else gate.share.convertible
+            found = gate.with_share(found, self._min_share * able)
+        self.advice = self._advice(found, gate) if found.gate.status == "failed" else ""
+        return found
+
+    def _advice(self, found: Finding, gate: GraphGate) -> str:
+        if found.cause == "share" and (node := gate.largest_unconverted):
+            kept = (e for e in self._how.get("plan", {}).get("fp32", ()) if e["node"] == node.name)
+            why = next((f", because {entry['reason']}" for entry in kept), "")
+            return f"The {label(node)} is FP32{why}. To accept that, lower --min-share."
+        if not self._planner:
+            return "Let the planner search instead." if self._how else ""
+        if found.cause == "limits":
+            return (
+                f"That is the best that was found with {self._min_share:.0%} of multiply-adds in "
+                f"{self._narrow}. Use a larger budget or limit, or FP32."
+            )
+        return (
+            "The samples and the budget are not the cause. Pin the node at fault with --keep-fp32."
+        )
 
     def improve(self, found: Finding) -> bool:
         planner, untried, self._untried = self._planner, self._untried, None
@@ -135,7 +147,7 @@ class PrecisionStage(Stage):
     def _apply(self, plan: Plan) -> None:
         release_memory()
         with progress.task(f"Writing the {self._narrow} graph"):
-            save_model(Converter(self._model)(plan), self._target)
+            save_model(portable(Converter(self._model)(plan)).model, self._target)
         release_memory()
         self._how["plan"] = plan_as_json(plan, self._model)
         self._plan_file.write_text(plan_text(self._how["plan"]), encoding="utf-8")

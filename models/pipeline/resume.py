@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import as_bytes
 from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.delivery.delivery import Delivery
@@ -63,7 +64,7 @@ class SavedStages:
         for sample in recipe.samples:
             for name, array in sample.inputs.items():
                 self._history.update(repr((sample.name, name, array.shape, array.dtype)).encode())
-                self._history.update(array.tobytes())
+                self._history.update(as_bytes(array))
         for part in ("common", "models", "trt"):
             for source in sorted((Path(__file__).parents[2] / part).rglob("*.py")):
                 self._history.update(source.read_bytes())
@@ -108,7 +109,7 @@ class SavedStages:
             return False
         report, so_far.details.command = self._report, self._report.details.command
         report.gates, report.precision = so_far.gates, so_far.precision
-        report.contract = so_far.contract
+        report.contract, report.notes = so_far.contract, so_far.notes
         report.engine, report.details = so_far.engine, so_far.details
         self.finished |= so_far.files.keys()
         return True

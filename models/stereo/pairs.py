@@ -1,11 +1,14 @@
 """Stereo pairs as the graph takes them. Nothing here needs PyTorch."""
 
+import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import image_files, read_rgb, resized
@@ -27,11 +30,42 @@ class Pair:
 
 
 def paired_files(left: Sequence[Path], right: Sequence[Path]) -> list[tuple[Path, Path]]:
-    """Files, or the images of folders, paired in order of their names."""
+    """Files in the order given, and the images of folders by what varies in their names."""
     lefts, rights = image_files(left), image_files(right)
     if len(lefts) != len(rights):
         raise InputError(f"There are {len(lefts)} left images and {len(rights)} right ones.")
+    ours, theirs = _frames(lefts), _frames(rights)
+    if ours == theirs:
+        return list(zip(lefts, rights, strict=True))
+    if any(path.is_dir() for path in (*left, *right)):
+        if len(set(ours)) == len(ours) and set(ours) == set(theirs):
+            return [
+                (file, rights[theirs.index(frame)]) for file, frame in zip(lefts, ours, strict=True)
+            ]
+        if set(ours) & set(theirs) and (lone := set(ours) - set(theirs)):
+            raise InputError(
+                f"The left image {lefts[ours.index(min(lone))]} has no right one of its name or "
+                "number, though others have. Remove the odd frames, or list the files in order."
+            )
+        lefts, rights = (
+            [f for _, f in sorted(zip(*s, strict=True))] for s in ((ours, lefts), (theirs, rights))
+        )
+    progress.note(
+        f"The left and right names differ, so they are paired in order: {lefts[0].name} with "
+        f"{rights[0].name}, up to {lefts[-1].name} with {rights[-1].name}."
+    )
     return list(zip(lefts, rights, strict=True))
+
+
+def _frames(files: Sequence[Path]) -> list[tuple[str, ...]]:
+    """Each name's words and numbers, without those that all begin or end with, such as `left`."""
+    names = (re.findall(r"\d+|[^\W\d_]+", file.stem.lower()) for file in files)
+    parts = [[w.zfill(24) for w in name if w not in ("left", "right")] for name in names]
+    for _ in ("start", "end") if parts else ():
+        places = enumerate(itertools.zip_longest(*parts))
+        shared = next((index for index, words in places if len(set(words)) > 1), len(parts[0]))
+        parts = [name[shared:][::-1] for name in parts]
+    return list(map(tuple, parts))
 
 
 def read_pair(left: Path, right: Path) -> Pair:

@@ -69,7 +69,7 @@ def _exported(recipe: enginesmith.Recipe, folder: Path, has_moved: Moved) -> Ite
         return examine(("onnx", ""), exact, run(file), claims, Criteria(recipe.onnx_metrics))
 
     def fp16_gate(file: Path) -> Finding:
-        return GraphGate(model, file, FP16).judge(rounded, Criteria(recipe.fp16_metrics))
+        return GraphGate((path, model), file, FP16).judge(rounded, Criteria(recipe.fp16_metrics))
 
     every = [*exact.cases, *exact.others]
     samples, expected = [case.sample for case in every], [case.expected for case in every]

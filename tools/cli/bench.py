@@ -13,7 +13,7 @@ from enginesmith.tools.cli.summary import Lines
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
     add = parser.add_argument
     add("artifact", type=Path, metavar="ARTIFACT", help=".onnx or .engine")
-    flags.add_samples(parser, required=False)
+    flags.add_samples(parser, or_random=False)
     add(
         "--shapes",
         type=engine_flags.shapes,

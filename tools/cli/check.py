@@ -3,11 +3,15 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.report.failure import GateError
 from enginesmith.tools.cli import engine_flags, flags
 from enginesmith.tools.cli.summary import Result
+
+if TYPE_CHECKING:
+    from enginesmith.common.report.report import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
@@ -35,26 +39,39 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 
 def execute(args: argparse.Namespace) -> Result:
-    from enginesmith.common.delivery.delivery import deliver_page
+    from enginesmith.common.delivery.delivery import deliver_page, withdraw_page
+
+    if args.output and args.output.suffix.lower() != ".html":
+        raise InputError(f"-o names the HTML page, so it must end in .html, not {args.output}.")
+    page = args.output or Path(f"{args.candidate}.check.html")
+    try:
+        report = _judged(args)
+    except Exception:  # The candidate may have changed since that page was written.
+        withdraw_page(page)
+        raise
+    deliver_page(report, page, bool(args.output))
+    if not report.passed:
+        raise GateError(f"{args.candidate} fails: {report.gates[0].reason}.", report)
+    return report
+
+
+def _judged(args: argparse.Namespace) -> "Report":
     from enginesmith.common.gates.coverage import Criteria
     from enginesmith.common.gates.metrics import relative_error
     from enginesmith.common.gates.trials import trials_of
     from enginesmith.common.graph.contract import Contract
-    from enginesmith.common.graph.files import input_specs, load_model
+    from enginesmith.common.graph.files import load_model
     from enginesmith.common.graph.prepare import prepare
-    from enginesmith.common.inputs.samples import read_samples
     from enginesmith.common.precision.share import described, format_of
     from enginesmith.common.report.report import Report
     from enginesmith.models.pipeline.graph_gate import GraphGate
     from enginesmith.trt.engine_file import is_engine
     from enginesmith.trt.parity import engine_gate
 
-    if args.output and args.output.suffix.lower() != ".html":
-        raise InputError(f"-o names the HTML page, so it must end in .html, not {args.output}.")
     reference = prepare(load_model(args.reference))
     contract = Contract.of(reference).with_ranges(engine_flags.ranges(args))
     criteria = Criteria([relative_error(args.budget)])
-    samples = read_samples(args.samples, input_specs(reference))
+    samples = flags.samples(args, contract)
     report = Report("check", args.candidate.name, samples=[sample.name for sample in samples])
     report.contract = contract.stored()
     if is_engine(args.candidate):
@@ -71,14 +88,13 @@ def execute(args: argparse.Namespace) -> Result:
     else:
         model = load_model(args.candidate)
         compares = f"{described(model)} against {described(reference)}"
-        candidate = GraphGate(reference, args.candidate, format_of(model), compares)
+        candidate = GraphGate(
+            (args.reference, reference), args.candidate, format_of(model), compares
+        )
         del model  # The gate reads its own.
         found = candidate.judge(trials_of(reference, samples, contract), criteria)
         gate = candidate.enter(report, found.gate)
     report.details.illustrate(found, None)
     report.gates.append(gate)
     report.details.command = args.command_line
-    deliver_page(report, args.output or Path(f"{args.candidate}.check.html"), bool(args.output))
-    if not report.passed:
-        raise GateError(f"{args.candidate} fails: {gate.reason}.", report)
     return report

@@ -18,13 +18,20 @@ _STDOUT, _STDERR = 1, 2
 _LOG_EVERY_SECONDS = 15  # Where there is no terminal to draw bars on
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The work goes on when nobody reads its progress."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Terminal(contextlib.ExitStack):
     """While it is open, nothing reaches standard output, which is kept for the results."""
 
     def __init__(self, verbose: bool, quiet: bool) -> None:
         super().__init__()
         self._verbose = verbose
-        self._console = Console(
+        self._console = _Console(
             file=sys.stderr, quiet=quiet, markup=False, highlight=False, emoji=False
         )
         self._bars = Progress(

@@ -2,10 +2,16 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.budgets import FP16_BUDGET
 from enginesmith.common.precision.options import Fp16Options
-from enginesmith.models.pipeline.command import PATHS, not_negative
+from enginesmith.models.pipeline.command import not_negative
+
+if TYPE_CHECKING:
+    from enginesmith.common.base.arrays import Sample
+    from enginesmith.common.graph.contract import Contract
 
 
 def add_common(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +30,28 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print the result as JSON")
 
 
-def add_samples(parser: argparse.ArgumentParser, required: bool = True) -> None:
+def add_samples(parser: argparse.ArgumentParser, or_random: bool = True) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
     text = ".npz files keyed by input name, folders of them, or Polygraphy's input JSON"
-    parser.add_argument("--samples", **PATHS, required=required, help=text)
-    parser.set_defaults(samples=None)
+    add("--samples", type=Path, nargs="+", action="extend", help=text)
+    if or_random:
+        text = "use N (4) samples of seeded noise, which are no evidence about real inputs"
+        add("--random-samples", type=int, nargs="?", const=4, metavar="N", help=text)
+
+
+def samples(args: argparse.Namespace, contract: "Contract") -> "list[Sample]":
+    from enginesmith.common.inputs.random_samples import random_samples
+    from enginesmith.common.inputs.samples import read_samples
+
+    if args.random_samples is not None:
+        usual = {axis: sizes[1] for axis, sizes in contract.axes.items()}
+        return random_samples(contract.inputs, usual, args.random_samples)
+    try:
+        return read_samples(args.samples or (), contract.inputs)
+    except InputError as error:
+        if args.samples:
+            raise
+        raise InputError(f"{error}\nFor a first try without any, give --random-samples.") from error
 
 
 def add_budget(parser: argparse.ArgumentParser) -> None:

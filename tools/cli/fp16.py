@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from enginesmith.common.base.errors import InputError
+from enginesmith.common.base import ledger
 from enginesmith.tools.cli import engine_flags, flags
 from enginesmith.tools.cli.summary import Result
 
@@ -23,29 +23,22 @@ def execute(args: argparse.Namespace) -> Result:
     from enginesmith.common.delivery.delivery import delivering, stem_of
     from enginesmith.common.gates.coverage import Criteria
     from enginesmith.common.gates.metrics import relative_error
-    from enginesmith.common.graph.files import (
-        external_tensors,
-        input_specs,
-        load_model,
-        origin_of_graph,
-    )
-    from enginesmith.common.inputs.samples import read_samples
+    from enginesmith.common.graph.contract import Contract
+    from enginesmith.common.graph.files import files_of, load_model, origin_of_graph
     from enginesmith.common.precision.formats import FP16
     from enginesmith.common.report.report import Report
     from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionStage
 
     options, stem, model = flags.fp16_options(args), stem_of(args.output), load_model(args.model)
     ending = args.output.suffix
-    sources = {Path(p).resolve() for p in (args.model, *(t.path for t in external_tensors(model)))}
-    if sources & {Path(f"{args.output}{more}").resolve() for more in ("", ".data")}:
-        raise InputError(f"-o {args.output} would overwrite the FP32 model. Choose another name.")
-    samples = read_samples(args.samples, input_specs(model))
+    ledger.enter_inputs(*files_of(args.model))
+    samples = flags.samples(args, Contract.of(model).with_ranges(engine_flags.ranges(args)))
     del model  # The stage reads its own.
     report = Report(
         "fp16", args.model.name, origin_of_graph(args.model), samples=[s.name for s in samples]
     )
     report.details.command = args.command_line
-    with delivering(stem, [ending, PLAN_ENDING], report) as delivery:
+    with delivering(stem, [ending, f"{ending}.data", PLAN_ENDING], report) as delivery:
         files = args.model, delivery.path(ending), delivery.path(PLAN_ENDING)
         criteria, axes = Criteria([relative_error(args.budget)]), engine_flags.ranges(args)
         PrecisionStage(FP16, files, samples, criteria, options, axes).run(delivery)

@@ -11,20 +11,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
-from enginesmith.common.base.errors import EnginesmithError
+from enginesmith.common.base import ledger
 from enginesmith.common.base.paths import enter_users_folder
-from enginesmith.common.report.failure import GateError
-from enginesmith.tools.cli import bench, build, check, doctor, export, fp16, run, verify
+from enginesmith.tools.cli import bench, build, check, doctor, endings, export, fp16, run, verify
 from enginesmith.tools.cli.console import Terminal
-from enginesmith.tools.cli.summary import show
 
 _COMMANDS = (export, fp16, check, build, verify, run, bench, doctor)
-_INTERRUPTED = 130
+# The files that a command may write. An export itself looks after those that it reuses.
+_WRITTEN = re.compile("output|timing_cache|plan|reuse_.*")
 
 
 def parser_for(argv: Sequence[str]) -> argparse.ArgumentParser:
     """Each command's module adds its flags. None imports a heavy library before it runs."""
-    parser = argparse.ArgumentParser(prog="enginesmith", description=__doc__, allow_abbrev=False)
+    parser = endings.Parser(prog="enginesmith", description=__doc__, allow_abbrev=False)
     parser.add_argument("-v", "--verbose", action="store_true", help="show tracebacks and logs")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in _COMMANDS:
@@ -42,40 +41,39 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     # ONNX Runtime sends usage events to its makers unless it is told not to.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    as_json, verbose = "--json" in argv, False
+    previous = signal.signal(signal.SIGTERM, _interrupt)
+    with ledger.kept() as files:
+        try:
+            args = _parsed(argv)
+            verbose = args.verbose
+            with Terminal(args.verbose, args.quiet):
+                result = args.execute(args)
+            return endings.succeeded(result, as_json)
+        except KeyboardInterrupt:
+            return endings.interrupted(files, as_json)
+        except Exception as error:
+            if verbose:
+                traceback.print_exc()
+            return endings.failed(error, as_json)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def _parsed(argv: Sequence[str]) -> argparse.Namespace:
     enter_users_folder()
     args = parser_for(argv).parse_args(argv)
     # Bazel makes its files' paths absolute, and a page that held them would vary.
     here = re.compile(rf"(^|=){re.escape(str(Path.cwd()))}/(?=.*\.runfiles/)")
     args.command_line = shlex.join(["enginesmith", *(here.sub(r"\1", word) for word in argv)])
-    previous = signal.signal(signal.SIGTERM, _interrupt)
-    try:
-        with Terminal(args.verbose, args.quiet):
-            result = args.execute(args)
-        show(result, args)
-    except KeyboardInterrupt:
-        print("Interrupted. Earlier results are unchanged.", file=sys.stderr)
-        return _INTERRUPTED
-    except Exception as error:
-        if isinstance(error, GateError):
-            show(error.report, args)
-        if args.verbose:
-            traceback.print_exc()
-        known = isinstance(error, EnginesmithError)
-        print(f"error: {error if known else _unexpected(error)}", file=sys.stderr)
-        return getattr(error, "exit_status", 1)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-    return 0
+    for name, value in vars(args).items():
+        given = [] if _WRITTEN.fullmatch(name) else value if isinstance(value, list) else [value]
+        ledger.enter_inputs(*(path for path in given if isinstance(path, Path)))
+    return args
 
 
 def _interrupt(_number: int, _frame: FrameType | None) -> None:
     raise KeyboardInterrupt
-
-
-def _unexpected(error: Exception) -> str:
-    if isinstance(error, MemoryError):
-        return "The machine ran out of memory. Use smaller inputs or fewer samples."
-    return f"Unexpected {type(error).__name__}: {str(error)[:300]}. Run again with -v to see where."
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,11 +23,10 @@ class Lines:
 Result: TypeAlias = "Report | Lines"
 
 
-def show(result: Result, args: argparse.Namespace) -> None:
+def as_text(result: Result, as_json: bool) -> str:
     if isinstance(result, Lines):
-        print(json.dumps(result.data, indent=2) if args.json else "\n".join(result.lines))
-    else:
-        print(result.as_json().rstrip() if args.json else "\n".join(_report(result)))
+        return json.dumps(result.data, indent=2) if as_json else "\n".join(result.lines)
+    return result.as_json().rstrip() if as_json else "\n".join(_report(result))
 
 
 def _report(report: Report) -> Iterator[str]:

@@ -1,12 +1,10 @@
 """A timm or transformers image classifier, by its name on the hub or from a folder."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.pretrained import (
@@ -18,20 +16,13 @@ from enginesmith.common.inputs.pretrained import (
 )
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.preprocessing import Preprocessing
+from enginesmith.models.imx.sources.sensor import Normalising
 from enginesmith.models.imx.sources.subject import Subject
 
 
-class Normalising(nn.Module):
-    """Takes RGB in 0..1, as the sensor gives it."""
-
-    def __init__(self, model: nn.Module, mean: Sequence[float], deviation: Sequence[float]) -> None:
-        super().__init__()
-        self.mean: Tensor = nn.Buffer(torch.tensor(mean).float().reshape(1, -1, 1, 1))
-        self.gain: Tensor = nn.Buffer(1 / torch.tensor(deviation).float().reshape(1, -1, 1, 1))
-        self.model = model
-
+class _Classifier(Normalising):
     def forward(self, images: Tensor) -> Tensor:
-        result = self.model((images - self.mean) * self.gain)
+        result = super().forward(images)
         return result["logits"] if isinstance(result, dict) else result
 
 
@@ -57,7 +48,7 @@ def classifier_subject(source: str, size: tuple[int, int] | None) -> Subject:
             fit, mean, deviation = _as_transformers(processor, size)
     labels = tuple(str(name) for _, name in sorted(config.id2label.items()))
     card = Card("classify", fit, labels, gives_logits=True)
-    module = Normalising(model, mean, deviation).eval()
+    module = _Classifier(model, mean, deviation).eval()
     return Subject(Path(source).absolute().name, module, card, origin(source, config))
 
 
@@ -66,7 +57,7 @@ def _as_timm(
 ) -> tuple[Preprocessing, Any, Any]:
     height, width = size or stated["input_size"][1:]
     resample = Image.Resampling[stated.get("interpolation", "bicubic").upper()].value
-    fit = Preprocessing("crop", height, width, stated.get("crop_pct") or 0.875, resample)
+    fit = Preprocessing("crop", height, width, resample=resample)
     return fit, stated["mean"], stated["std"]
 
 
@@ -74,15 +65,16 @@ def _as_transformers(
     processor: Any, size: tuple[int, int] | None
 ) -> tuple[Preprocessing, Any, Any]:
     stated, resample = processor.size, int(processor.resample)
-    shorter, crop = stated.get("shortest_edge"), getattr(processor, "crop_size", None)
-    if getattr(processor, "do_center_crop", False) and crop:
-        own, share = (crop["height"], crop["width"]), crop["height"] / (shorter or stated["height"])
-    elif shorter:
-        own, share = (shorter, shorter), getattr(processor, "crop_pct", None) or 1.0
+    shorter, crop = stated.get("shortest_edge"), getattr(processor, "crop_size", None) or {}
+    is_cropped = getattr(processor, "do_center_crop", False) and crop
+    if is_cropped:
+        own = crop["height"], crop["width"]
     else:
-        own, share = (stated["height"], stated["width"]), None
+        own = (shorter, shorter) if shorter else (stated["height"], stated["width"])
     height, width = size or own
-    fit = Preprocessing("crop" if share else "stretch", height, width, share or 1.0, resample)
+    fit = Preprocessing(
+        "crop" if is_cropped or shorter else "stretch", height, width, 1.0, resample
+    )
     if not processor.do_normalize:
         return fit, [0.0], [1.0]
     return fit, processor.image_mean, processor.image_std

@@ -16,11 +16,13 @@ def load_subject(options: ImxOptions) -> Subject:
     elif source.rpartition(":")[0].lower().endswith(".py") or source.lower().endswith(".py"):
         from enginesmith.models.imx.sources.own import own_subject
 
-        subject = own_subject(source, options.size)
+        subject = own_subject(source, options.size, options.normalisation)
     else:
         from enginesmith.models.imx.sources.classifier import classifier_subject
 
         subject = classifier_subject(source, options.size)
     if options.suppression and not subject.card.suppression:
         raise InputError(f"--conf, --iou and --max-det are for a detector, and {source} is none.")
+    if options.normalisation and subject.samples is None:
+        raise InputError(f"--mean and --std are for a recipe; {source} states its own.")
     return subject

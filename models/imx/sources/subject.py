@@ -20,4 +20,4 @@ class Subject:
     card: Card
     origin: str
     notes: Sequence[str] = ()
-    samples: np.ndarray | None = None  # A recipe's own inputs, (N, C, H, W)
+    samples: np.ndarray | None = None  # A recipe's own pictures, (N, 3, H, W) in 0..1

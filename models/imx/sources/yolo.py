@@ -142,6 +142,6 @@ def _rebuilt(
             raise InputError(f"--imgsz must be a multiple of {stride}, not {height}x{width}.")
         head = DetectorHead(last, task, height, width)
         point = (last.kpt_shape[0], last.kpt_shape[1]) if task == "pose" else None
-        fit = Preprocessing("letterbox", height, width)
+        fit = Preprocessing("stretch", height, width)
         card = Card(task, fit, labels, keypoint_shape=point, suppression=wanted or Suppression())
     return Yolo(layers, head).eval(), card

@@ -18,8 +18,11 @@ from enginesmith.common.base.limits import require_checkpoint_size
 from enginesmith.common.inputs.hub import download
 from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
 
-_LAYERS = re.compile(r"(torch\.nn\.modules\.\w+|ultralytics\.nn\.modules\.(block|conv|head))\.\w+")
-_UNUSED = re.compile(r"(ultralytics|torchvision\.transforms|numpy|pathlib)\..+")
+# The first releases of YOLOv8 had all their layers in one module, which still offers them.
+_LAYERS = re.compile(
+    r"(torch\.nn\.modules\.\w+|ultralytics\.nn\.modules(\.(block|conv|head))?)\.\w+"
+)
+_UNUSED = re.compile(r"(ultralytics|torchvision\.transforms|numpy|pathlib)\..+|\w+\.\w*Namespace")
 _PUBLISHED = re.compile(r"yolo(v8|11)[nsmlx](-cls|-pose|-seg)?\.pt")
 
 
@@ -51,7 +54,10 @@ def read_yolo(path: Path) -> tuple[Any, dict[str, Any]]:
         network = stored.get("ema") or stored.get("model")
         if not isinstance(network, _Inert) or "model" not in vars(network).get("_modules", ()):
             raise ValueError("it holds no whole network, and a state dict is not enough")
-        return network, dict(stored.get("train_args") or {})
+        training = stored.get("train_args")
+        return network, training if isinstance(training, dict) else getattr(
+            training, "__dict__", {}
+        )
     except InputError:
         raise
     except Exception as error:  # A malformed pickle can fail with almost any type.

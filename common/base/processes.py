@@ -1,0 +1,20 @@
+"""Runs a program that does not outlive this process, however this one ends."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+# It waits for its input to close, which the kernel does even after a SIGKILL, and then kills its
+# process group. That also reaches the program's own children, such as a wrapper script's.
+_WATCHDOG = ("/bin/sh", "-c", "read _; kill -KILL 0")
+
+
+def run_tied(
+    command: Sequence[str | os.PathLike[str]], **options: Any
+) -> subprocess.CompletedProcess[Any]:
+    """As `subprocess.run`, with no check of the exit status."""
+    if "input" not in options:
+        options["stdin"] = subprocess.DEVNULL  # Outside the terminal's group, a read would stop it.
+    with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog:
+        return subprocess.run(command, check=False, process_group=watchdog.pid, **options)

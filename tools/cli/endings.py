@@ -1,0 +1,91 @@
+"""How a command ends: its result or its error, as text or as JSON, and its exit status."""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+from typing import NoReturn, TextIO
+
+from enginesmith.common.base.errors import EnginesmithError, InputError, StageError
+from enginesmith.common.base.ledger import Ledger
+from enginesmith.common.report.failure import GateError
+from enginesmith.tools.cli.summary import Result, as_text
+
+_INTERRUPTED = 130
+
+
+class UsageError(InputError):
+    """The command line cannot be parsed."""
+
+    def __init__(self, message: str, parser: argparse.ArgumentParser) -> None:
+        super().__init__(message)
+        self.parser = parser
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, self)
+
+
+def succeeded(result: Result, as_json: bool) -> int:
+    try:
+        _print(as_text(result, as_json), sys.stdout)
+    except OSError as error:
+        return failed(StageError(f"Cannot write to standard output: {error.strerror}."), False)
+    return 0
+
+
+def interrupted(ledger: Ledger, as_json: bool) -> int:
+    message = "Interrupted. Earlier results are unchanged."
+    if ledger.written:
+        message = f"Interrupted, after its new files were written, up to {ledger.written[-1]}."
+    return _ended(("interrupted", message, _INTERRUPTED), message, as_json, None)
+
+
+def failed(error: Exception, as_json: bool) -> int:
+    kinds = (
+        (GateError, "gate"),
+        (InputError, "input"),
+        (EnginesmithError | OSError | MemoryError, "stage"),
+    )
+    kind = next((name for errors, name in kinds if isinstance(error, errors)), "unexpected")
+    message, status = _message(error), getattr(error, "exit_status", 1)
+    said = f"error: {message}"
+    if isinstance(error, UsageError):
+        said = f"{error.parser.format_usage()}{error.parser.prog}: {said}"
+    report = error.report if isinstance(error, GateError) else None
+    return _ended((kind, message, status), said, as_json, report)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, EnginesmithError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Use smaller inputs or fewer samples."
+    if isinstance(error, OSError) and error.strerror:
+        return f"Cannot use {error.filename or 'a file'}: {error.strerror}."
+    return f"Unexpected {type(error).__name__}: {str(error)[:300]}. Run again with -v to see where."
+
+
+def _ended(error: tuple[str, str, int], said: str, as_json: bool, report: "Result | None") -> int:
+    shown = as_text(report, as_json) if report else ""
+    if as_json:
+        described = dict(zip(("kind", "message", "exit_status"), error, strict=True))
+        content = json.loads(shown or "{}") | {"passed": False, "error": described}
+        shown = json.dumps(content, indent=2)
+    for text, stream in ((shown, sys.stdout), (said, sys.stderr)):
+        with contextlib.suppress(OSError):
+            _print(text, stream)
+    return error[2]
+
+
+def _print(text: str, stream: TextIO) -> None:
+    """A reader that has left, as `head` does, changes nothing about how the work went."""
+    try:
+        print(text, file=stream, flush=True, end="\n" * bool(text))
+    except OSError as error:
+        # Python would try again at exit, with what is left in the buffer.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
