@@ -35,11 +35,13 @@ py_library(
         deps = [":support"],
     )
     for name, data in {
+        "any_graph_test": [],
         "checkpoint_fuzz_test": [],
         "command_test": [],
         "contract_test": [],
         "doclayout_test": [],
         "download_test": [],
+        "endings_test": [],
         "evidence_test": [],
         "export_function_test": [],
         "faults_test": [],
@@ -47,6 +49,7 @@ py_library(
         "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],
         "own_model_test": [],
+        "pytorch_habits_test": [],
         "ranges_test": [],
         "released_test": [],
         "reuse_test": [],

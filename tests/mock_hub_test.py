@@ -17,6 +17,7 @@ FILES = {
     for suffix in (".safetensors", ".json")
 }
 REFUSALS = {"a/gated": (403, "GatedRepo"), "a/unknown": (404, "RepoNotFound")}
+REFUSALS |= {"a/busy": (429, ""), "a/down": (503, "")}
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -70,4 +71,12 @@ class MockHubTest(parameterized.TestCase):
             "-m", "enginesmith.tools.cli.main", "export", *words.split(), HF_HUB_OFFLINE=offline
         )
         self.assertEqual(done.returncode, 2)
+        self.assertIn(cause, done.stderr)
+
+    @parameterized.parameters(("a/busy", "limiting your requests"), ("a/down", "HTTP 503"))
+    def test_a_fault_of_the_hub_is_not_blamed_on_the_name(self, name, cause):
+        impatient = "import sys, time; time.sleep = lambda _: None"
+        script = f"{impatient}; from enginesmith.tools.cli.main import main; sys.exit(main())"
+        done = self.python("-c", script, "export", "hf", "-m", name)
+        self.assertEqual(done.returncode, 1)
         self.assertIn(cause, done.stderr)

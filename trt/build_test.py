@@ -56,6 +56,27 @@ class BuildTest(parameterized.TestCase):
             self.build(model)
 
     @parameterized.parameters(
+        (
+            """g (float[4,4] x) => (float[4,4] y) { [node] p = MatMul(x, x)  y = local.cut(p) }
+            <domain: "local", opset_import: ["": 18]>
+            cut (a) => (b) { s = SplitToSequence(a)  b = ConcatFromSequence<axis = 0>(s) }""",
+            "refuses the SplitToSequence .* in place of a list",
+        ),
+        (
+            "g (uint8[2,4] x) => (float[4,2] y) { t = Transpose(x)  y = Cast<to = 1>(t) }",
+            "refuses the Transpose .* uint8",
+        ),
+        (
+            """g (float[1,9,4] b, float[1,1,9] s) => (int64[?,3] y) {
+            most = Constant<value_ints = [3]>()  y = NonMaxSuppression(b, s, most) }""",
+            "refuses the NonMaxSuppression",
+        ),
+    )
+    def test_the_node_at_fault_is_the_one_named(self, text, said):
+        with self.assertRaisesRegex(StageError, said):
+            self.build(testing.proto(text))
+
+    @parameterized.parameters(
         ("rtx", {"timing_cache": Path("t")}, "--timing-cache"),
         ("rtx", {"version_compatible": True}, "--version-compatible"),
         ("rtx", {"hardware_compatibility": "ampere+"}, "--hardware-compatibility"),

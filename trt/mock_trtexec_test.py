@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import onnx
 from absl.testing import parameterized
 
 from enginesmith.common.base.errors import StageError
@@ -30,6 +31,7 @@ with open(os.environ["CALLS"], "a") as calls:
     print(json.dumps(sys.argv[1:]), file=calls)
 if "--saveEngine" in flags:
     print("[I] TensorRT version: 10.3.0")
+    open(os.environ["CALLS"] + ".onnx", "wb").write(open(flags["--onnx"], "rb").read())
     print("[I] [TRT] Total Activation Memory: 2048\\n[I] [TRT] Total Weights Memory: 512")
     open(flags["--saveEngine"], "wb").write(b"ftrt" + bytes(20) + bytes([10, 3, 0, 26]))
 elif "FOREIGN" in os.environ:
@@ -145,3 +147,14 @@ class MockTrtexecTest(parameterized.TestCase):
         self.assertEqual((result.median_ms, result.memory_bytes), (2, 2 * 2**20))
         self.assertAlmostEqual(result.runs_per_second, 500)
         self.assertEqual(self.calls()[-1][-len(flags) :], flags)
+
+    def test_a_form_that_full_tensorrt_misreads_is_respelled_or_refused(self):
+        warp = """g (float[1,1,4,4] x, float[1,4,4,2] grid) => (float[1,1,4,4] y) {{
+            y = GridSample<mode = "{}">(x, grid) }}"""
+        for mode in ("linear", "cubic"):
+            testing.saved(self.folder, testing.proto(warp.format(mode), 20), f"{mode}.onnx")
+        build_engine(self.folder / "linear.onnx", self.engine, EngineOptions("trtexec"))
+        self.assertEmpty(onnx.load(self.folder / "calls.onnx").graph.node[0].attribute)
+        self.assertLen(onnx.load(self.folder / "linear.onnx").graph.node[0].attribute, 1)
+        with self.assertRaisesRegex(StageError, "silently takes .* nearest-neighbour"):
+            build_engine(self.folder / "cubic.onnx", self.engine, EngineOptions("trtexec"))

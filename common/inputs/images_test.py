@@ -44,3 +44,26 @@ class ImagesTest(absltest.TestCase):
         Image.fromarray(np.array([[[0, 0, 0, 0], [9, 9, 9, 255]]], np.uint8)).save(path)
         ((pixels, count),) = read_frames(path)
         self.assertEqual((pixels[0, :, 0].tolist(), count), ([255, 9], 1))
+
+    def test_an_uncompressed_tiff_is_turned_upright_in_every_mode(self):
+        for orientation, stored in (
+            (3, np.rot90(GREY, 2)),
+            (6, np.rot90(GREY)),
+            (8, np.rot90(GREY, 3)),
+        ):
+            for mode in ("L", "RGB", "RGBA"):
+                Image.fromarray(stored).convert(mode).save(
+                    self.folder / "a.tif", tiffinfo={0x0112: orientation}
+                )
+                np.testing.assert_array_equal(read_rgb(self.folder / "a.tif"), RGB, mode)
+                np.testing.assert_array_equal(next(read_frames(self.folder / "a.tif"))[0], RGB)
+
+    def test_a_search_follows_links_once_and_skips_hidden_folders(self):
+        for name in ("set/dog/1.png", "set/.cache/2.png", "elsewhere/3.png"):
+            self.create_tempfile(str(self.folder / name))
+        (self.folder / "set/cat").symlink_to(self.folder / "elsewhere")
+        (self.folder / "set/dog/up").symlink_to(self.folder / "set")
+        found = image_files([self.folder / "set"], recursive=True)
+        self.assertEqual(
+            [f"{file.parent.name}/{file.name}" for file in found], ["cat/3.png", "dog/1.png"]
+        )

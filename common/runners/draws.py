@@ -15,13 +15,13 @@ from enginesmith.common.base.arrays import Arrays, as_bytes
 class Draws:
     """Those of one run. They follow from its inputs, so each sample has noise of its own.
 
-    A draw is known by its distribution, its size and how many like it came before. Exporters and
+    A draw is known by its distribution, its shape and how many like it came before. Exporters and
     converters keep these, and do not keep names or the order of unrelated nodes.
     """
 
     def __init__(self, inputs: Arrays) -> None:
         self._inputs = inputs
-        self._counts: collections.Counter[tuple[int, int]] = collections.Counter()
+        self._counts: collections.Counter[tuple[int, ...]] = collections.Counter()
 
     def normal(self, shape: Sequence[int]) -> np.ndarray:
         return np.asarray(self._generator(0, shape).standard_normal(tuple(shape), np.float32))
@@ -40,9 +40,9 @@ class Draws:
         return sum(zlib.crc32(as_bytes(array)) for array in self._inputs.values())
 
     def _generator(self, kind: int, shape: Sequence[int]) -> np.random.Generator:
-        key = kind, int(np.prod(shape))
+        key = kind, *map(int, shape)
         self._counts[key] += 1
-        return np.random.default_rng([self._seed, *key, self._counts[key]])
+        return np.random.default_rng([self._seed, self._counts[key], *key])
 
 
 def drawn(node: ir.Node, draws: Draws, arguments: Sequence[Any]) -> list[Any]:

@@ -20,6 +20,7 @@ class DatasetTest(parameterized.TestCase):
             Image.new("L", (40, 20), 10 * shade).save(file)
         lines = [f"./valid/images/{file.name}\r\n\r\n" for file in self.files]
         (self.root / "val.txt").write_text("".join(lines), encoding="utf-8-sig")
+        (self.root / "windows.txt").write_text("".join(lines).replace("/", "\\"))
 
     def read(self, text):
         (self.root / "data.yaml").write_bytes(text.encode())
@@ -31,6 +32,8 @@ class DatasetTest(parameterized.TestCase):
         "val: ../valid/images",
         "train: [valid]",
         "val: val.txt",
+        "val: windows.txt",
+        "path: .\\valid\nval: images",
     )
     def test_each_usual_layout_gives_the_same_images(self, text):
         self.assertEqual(self.read(text), [file.resolve() for file in self.files])
@@ -38,6 +41,9 @@ class DatasetTest(parameterized.TestCase):
     @parameterized.parameters(
         ("val: [", "not valid YAML"),
         ("names: [a]", "under `val` or `train`"),
+        ("val: 2024-13-45", "not valid YAML: month must be"),
+        ("val: 12", "as paths, not as 12"),
+        ("val: valid\npath: [a]", "`path` must be a folder's name"),
         ("val: other", "other does not exist"),
         ("val: !!python/object/apply:os.getcwd []", "not valid YAML"),
     )

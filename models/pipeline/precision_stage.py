@@ -109,7 +109,7 @@ class PrecisionStage(Stage):
     def _advice(self, found: Finding, gate: GraphGate) -> str:
         if found.cause == "share" and (node := gate.largest_unconverted):
             kept = (e for e in self._how.get("plan", {}).get("fp32", ()) if e["node"] == node.name)
-            why = next((f", because {entry['reason']}" for entry in kept), "")
+            why = next((f": {entry['reason']}" for entry in kept), "")
             return f"The {label(node)} is FP32{why}. To accept that, lower --min-share."
         if not self._planner:
             return "Let the planner search instead." if self._how else ""

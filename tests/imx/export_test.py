@@ -2,21 +2,27 @@
 
 import json
 import os
+import re
+import runpy
 import shlex
 import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 from unittest import mock
 
 import mct_quantizers
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 from absl.testing import absltest, parameterized
 from edgemdt_cl.pytorch.nms import nms_ort  # noqa: F401  It registers the suppression's kernel.
+from model_compression_toolkit.core import DebugConfig
 from PIL import Image
 
+from enginesmith.common.gates.metrics import relative_l2
 from enginesmith.models.imx import memory, quantising
 from enginesmith.models.imx.simulation import Simulation
 from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
@@ -31,6 +37,15 @@ def make(width=64):
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 64, 4, 4), nn.ReLU(), nn.Conv2d(64, width, 3), nn.AdaptiveAvgPool2d(2)
     return nn.Sequential(*layers), list(torch.rand(16, 1, 3, 32, 32))
+def scaled(gain=0.2, offset=0):
+    module, samples = make()
+    return module, [sample * gain + offset for sample in samples]
+def normalised():
+    return scaled(4, -2)
+def grey():
+    module, samples = make()
+    module[0] = nn.Conv2d(1, 64, 4, 4)
+    return module, [sample[:, :1] for sample in samples]
 def huge():
     return make(60_000)
 """
@@ -159,6 +174,42 @@ class ExportTest(parameterized.TestCase):
         )
         self.export(self.recipe, "--until=onnx", "--gptq", "--gptq-steps=3")
         self.assertFalse((self.out / "packerOut.zip").exists())
+
+    def test_the_input_is_the_sensors_whatever_the_recipes_samples_are(self):
+        normalised = self.recipe.replace(":make", ":normalised")
+        self.assertRegex(self.export(normalised, "--until=onnx", status=2), "from -2 to 2.*--mean")
+        picture = torch.rand(1, 3, 32, 32, generator=torch.Generator().manual_seed(1))
+        luma = torch.tensor([0.299, 0.587, 0.114]).reshape(3, 1, 1)
+        for name, flags, seen, wanted in (
+            ("normalised", ["--mean=0.5", "--std=0.25"], picture, 4 * picture - 2),
+            ("scaled", [], picture / 5, picture / 5),
+            ("grey", [], picture, (picture * luma).sum(1, keepdim=True)),
+        ):
+            self.export(self.recipe.replace(":make", f":{name}"), "--until=onnx", *flags)
+            first = onnx.load(path := self.out / "tiny net_imx.onnx").graph.node
+            (reader,) = (node for node in first if "input" in node.input)
+            settings = {a.name: onnx.helper.get_attribute_value(a) for a in reader.attribute}
+            self.assertEqual((settings["threshold"], settings["signed"]), (1, 0))
+            module, _ = runpy.run_path(self.recipe.partition(":")[0])[name]()
+            found = Simulation(path)({"input": seen.numpy()})["output_0"]
+            self.assertLess(relative_l2(module(wanted).detach().numpy(), found), 0.1)
+
+    def test_an_input_that_follows_the_calibration_photos_fails_the_gate(self):
+        with mock.patch.object(quantising.mct.core, "DebugConfig", lambda **_: DebugConfig()):
+            said = self.export(self.recipe.replace(":make", ":scaled"), "--until=onnx", status=1)
+        self.assertIn("not quantised to 8 bits over 0..1", said)
+
+    def test_a_checkpoint_with_the_first_releases_class_names_loads(self):
+        path = small_yolo.write_trained(self.folder / "m.pt", "yolov8", "detect", 1, width=0.0625)
+        with zipfile.ZipFile(path) as new, zipfile.ZipFile(self.folder / "old.pt", "w") as old:
+            for name in new.namelist():
+                old.writestr(
+                    name, re.sub(rb"(cultralytics.nn.modules)\.\w+\n", rb"\1\n", new.read(name))
+                )
+        self.assertIn(b"modules\nConv\n", (self.folder / "old.pt").read_bytes())
+        first, second = (yolo_subject(self.folder / n, None, None) for n in ("m.pt", "old.pt"))
+        torch.testing.assert_close(first.module(x := torch.rand(1, 3, 96, 96)), second.module(x))
+        self.assertEqual(second.card.preprocessing.fit, "stretch")
 
     def mock_converter(self, script=MOCK_CONVERTER):
         (program := self.folder / "imxconv-pt").write_text(script)

@@ -12,6 +12,7 @@ from onnx_ir.passes import common
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
+from enginesmith.common.graph.chance import is_random
 from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.passes.idle_arithmetic import remove_idle_arithmetic
 from enginesmith.common.graph.passes.rewrite import Rewrite
@@ -47,13 +48,15 @@ def _fold_constants(model: ir.Model) -> Iterator[ir.Node]:
         onnx_shape_inference=True,
         input_size_limit=_LARGEST_FOLD,
         output_size_limit=_LARGEST_FOLD,
-        should_fold=_is_small_fill,
+        should_fold=_should_fold,
     )
     yield from before.symmetric_difference(model.graph.all_nodes())
 
 
-def _is_small_fill(node: ir.Node) -> bool | None:
-    """onnxscript folds no ConstantOfShape, and so none of the shape arithmetic after one."""
+def _should_fold(node: ir.Node) -> bool | None:
+    """onnxscript would freeze a Bernoulli. It folds no ConstantOfShape, nor what follows one."""
+    if is_random(node):
+        return False
     shape = constant(node.inputs[0]) if node.op_type == "ConstantOfShape" else None
     return True if shape is not None and shape.prod() <= _SMALL_FILL else None
 
@@ -67,6 +70,18 @@ def _register_displaced(model: ir.Model) -> Iterator[ir.Node]:
                 name, array = str(value.name), value.const_value.numpy()
                 node.replace_input_with(index, add_constant(model.graph, name, array))
                 yield node
+
+
+@Rewrite
+def _merge_equal_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Two draws are not one, and onnx-ir knows that of only some random operators."""
+    before, random = set(model.graph), list(filter(is_random, model.graph))
+    for number, node in enumerate(random):
+        node.attributes["draw"] = ir.AttrInt64("draw", number)
+    common.CommonSubexpressionEliminationPass()(model)
+    for node in random:
+        del node.attributes["draw"]
+    yield from before.difference(model.graph)
 
 
 _ROUND = (
@@ -83,7 +98,7 @@ simplify = ir.passes.Sequential(
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
     common.LiftSubgraphInitializersToMainGraphPass(),
     common.DeduplicateInitializersPass(),
-    common.CommonSubexpressionEliminationPass(),
+    _merge_equal_nodes,
     common.OutputFixPass(),
     common.NameFixPass(),
 )
