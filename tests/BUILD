@@ -112,7 +112,7 @@ py_test(
         tags = ["manual"],
         deps = [":support"],
     )
-    for name in ("browser_test", "large_model_test", "sharp_full_test")
+    for name in ("browser_test", "large_model_test", "onnx_nodes_test", "sharp_full_test")
 ]
 
 py_binary(

@@ -39,7 +39,7 @@ class RandomTest(GraphCase):
 
     def test_draws_have_their_distribution_and_differ_between_nodes_and_inputs(self):
         run = runner_for(
-            testing.prepared("""g (float[20000] x) => (float[20000] a, float[20000] b, float[20000] c) {
+            testing.prepared("""g (float[N] x) => (float[N] a, float[N] b, float[N] c) {
                 a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)
                 b = RandomNormalLike<mean = 3.0, scale = 2.0>(x)  c = Bernoulli(x) }""")
         )
@@ -51,9 +51,10 @@ class RandomTest(GraphCase):
 
     def test_what_decides_a_length_stays_fp32(self):
         model = graph("""g (float[2,8] x) => (float[?,8] y) {
-            e = Exp(x)  c = Ceil(e)  n = ReduceSum<keepdims = 0>(c)  zero = Constant<value = float {0}>()
+            e = Exp(x)  c = Ceil(e)  n = ReduceSum<keepdims = 0>(c)
+            zero = Constant<value = float {0}>()
             one = Constant<value = float {1}>()  r = Range(zero, n, one)  s = Sin(r)
-            last = Constant<value_ints = [1]>()  u = Unsqueeze(s, last)  m = ReduceMax(x)
+            last = Constant<value_ints = [1]>()  u = Unsqueeze(s, last)
             eight = Constant<value_ints = [1, 8]>()  t = Expand(u, eight)  y = MatMul(t, w) }""")
         self.assert_outcome(self.convert(model), 0)
         kept = {
@@ -82,7 +83,8 @@ class OperatorTest(GraphCase):
 
     def test_a_checker_error_that_the_source_has_is_only_a_remark(self):
         model = after_product(
-            "s = ReduceMax(w)  z = Shape<start = 1>(x)  e = Expand(s, z)  y = SimplifiedLayerNormalization(p, e)"
+            "first = Constant<value_ints = [0]>()  e = ReduceMax<keepdims = 0>(w, first)  "
+            "y = SimplifiedLayerNormalization(p, e)"
         )
         self.assert_outcome(self.convert(model), 0, "As its source does, it fails the ONNX checker")
 
@@ -141,14 +143,14 @@ class OperatorTest(GraphCase):
         text = """g (float[N,8] x, string[N] name) => (float[N,8] y, string[N] said) {{
             y = MatMul(x, w)  said = {} }}"""
         same, other = (
-            graph(text.format(s))
-            for s in ("Identity(name)", 'Constant<value_strings = ["a", "b"]>()')
+            testing.proto(text.format(s), 20, w=W)
+            for s in ("Identity(name)", "StringConcat(name, name)")
         )
         self.use_samples(
             {"x": testing.noise(n, 2, 8), "name": np.array(["a", f"é{n}"])} for n in range(3)
         )
         self.assert_outcome(self.convert(same), 0, "3 independent samples")
-        self.assert_outcome(self.check(same, other), 1, "relative_error is 0.5")
+        self.assert_outcome(self.check(same, other), 1, "relative_error is 1 ")
         commands.succeeding("bench", self.half, "--samples", self.samples, "--runs=1")
 
     @parameterized.parameters(

@@ -93,7 +93,8 @@ class DescriptionTest(GraphCase):
 
     def test_a_vendors_product_is_counted(self):
         text = PRODUCT.replace("y = MatMul(x, w)", "a = %s  y = MatMul(a, w)")
-        self.convert(graph(text % "com.microsoft.FusedMatMul(x, w)", com_microsoft=1))
+        fused = graph(text % "com.microsoft.FusedMatMul(x, w)", com_microsoft=1)
+        self.convert(fused, "--keep-fp32=FusedMatMul")
         self.assertEqual(self.report()["precision"]["fp16_share"], 0.5)
         unknown = graph(text % "ai.onnx.ml.Binarizer(x)", ai_onnx_ml=1)
         self.assert_outcome(self.convert(unknown), 0, "not counting ai.onnx.ml::Binarizer")

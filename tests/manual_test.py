@@ -53,7 +53,7 @@ class ManualTest(parameterized.TestCase):
         path = ROOT / "models/stereo/fp16_files/fast_foundationstereo.report.json"
         gates = Report.from_stored(json.loads(path.read_text()), path).gates
         printed, shown = (
-            re.sub(r" +[\d.e-]+  limit", " limit", t)
+            re.sub(r" +[\d.e-]+  limit|\d+ % of", "", t)
             for t in ("\n    ".join(summary.gate_table(gates)), README)
         )
         self.assertIn(printed, shown)

@@ -55,7 +55,7 @@ class ModulesTest(ModuleCase):
         x = torch.randn(3, 23, 8)
         np.testing.assert_allclose(self.results(x.numpy())["output"], module(x).detach(), atol=1e-5)
 
-    @parameterized.parameters(EXPORTERS)
+    @parameterized.parameters(*EXPORTERS)
     def test_a_random_module_is_judged_on_the_same_draws_and_stays_random(self, exporter):
         def noisy(x, layer):
             coins = [torch.bernoulli(torch.full((8,), 0.5)) for _ in range(2)]

@@ -39,7 +39,7 @@ class DifferencesTest(parameterized.TestCase):
         (WARP.format("nearest"), 20),
         ("g (uint8[4] x) => (float[4] y) { y = Cast<to = 1>(x) }", 18),
         (
-            "g (float[4] x) => (float[1] y) { a = Constant<value_ints = [0]>() y = ReduceSum(x, a) }",
+            "g (float[4] x) => (float[1] y) { y = ReduceSum(x) }",
             18,
         ),
     )

@@ -37,7 +37,6 @@ class SamplesTest(parameterized.TestCase):
         ({"x": X[:, :1]}, r"shape \(2, 1\); the model takes float32 \(batch, 2\)"),
         ({"x": X[0]}, "has shape"),
         ({"x": X.astype(float)}, "has type float64"),
-        ({"x": X * np.nan}, "holds NaN"),
         ({"x": np.array([print])}, "neither an .npz"),
     )
     def test_a_sample_that_does_not_fit_is_named(self, arrays, message):

@@ -87,7 +87,7 @@ class Layout:
     def between_products(self) -> dict[ir.Node, str]:
         """Every node that rounds and is no product, but for the inside of an attention."""
         return {
-            node: "widens the margin of a graph too large to search, and has no multiply-add"
+            node: "widens the margin of a costly graph, and has no multiply-add"
             for node in self.slots
             if not is_counted(node) and not is_exact(node)
             if all(other.op_type != "Softmax" for other in self.fused.get(node, ()))

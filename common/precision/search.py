@@ -85,6 +85,10 @@ class Search:
                 better = self._likely(wider) <= min(_WORTH_CASTS * reached, AIM)
                 if better or reached <= AIM:
                     return wider if better else first, True
+                # A costly graph's search is slow and coarse, and would give up products for this.
+                widest = self.plan_with(self._layout.between_products())
+                if self.is_costly and max(self._errors(widest).values()) <= AIM:
+                    return widest, True
         settled = {node for node in self._layout.nodes if node.name in first.chosen}
         settled -= self._layout.followers - self._kept.keys()
         spare = 1 - min_share - self._survey.share(settled)

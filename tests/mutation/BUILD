@@ -18,4 +18,13 @@ py_test(
     deps = [":mutation"],
 )
 
+py_test(
+    name = "large_inputs_test",
+    size = "enormous",
+    srcs = ["mutation_test.py"],
+    env = {"LARGE": "1"},
+    tags = ["manual"],
+    deps = [":mutation"],
+)
+
 lint_sources()

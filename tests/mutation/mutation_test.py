@@ -1,6 +1,7 @@
 """No damage that moves a task's result past its limit gets through a gate."""
 
 import dataclasses
+import os
 from pathlib import Path
 
 from absl.testing import parameterized
@@ -8,12 +9,13 @@ from absl.testing import parameterized
 from enginesmith.tests.mutation.campaign import mutants
 from enginesmith.tests.mutation.families import FAMILIES
 
-# Each of these takes seconds for the large inputs. //tools/benchmarks:mutation does more.
-COUNTS = {"sharp": 6, "doclayout": 8, "stereo": 16}
+# A pass of these takes seconds, so they have a target of their own.
+LARGE = ("sharp", "doclayout")
+COUNTS = {"sharp": 6, "doclayout": 8, "stereo": 16}  # //tools/benchmarks:mutation does more.
 
 
 class MutationTest(parameterized.TestCase):
-    @parameterized.parameters(*FAMILIES)
+    @parameterized.parameters(*(f for f in FAMILIES if (f in LARGE) == ("LARGE" in os.environ)))
     def test_every_damage_that_matters_fails_the_gate(self, family):
         folder = Path(self.create_tempdir())
         for subject in FAMILIES[family](folder):
