@@ -106,7 +106,7 @@ class CommandTest(parameterized.TestCase):
         hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
         command = [sys.executable, "-m", "enginesmith.tools.cli.main", *words, "--device", "cuda"]
         done = subprocess.run(command, env=hidden, capture_output=True, text=True, check=False)
-        self.assertEqual((done.returncode, done.stdout), (1, ""))
+        self.assertEqual((done.returncode, json.loads(done.stdout)["passed"]), (1, False))
         self.assertIn("CUDA", done.stderr)
 
     def test_doctor_knows_what_is_installed(self):

@@ -18,7 +18,6 @@ from enginesmith.common.report.report import Report
 # Each is a JSON file and an HTML page.
 _REPORT, _FAILED = ".report", ".failed"
 _FORMS = (".html", ".json")
-_DEPLOYABLE = (".onnx", ".onnx.data", ".engine")
 _OUR_PAGE = re.compile(rb"Content-Security-Policy.*\n<title>(PASSED|FAILED|NOT VERIFIED): ")
 _LONGEST_NAME = 200  # Bytes. File systems allow 255, and endings are added to it.
 
@@ -63,8 +62,8 @@ class Delivery:
     def _superseded(self) -> Iterator[str]:
         """The earlier files that would now mislead, unless somebody has changed them.
 
-        Those are all that the same command last wrote under this stem, the graphs and the engine
-        that another did, and the engine of any set in which this run replaces a graph.
+        Those are all that the same command last wrote under this stem, and the engine of any set
+        whose report or graph this run replaces.
         """
         folder, new = self._staging.destination, self.report.files
         yield from (self._stem + _FAILED + form for form in _FORMS)
@@ -72,19 +71,14 @@ class Delivery:
         for stem in {self._stem, *(name.removesuffix("_fp16.onnx") for name in graphs)}:
             with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
                 last = read_json_object(folder / f"{stem}{_REPORT}.json")
-                if stem == self._stem:
-                    stale: tuple[str, ...] = (
-                        ("",) if last["command"] == self.report.command else _DEPLOYABLE
-                    )
-                elif any(
-                    last["files"][n]["sha256"] != new[n].sha256 for n in graphs & {*last["files"]}
+                digests = {name: record["sha256"] for name, record in last["files"].items()}
+                is_replaced = any(digests[name] != new[name].sha256 for name in graphs & {*digests})
+                is_rerun = (stem, last["command"]) == (self._stem, self.report.command)
+                for name in (
+                    digests.keys() - new.keys() if is_replaced or stem == self._stem else ()
                 ):
-                    stale = (".engine",)
-                else:
-                    continue
-                for name, record in last["files"].items():
-                    ours = Path(name).name == name and name.endswith(stale) and name not in new
-                    if ours and _has_digest(folder / name, record["sha256"]):
+                    is_stale = Path(name).name == name and (is_rerun or name.endswith(".engine"))
+                    if is_stale and _has_digest(folder / name, digests[name]):
                         yield name
 
 

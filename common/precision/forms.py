@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
-from enginesmith.common.precision.formats import FP32, Format
+from enginesmith.common.precision.formats import FP16, FP32, Format
 from enginesmith.common.runners.kernels import lone_model, lone_node, shared_session
 
 Slots = tuple[list[int], list[int]]  # The inputs and the outputs that are narrow when a node is
@@ -28,7 +28,8 @@ def fails_trial(narrow: Format, node: ir.Node, slots: Slots, opsets: Mapping[str
     A schema may allow a type that the operator's function body, or one of its attributes, does not.
     """
     narrowed, plain = (functools.partial(_trial, f, node, slots, opsets) for f in (narrow, FP32))
-    return not _is_valid(narrowed()) and _is_valid(plain())
+    must_load = narrow == FP16  # ONNX Runtime's CPU provider has hardly any kernel for the others.
+    return not _is_valid(narrowed(), must_load) and _is_valid(plain(), must_load)
 
 
 @functools.cache
@@ -69,10 +70,11 @@ def _trial(to: Format, node: ir.Node, slots: Slots, opsets: Mapping[str, int]) -
 
 
 @functools.lru_cache(4096)
-def _is_valid(model: bytes) -> bool:
+def _is_valid(model: bytes, must_load: bool) -> bool:
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-        shared_session.__wrapped__(model, False)
+        if must_load:
+            shared_session.__wrapped__(model, False)
     except Exception:  # ONNX Runtime's errors share no base class.
         return False
     return True

@@ -48,7 +48,7 @@ def described(model: ir.Model) -> str:
 def why_nothing_converts(model: ir.Model) -> str:
     """For a graph in which no node computes in float32."""
     if (narrow := format_of(model)) != FP32:
-        return f"no node computes in float32, and the graph is {narrow} already"
+        return f"the graph has no float32 node, and is {narrow} already"
     if ir.DataType.DOUBLE in types_in(model):
         return "the graph computes in float64, and only float32 is converted. Export it in float32"
     kinds = ", ".join(sorted({node.op_type for node in model.graph.all_nodes()})[:8])

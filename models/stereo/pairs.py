@@ -34,27 +34,32 @@ def paired_files(left: Sequence[Path], right: Sequence[Path]) -> list[tuple[Path
     lefts, rights = image_files(left), image_files(right)
     if len(lefts) != len(rights):
         raise InputError(f"There are {len(lefts)} left images and {len(rights)} right ones.")
-    ours, theirs = _frames(lefts), _frames(rights)
+    by_name = any(path.is_dir() for path in (*left, *right))
+    return list(zip(lefts, partners(lefts, rights, "right one", by_name), strict=True))
+
+
+def partners(lefts: list[Path], others: list[Path], what: str, by_name: bool) -> list[Path]:
+    """`others`, as many as `lefts`, in the order that goes with those."""
+    ours, theirs = _frames(lefts), _frames(others)
     if ours == theirs:
-        return list(zip(lefts, rights, strict=True))
-    if any(path.is_dir() for path in (*left, *right)):
-        if len(set(ours)) == len(ours) and set(ours) == set(theirs):
-            return [
-                (file, rights[theirs.index(frame)]) for file, frame in zip(lefts, ours, strict=True)
-            ]
-        if set(ours) & set(theirs) and (lone := set(ours) - set(theirs)):
+        return others
+    if by_name:
+        if (lone := set(ours) - set(theirs)) and set(ours) & set(theirs):
             raise InputError(
-                f"The left image {lefts[ours.index(min(lone))]} has no right one of its name or "
+                f"The left image {lefts[ours.index(min(lone))]} has no {what} of its name or "
                 "number, though others have. Remove the odd frames, or list the files in order."
             )
-        lefts, rights = (
-            [f for _, f in sorted(zip(*s, strict=True))] for s in ((ours, lefts), (theirs, rights))
+        first, second = (
+            sorted(zip(*side, strict=True)) for side in ((ours, lefts), (theirs, others))
         )
-    progress.note(
-        f"The left and right names differ, so they are paired in order: {lefts[0].name} with "
-        f"{rights[0].name}, up to {lefts[-1].name} with {rights[-1].name}."
-    )
-    return list(zip(lefts, rights, strict=True))
+        found = {left: other for (_, left), (_, other) in zip(first, second, strict=True)}
+        others = [found[left] for left in lefts]
+    if not by_name or set(ours) != set(theirs):
+        progress.note(
+            f"The names differ, so the files are paired in order: {lefts[0].name} with "
+            f"{others[0].name}, up to {lefts[-1].name} with {others[-1].name}."
+        )
+    return others
 
 
 def _frames(files: Sequence[Path]) -> list[tuple[str, ...]]:

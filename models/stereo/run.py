@@ -14,7 +14,7 @@ from enginesmith.models.pipeline.artifact import Artifact, open_artifact
 from enginesmith.models.stereo import disparity_files, geometry
 from enginesmith.models.stereo.conventions import INPUTS, OUTPUT
 from enginesmith.models.stereo.metrics import BAD_PIXEL, accuracy
-from enginesmith.models.stereo.pairs import Pair, graph_inputs, paired_files, read_pair
+from enginesmith.models.stereo.pairs import Pair, graph_inputs, paired_files, partners, read_pair
 
 
 def run_stereo(
@@ -26,6 +26,7 @@ def run_stereo(
     truths = image_files([truth], disparity_files.TRUTH_SUFFIXES) if truth else []
     if truth and len(truths) != len(files):
         raise InputError(f"There are {len(files)} pairs and {len(truths)} true disparities.")
+    truths = truths and partners([left for left, _ in files], truths, "true disparity", True)
     stems = collections.Counter(file.stem for file, _ in files)
     lines = []
     with open_artifact(path, [OUTPUT]) as artifact:
