@@ -4,6 +4,7 @@ load("//tools/python:defs.bzl", "py_library")
 exports_files([
     "LICENSE",
     "README.md",
+    "light.txt",
     "py.typed",
     "pyproject.toml",
 ])
@@ -23,14 +24,24 @@ filegroup(
     visibility = ["//tools/lint:__pkg__"],
 )
 
-# `import enginesmith`: the Python API.
+# `import enginesmith`: the Python API, with every model for `predict`.
 py_library(
     name = "enginesmith",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":api",
+        "//models",
+    ],
+)
+
+# The same with no model, for the recipes that a model's package runs.
+py_library(
+    name = "api",
     srcs = [
         "__init__.py",
         "api.py",
     ],
-    visibility = ["//visibility:public"],
+    visibility = ["//models:__subpackages__"],
     deps = ["//models/pipeline"],
 )
 

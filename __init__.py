@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from enginesmith.common.report.report import Report as Report
     from enginesmith.models.pipeline.options import ExportOptions as ExportOptions
     from enginesmith.models.pipeline.pipeline import export_recipe as export_recipe
+    from enginesmith.runtime.dlpack import GpuTensor as GpuTensor
+    from enginesmith.runtime.load import load as load
+    from enginesmith.runtime.model import Model as Model
     from enginesmith.trt.options import EngineOptions as EngineOptions
 
 _HOMES = {
@@ -38,6 +41,9 @@ _HOMES = {
     "common.export.module_recipe": ("recipe_for",),
     "models.pipeline.options": ("ExportOptions",),
     "models.pipeline.pipeline": ("export_recipe",),
+    "runtime.dlpack": ("GpuTensor",),
+    "runtime.load": ("load",),
+    "runtime.model": ("Model",),
     "trt.options": ("EngineOptions",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
@@ -46,5 +52,8 @@ __all__ = [name for names in _HOMES.values() for name in names]
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            with importlib.import_module(
+                f"{__name__}.common.base.extras"
+            ).naming_missing_libraries():
+                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

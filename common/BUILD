@@ -6,6 +6,7 @@ package_group(
     packages = [
         "//",
         "//models/...",
+        "//runtime/...",
         "//tests/...",
         "//tools/...",
         "//trt/...",

@@ -5,6 +5,7 @@ load("//tools/python:defs.bzl", "py_library")
 py_library(
     name = "models",
     visibility = [
+        "//:__pkg__",
         "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],

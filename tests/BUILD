@@ -10,6 +10,7 @@ py_library(
         ],
         exclude = [
             "*_test.py",
+            "installs.py",
             "workspaces.py",
         ],
     ),
@@ -22,6 +23,7 @@ py_library(
     deps = [
         "//common/graph:testing",
         "//models",
+        "//runtime:mock_gpu",
         "//tools/cli",
     ],
 )
@@ -39,6 +41,7 @@ py_library(
         "checkpoint_fuzz_test": [],
         "command_test": [],
         "contract_test": [],
+        "deploy_test": [],
         "doclayout_test": [],
         "download_test": [],
         "endings_test": [],
@@ -62,6 +65,7 @@ py_library(
         "wheel_test": [
             "//:LICENSE",
             "//:README.md",
+            "//:light.txt",
             "//:lint_sources",
             "//:py.typed",
             "//:pyproject.toml",
@@ -118,6 +122,22 @@ py_test(
 py_binary(
     name = "workspaces",
     srcs = ["workspaces.py"],
+)
+
+py_binary(
+    name = "installs",
+    srcs = ["installs.py"],
+    tags = ["manual"],
+    deps = [":support"],
+)
+
+py_test(
+    name = "triton_test",
+    size = "large",
+    srcs = ["triton_test.py"],
+    environment = "@enginesmith_triton//:lock.txt",
+    tags = ["manual"],
+    deps = [":support"],
 )
 
 lint_sources()

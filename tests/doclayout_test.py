@@ -13,6 +13,7 @@ import transformers
 from absl.testing import absltest, parameterized
 from PIL import Image
 
+import enginesmith
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 from enginesmith.models.doclayout import network
 from enginesmith.models.doclayout.bundled import bundled_pages
@@ -126,6 +127,8 @@ class DocLayoutTest(parameterized.TestCase):
         self.assertEqual(sorted(results), sorted(f"{stem}_layout" for stem in stems))
         regions = results["a_layout"]["regions"]
         self.assertEqual(regions, results["scan_page1_layout"]["regions"])
+        predicted = enginesmith.load(alone).predict(self.folder / "scan.tiff", number=2)["regions"]
+        self.assertEqual(json.loads(json.dumps(predicted)), results["scan_page2_layout"]["regions"])
         self.assertNotEqual(regions, results["scan_page2_layout"]["regions"])
         self.assertEqual([region["order"] for region in regions], list(range(1, len(regions) + 1)))
         self.assertEqual(regions[0]["label"], f"class {regions[0]['class']}")

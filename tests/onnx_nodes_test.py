@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import re
 import warnings
 from pathlib import Path
@@ -25,6 +26,12 @@ def as_array(value):
     if isinstance(value, onnx.TensorProto):
         return onnx.numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic | float | int) else value
+
+
+def savable(array):
+    if array.dtype.name == "float8_e5m2":  # NumPy writes a header for it that it cannot read.
+        return array.view("V1")
+    return array.astype(str) if array.dtype == object else array
 
 
 def run_whole(path, feed):
@@ -55,14 +62,16 @@ def is_all_tensors(model):
 
 def has_no_float32_result(model):
     typed = onnx.shape_inference.infer_shapes(model).graph
-    kinds = {value.type.tensor_type.elem_type for value in (*typed.output, *typed.value_info)}
-    return onnx.TensorProto.FLOAT not in kinds or all(n.op_type == "Constant" for n in typed.node)
+    made = {name for node in typed.node if node.op_type != "Constant" for name in node.output}
+    results = (value for value in (*typed.output, *typed.value_info) if value.name in made)
+    return all(value.type.tensor_type.elem_type != onnx.TensorProto.FLOAT for value in results)
 
 
 class NodeTests(absltest.TestCase):
     def test_each_converts_rightly_or_is_refused_for_a_reason_that_holds(self):
         with warnings.catch_warnings(action="ignore"):
             cases = collect_testcases(None)
+        cases = [case for case in cases if re.search(os.environ.get("CASES", ""), case.name)]
         counts = collections.Counter()
         for case in cases:
             with self.subTest(case.name):
@@ -70,17 +79,14 @@ class NodeTests(absltest.TestCase):
         print(
             f"{len(cases)} cases:", *(f"{n} {kind}" for kind, n in counts.most_common()), sep="\n  "
         )
-        self.assertGreater(counts["converted"], 800)
+        self.assertGreater(counts["converted"], 0.4 * len(cases))
 
     def outcome(self, case, folder):
         model, values = case.model, map(as_array, case.data_sets[0][0])
         feed = dict(zip((value.name for value in model.graph.input), values, strict=False))
         source, half = testing.saved(folder, model), folder / "half.onnx"
         arrays = {k: a for k, a in feed.items() if isinstance(a, np.ndarray)}
-        np.savez(
-            folder / "s.npz",
-            **{k: a.astype(str) if a.dtype == object else a for k, a in arrays.items()},
-        )
+        np.savez(folder / "s.npz", **{name: savable(array) for name, array in arrays.items()})
         done = commands.enginesmith("fp16", source, "--samples", folder / "s.npz", "-o", half, "-q")
         self.assertNotIn("Unexpected", done.err)
         wanted = run_whole(source, feed)

@@ -92,10 +92,19 @@ class ReleasedTest(parameterized.TestCase):
         self.assertEqual(only_what(before, after), before)
 
     @parameterized.parameters(
-        ("hf", "hf/m.onnx", "cat 0.407, rocket 0.325, cup 0.268"),
-        ("imx", "imx", "cat 0.41, rocket 0.32, cup 0.27"),
+        ("hf", "hf/m.onnx", "hf/m.report.json", "cat 0.407, rocket 0.325, cup 0.268"),
+        ("imx", "imx", "imx/resnet_imx.report.json", "cat 0.41, rocket 0.32, cup 0.27"),
     )
-    def test_a_described_model_gives_the_answer_that_it_gave(self, name, artifact, answer):
+    def test_a_described_model_gives_the_answer_that_it_gave(self, name, artifact, report, answer):
         Image.radial_gradient("L").save(photo := self.folder / "photo.png")
         outcome = commands.succeeding("run", name, self.folder / artifact, photo, "-o", self.folder)
         self.assertIn(answer, outcome.out)
+        self.assertIn(
+            "'label': 'cat'", str(enginesmith.load(self.folder / report).predict(photo))[:40]
+        )
+
+    def test_its_report_loads_and_is_bundled_and_compared(self):
+        report = self.folder / "export/m.report.json"
+        self.assertEqual(enginesmith.load(report).path.name, "m.onnx")
+        commands.succeeding("bundle", "triton", report, "-o", self.folder / "served")
+        self.assertIn("Nothing changed", commands.succeeding("compare", report, report).out)

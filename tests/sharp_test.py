@@ -16,6 +16,7 @@ from plyfile import PlyData
 from scipy.spatial.transform import Rotation
 from skimage import data
 
+import enginesmith
 from enginesmith.common.graph import files
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 from enginesmith.models.pipeline import pipeline, preflight
@@ -114,6 +115,8 @@ class SharpTest(parameterized.TestCase):
         np.testing.assert_allclose(
             ours["disparity"]["disparity"], theirs["disparity"]["disparity"], 0.2
         )
+        predicted = enginesmith.load(self.graph).predict(data.astronaut())[OUTPUTS[0]]
+        np.testing.assert_allclose(predicted[:, 2], ours["vertex"]["z"], 1e-5)
         with Image.open(self.folder / "a_preview.png") as picture:
             self.assertEqual(picture.size, (1536, 768))
 

@@ -15,6 +15,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import tomllib
 from absl.testing import absltest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -22,6 +23,7 @@ from packaging.utils import canonicalize_name
 PACKAGE = Path(__file__).parents[1]
 # The modules that only an extra brings, or that come with one of its libraries.
 OPTIONAL = {"edgemdt_cl", "edgemdt_tpc", "mct_quantizers", "model_compression_toolkit", "tensorrt"}
+OPTIONAL |= {"triton_python_backend_utils"}
 
 
 def run(*command, folder):
@@ -85,6 +87,14 @@ class WheelTest(absltest.TestCase):
             - {"enginesmith"}
         ):
             self.assertTrue(declared & set(map(canonicalize_name, owners[module])), module)
+
+    def test_python_3_10_gets_the_light_list_and_the_rest_is_no_older_than_the_lock(self):
+        listed = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]["dependencies"]
+        light = (PACKAGE / "light.txt").read_text().splitlines()[1:]
+        self.assertEqual([line for line in listed if "python_version" not in line], light)
+        for needed in (Requirement(line) for line in listed if line not in light):
+            (bound,) = needed.specifier
+            self.assertStartsWith(importlib.metadata.version(needed.name), bound.version)
 
     def test_the_command_builds_an_engine_with_no_extra(self):
         small = ("--height=64", "--width=128", "--max_disp=32", "--valid_iters=1")

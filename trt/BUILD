@@ -8,6 +8,7 @@ py_package(
     visibility = [
         "//:__pkg__",
         "//models:__subpackages__",
+        "//runtime:__pkg__",
         "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],

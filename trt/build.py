@@ -66,7 +66,7 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
         raise StageError(
             f"{product} cannot build {source.name}: {refusals.explain(log, model)}{alone}"
         )
-    version = re.search(r"TensorRT version: ([\d.]+)", log)
+    version = re.search(r"TensorRT version: (\d+(?:\.\d+)*)", log)
     if version and backend == "tensorrt":
         _require_recent(tuple(map(int, version[1].split("."))))
     return EngineFacts(

@@ -1,5 +1,6 @@
 """Real builds with TensorRT-RTX. No engine is run."""
 
+import subprocess
 from pathlib import Path
 from unittest import mock
 
@@ -9,9 +10,8 @@ from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.graph import testing
 from enginesmith.trt import machine
 from enginesmith.trt.build import backend_for, build_engine, memory_gate
-from enginesmith.trt.engine_file import read_engine_file
+from enginesmith.trt.engine_file import read_engine_file, why_not_here
 from enginesmith.trt.options import EngineOptions
-from enginesmith.trt.parity import why_not_here
 
 
 class BuildTest(parameterized.TestCase):
@@ -45,7 +45,20 @@ class BuildTest(parameterized.TestCase):
         self.assertEqual(memory_gate(facts, 10**9).status, "passed")
         self.assertEqual(memory_gate(facts, 10**7).status, "failed")
         with mock.patch.object(machine, "gpus", lambda: [machine.Gpu("H100", 90)]):
-            self.assertIn("H100 (SM 90)", why_not_here(self.engine, EngineOptions()))
+            self.assertRegex(why_not_here(self.engine), r"H100 \(SM 90\). Build one with full")
+
+    def test_a_mock_builders_version_may_have_a_wheels_suffix(self):
+        self.engine.write_bytes(b"ftrt")
+        done = subprocess.CompletedProcess([], 0, b"TensorRT version: 10.14.1.48.post1\n")
+        source = testing.saved(self.folder, self.convolutions())
+        with (
+            mock.patch.object(machine, "logged", return_value=done),
+            mock.patch.object(machine, "is_installed"),
+        ):
+            facts = build_engine(
+                source, self.engine, EngineOptions("tensorrt", axes={"N": (1, 1, 1)})
+            )
+        self.assertEqual(facts.version, "10.14.1.48")
 
     def test_a_refused_node_is_named_with_its_module_and_a_way_round(self):
         model = testing.proto("""g (float[8] x) => (int64[1,?] y) {

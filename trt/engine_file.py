@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enginesmith.common.base.digests import FileRecord
-from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.report.report import Report
-from enginesmith.trt.options import Profile
+from enginesmith.trt import machine
+from enginesmith.trt.options import RTX_TARGETS, Profile
 
 _MAGICS = (b"ftrt", b"vtrt", b"ptrt")
 _SIZE = slice(16, 24)  # Of the whole file
@@ -45,6 +46,30 @@ def read_engine_file(path: Path) -> EngineFile:
     if is_rtx and stated > size:
         raise InputError(f"{path} is cut short: it has {size:,} of its {stated:,} bytes.")
     return EngineFile(path, is_rtx, ".".join(map(str, version)))
+
+
+def cannot_load(file: EngineFile, installed: str, said: str = "") -> StageError:
+    gpu = next(map(str, machine.gpus()), "no GPU")
+    return StageError(
+        f"{file}, does not load under TensorRT {installed} on {gpu}. An engine is tied to the "
+        "version and the GPUs that it was built for: rebuild it here with `enginesmith build`."
+        + f"\n  {said}"
+        * bool(said)
+    )
+
+
+def why_not_here(path: Path, rtx_targets: Sequence[int] = RTX_TARGETS) -> str | None:
+    """Why this machine cannot run an engine, where that is known without loading it."""
+    if not (gpus := machine.gpus()):
+        return "it needs a GPU, and none is seen"
+    if not read_engine_file(path).is_rtx or gpus[0].sm in rtx_targets:
+        return None
+    if gpus[0].sm in RTX_TARGETS:
+        return f"the engine is for SM {', '.join(map(str, rtx_targets))}, and the GPU is {gpus[0]}"
+    return (
+        f"no engine of TensorRT-RTX runs on the {gpus[0]}. Build one with full TensorRT: "
+        f"{machine.how_to_get('tensorrt')}"
+    )
 
 
 def stamp(digest: str) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import platform
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -16,11 +17,23 @@ from enginesmith.common.base.processes import run_tied
 _SYSTEM_TRTEXEC = "/usr/src/tensorrt/bin"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
-HOW_TO_GET = {
-    "tensorrt": f"run {install_line('tensorrt')}, or under Bazel add --config=tensorrt",
-    "trtexec": f"install TensorRT's system packages, with it on PATH or in {_SYSTEM_TRTEXEC}",
-    "rtx": "run `pip install tensorrt-rtx` (x86-64 only; on a Jetson use --backend trtexec)",
-}
+
+def how_to_get(part: str) -> str:
+    """A back end, or `cuda` for ONNX Runtime's provider. The extras are empty on Arm."""
+    if platform.machine() == "x86_64":
+        return {
+            "tensorrt": f"run {install_line('tensorrt')}, or under Bazel add --config=tensorrt",
+            "trtexec": f"install TensorRT's packages, with it on PATH or in {_SYSTEM_TRTEXEC}",
+            "rtx": "run `pip install tensorrt-rtx`",
+            "cuda": f"run {install_line('gpu')}",
+        }[part]
+    jetpack = "install JetPack's, by `sudo apt install tensorrt`"
+    return {
+        "tensorrt": f"{jetpack}, and make your virtual environment with --system-site-packages",
+        "trtexec": jetpack,
+        "rtx": f"there is none for Arm, so use full TensorRT: {jetpack}",
+        "cuda": "install NVIDIA's onnxruntime-gpu for your JetPack in place of onnxruntime",
+    }[part]
 
 
 @dataclass(frozen=True)
@@ -68,7 +81,7 @@ def choose_backend(asked: str) -> str:
     if asked != "auto":
         if not is_installed(asked):
             raise StageError(
-                f"The {asked} back end is not installed. To get it, {HOW_TO_GET[asked]}."
+                f"The {asked} back end is not installed. To get it, {how_to_get(asked)}."
             )
         return asked
     for backend in ("tensorrt", "trtexec", "rtx") if gpus() else ("rtx",):
@@ -76,7 +89,7 @@ def choose_backend(asked: str) -> str:
             return backend
     raise StageError(
         "No TensorRT can build an engine here: full TensorRT needs a GPU, and TensorRT-RTX is not "
-        f"installed. To get it, {HOW_TO_GET['rtx']}; or stop at --until fp16."
+        f"installed. To get it, {how_to_get('rtx')}; or stop at --until fp16."
     )
 
 

@@ -15,6 +15,8 @@ from typing import Any
 from enginesmith.trt import machine
 from enginesmith.trt.options import EngineOptions, Profile
 
+# Python would look for modules in the user's folder first.
+_BUILDER = f"import sys; sys.path = [*filter(None, sys.path)]; import {__name__} as m; m.main()"
 _HARDWARE = {"ampere+": "AMPERE_PLUS", "same-compute-capability": "SAME_COMPUTE_CAPABILITY"}
 
 
@@ -30,7 +32,7 @@ def build(
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     environment["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(backend == "rtx"))
     job = pickle.dumps((source, target, profiles, options, name))
-    return machine.logged([sys.executable, "-P", "-m", __name__], job, env=environment)
+    return machine.logged([sys.executable, "-c", _BUILDER], job, env=environment)
 
 
 def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions) -> dict[str, Any]:
@@ -78,5 +80,5 @@ def _build_here(
     target.write_bytes(engine)
 
 
-if __name__ == "__main__":
+def main() -> None:
     _build_here(*pickle.load(sys.stdin.buffer))

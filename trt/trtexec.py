@@ -16,7 +16,7 @@ _HARDWARE = {"ampere+": "ampere+", "same-compute-capability": "sameComputeCapabi
 def run(arguments: Sequence[str], folder: Path | None = None) -> subprocess.CompletedProcess[bytes]:
     program = machine.trtexec_path()
     if program is None:
-        raise StageError(f"trtexec was not found. To get it, {machine.HOW_TO_GET['trtexec']}.")
+        raise StageError(f"trtexec was not found. To get it, {machine.how_to_get('trtexec')}.")
     return machine.logged([program, *arguments], cwd=folder)
 
 
@@ -56,9 +56,11 @@ def build_arguments(
     return arguments
 
 
-def transfer_arguments(major: int) -> list[str]:
-    """Copies on, CUDA graphs off and spin wait on. Version 11 flipped each default."""
-    return ["--useSpinWait"] if major < 11 else ["--includeDataTransfers", "--noCudaGraph"]
+def transfer_arguments(major: int, cuda_graph: bool) -> list[str]:
+    """Copies and spin wait on, and a CUDA graph if asked. Version 11 flipped each default."""
+    if major < 11:
+        return ["--useSpinWait", *["--useCudaGraph"] * cuda_graph]
+    return ["--includeDataTransfers", *["--noCudaGraph"] * (not cuda_graph)]
 
 
 def shape_list(shapes: Mapping[str, Shape]) -> str:

@@ -36,7 +36,7 @@ jobs:
         if: always()
         run: |
           mkdir -p out
-          find -L bazel-bin/models/*/{engine,fp16}_files bazel-testlogs/models/*/trt_parity_test \
+          find -L bazel-bin/models/*/{engine,fp16}_files bazel-testlogs/models/*/{cuda,trt}_parity_test \
             -type f ! -name '*.onnx' -exec cp --parents {} out \;
       - uses: actions/upload-artifact@v4
         if: always()

@@ -38,6 +38,15 @@ class TensorSpec:
             )
         )
 
+    def is_within(self, other: "TensorSpec") -> bool:
+        """Whether `other` admits every shape that this does."""
+        if other.shape is None or self.shape is None:
+            return other.shape is None or not any(isinstance(side, int) for side in other.shape)
+        return len(other.shape) == len(self.shape) and all(
+            theirs == ours or not isinstance(theirs, int)
+            for ours, theirs in zip(self.shape, other.shape, strict=True)
+        )
+
     def __str__(self) -> str:
         sides = ["..."] if self.shape is None else ["?" if n is None else n for n in self.shape]
         return f"{'string' if self.dtype == object else self.dtype} ({', '.join(map(str, sides))})"

@@ -12,8 +12,11 @@ class FileRecord:
 
     @classmethod
     def of(cls, path: Path) -> "FileRecord":
+        digest = hashlib.sha256()
         with path.open("rb") as file:
-            return cls(hashlib.file_digest(file, "sha256").hexdigest(), path.stat().st_size)
+            while block := file.read(2**20):
+                digest.update(block)
+            return cls(digest.hexdigest(), file.tell())
 
 
 def origin_of(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Runs a program that does not outlive this process, however this one ends."""
 
+import functools
 import os
 import subprocess
 from collections.abc import Sequence
@@ -16,5 +17,6 @@ def run_tied(
     """As `subprocess.run`, with no check of the exit status."""
     if "input" not in options:
         options["stdin"] = subprocess.DEVNULL  # Outside the terminal's group, a read would stop it.
-    with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog:
-        return subprocess.run(command, check=False, process_group=watchdog.pid, **options)
+    with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, preexec_fn=os.setpgrp) as watchdog:
+        join = functools.partial(os.setpgid, 0, watchdog.pid)  # Python 3.10 has no `process_group`.
+        return subprocess.run(command, check=False, preexec_fn=join, **options)

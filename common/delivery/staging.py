@@ -98,7 +98,7 @@ def _is_dangling(path: Path) -> bool:
 
 def _remove_abandoned(destination: Path) -> None:
     """Clears what a killed run left."""
-    for scratch in destination.glob(f"{_PREFIX}*/"):
+    for scratch in filter(Path.is_dir, destination.glob(f"{_PREFIX}*")):
         with contextlib.suppress(OSError), locked(scratch, wait=False):
             _remove(scratch)
 

@@ -34,6 +34,20 @@ class Contract:
         axes = stored_axes(model.metadata_props)
         return replace(declared, axes={n: r for n, r in axes.items() if n in declared.places()})
 
+    @classmethod
+    def from_stored(cls, content: Mapping[str, Any]) -> "Contract":
+        def spec(entry: Mapping[str, Any]) -> TensorSpec:
+            shape = entry["shape"]
+            return TensorSpec(np.dtype(entry["type"]), None if shape is None else tuple(shape))
+
+        try:
+            taken, given = (
+                {n: spec(e) for n, e in content[s].items()} for s in ("inputs", "outputs")
+            )
+            return cls(taken, given, {n: (a, b, c) for n, (a, b, c) in content["axes"].items()})
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The report's contract is malformed: {error!r}.") from error
+
     def with_ranges(self, axes: Mapping[str, Range]) -> "Contract":
         for name, (smallest, usual, largest) in axes.items():
             if name not in self.places():
@@ -78,7 +92,7 @@ class Contract:
             return f"its inputs are {names}, and the reference's are {sorted(self.inputs)}"
         for name, wanted in self.inputs.items():
             found = other.inputs[name]
-            if not _same_type(wanted, found, may_round) or not _as_wide(wanted, found):
+            if not _same_type(wanted, found, may_round) or not wanted.is_within(found):
                 return f"its input {name!r} takes {found}, and the reference takes {wanted}"
         for name, wanted in self.outputs.items():
             if name not in other.outputs:
@@ -118,12 +132,3 @@ def stored_axes(metadata: Mapping[str, str]) -> dict[str, Range]:
 def _same_type(wanted: TensorSpec, found: TensorSpec, may_round: bool) -> bool:
     rounded = may_round and wanted.dtype == np.float32 and found.dtype.name in _HALVES
     return rounded or wanted.dtype == found.dtype
-
-
-def _as_wide(wanted: TensorSpec, found: TensorSpec) -> bool:
-    if found.shape is None or wanted.shape is None:
-        return found.shape is None or not any(isinstance(side, int) for side in found.shape)
-    return len(found.shape) == len(wanted.shape) and all(
-        theirs == ours or not isinstance(theirs, int)
-        for ours, theirs in zip(wanted.shape, found.shape, strict=True)
-    )

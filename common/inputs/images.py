@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
+import pi_heif
 from PIL import Image, ImageOps
 
 from enginesmith.common.base import ledger
@@ -19,13 +19,41 @@ _SUFFIXES = {".bmp", ".heic", ".heif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", 
 _SUFFIXES |= {".tif", ".tiff"}
 _DAMAGED = (OSError, EOFError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError)
 
-pillow_heif.register_heif_opener()
+Photo = str | os.PathLike | Image.Image | np.ndarray
+
+pi_heif.register_heif_opener()
 
 
 def read_rgb(path: Path) -> np.ndarray:
     """An upright float32 (H, W, 3) array on the 0..255 scale."""
     with opened(path) as image:
         return to_rgb(image)
+
+
+def as_rgb(photo: Photo) -> np.ndarray:
+    """As `read_rgb`, also for a Pillow image, or an array (H, W), (H, W, 3) or (H, W, 4)."""
+    if isinstance(photo, str | os.PathLike):
+        return read_rgb(Path(photo))
+    if isinstance(photo, Image.Image):
+        try:
+            return to_rgb(photo)
+        except _DAMAGED as error:
+            raise InputError(f"Cannot use the image: {error}.") from error
+    if not isinstance(photo, np.ndarray):
+        raise InputError(
+            f"A photo is a path, a Pillow image or an array, not a {type(photo).__name__}."
+        )
+    pixels = photo[:, :, None] if photo.ndim == 2 else photo
+    if (
+        pixels.ndim != 3
+        or pixels.shape[2] not in (1, 3, 4)
+        or not 0 < pixels.size <= 4 * MAX_PIXELS
+    ):
+        raise InputError(f"A photo's array is (H, W), (H, W, 3) or (H, W, 4), not {photo.shape}.")
+    if photo.dtype not in (np.uint8, np.uint16):  # Floats may be in 0..1 or in 0..255.
+        raise InputError(f"A photo's array is of uint8 or uint16 RGB, not {photo.dtype}.")
+    rgb = np.broadcast_to(pixels[:, :, :3], (*pixels.shape[:2], 3)).astype(np.float32)
+    return rgb / np.float32(257) if photo.dtype == np.uint16 else rgb
 
 
 def read_frames(path: Path) -> Iterator[tuple[np.ndarray, int]]:
@@ -49,11 +77,12 @@ def opened(path: Path) -> Iterator[Image.Image]:
     try:
         # Given a name, Pillow maps an uncompressed TIFF, and scrambles one that is rotated.
         with (
-            warnings.catch_warnings(action="ignore"),
+            warnings.catch_warnings(),
             path.open("rb") as file,
-            Image.open(file) as image,
         ):
-            yield image
+            warnings.simplefilter("ignore")
+            with Image.open(file) as image:
+                yield image
     except _DAMAGED as error:
         cause = getattr(error, "strerror", None) or str(error).partition(" <_io")[0].strip().rstrip(
             "."

@@ -16,7 +16,7 @@ from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan
-from enginesmith.common.precision.search import AIM, Search
+from enginesmith.common.precision.search import Search
 from enginesmith.common.precision.selection import fewest
 from enginesmith.common.precision.sensitivity import Group
 from enginesmith.common.runners import cost
@@ -82,15 +82,19 @@ class Planner:
         """One that is within the limits, or else the best that leaves `min_share` narrow."""
         convert = Converter(self._layout.model)
         groups: list[Group] = []
+        last = None
         while True:
-            plan, met = self._search(convert).run(min_share, groups)
-            if not met or not self._learn_from(runner_for(convert(plan))):
+            plan, aim = self._search(convert).run(min_share, groups)
+            if aim is None:  # The gate decides on one that only lacked a margin.
+                return last or plan
+            if not self._learn_from(runner_for(convert(plan)), aim):
                 return plan
+            last = plan
 
-    def _learn_from(self, run: Runner) -> bool:
+    def _learn_from(self, run: Runner, aim: float) -> bool:
         """Whatever shows that a plan was fitted too closely joins the search, and tests no more."""
         for case in (*self._held, *self.trials.others):
-            if case not in self._searched and attempt(run, case, self._metrics) > AIM:
+            if case not in self._searched and attempt(run, case, self._metrics) > aim:
                 self._held = [other for other in self._held if other is not case]
                 self._searched.insert(0, case)
                 self._survey.ranges(case.sample.inputs)

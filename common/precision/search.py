@@ -70,8 +70,8 @@ class Search:
     def plan_with(self, kept: Mapping[ir.Node, str]) -> Plan:
         return self._layout.plan({**kept, **self._kept}, self._rescaled)
 
-    def run(self, min_share: float, groups: list[Group]) -> tuple[Plan, bool]:
-        """The plan, and whether it is within the limits on the cases.
+    def run(self, min_share: float, groups: list[Group]) -> tuple[Plan, float | None]:
+        """The plan, and the share of the limits that the cases are within; None if they miss.
 
         `groups` holds what earlier searches of this graph measured, and is added to.
         """
@@ -79,41 +79,54 @@ class Search:
         with progress.task("Trying the plan that ranges give"):
             reached = self._likely(first)
             if reached <= _COMFORTABLE:
-                return first, True
+                return first, AIM
             if reached <= AIM / _HELPS_AT_BEST:
                 wider = self.plan_with(self._free_margin())
                 better = self._likely(wider) <= min(_WORTH_CASTS * reached, AIM)
                 if better or reached <= AIM:
-                    return wider if better else first, True
+                    return wider if better else first, AIM
                 # A costly graph's search is slow and coarse, and would give up products for this.
                 widest = self.plan_with(self._layout.between_products())
                 if self.is_costly and max(self._errors(widest).values()) <= AIM:
-                    return widest, True
+                    return widest, AIM
         settled = {node for node in self._layout.nodes if node.name in first.chosen}
         settled -= self._layout.followers - self._kept.keys()
         spare = 1 - min_share - self._survey.share(settled)
         probed: list[Case] = []
-        chosen: list[Group] = []
+        tried: list[list[Group]] = [[]]
         for is_known in (bool(groups), False):
             # The second time another sample decides, and other nodes may move it.
-            if not is_known and (case := self._deciding(self._plan(chosen))) not in probed:
+            if not is_known and (case := self._deciding(self._plan(tried[-1]))) not in probed:
                 probed.append(case)
                 groups += self._groups(case, settled)
             elif not is_known:
                 break
-            chosen = self._for_likely_inputs(groups, spare, AIM)
+            tried.append(chosen := self._for_likely_inputs(groups, spare, AIM))
             if self._holds(chosen, AIM, self._cases):
                 if self._survey.share({n for group in chosen for n in group.nodes}) > _MUCH:
                     safer = self._for_likely_inputs(groups, spare, _CAUTIOUS_AIM)
                     chosen = safer if self._holds(safer, _CAUTIOUS_AIM, self._cases) else chosen
-                return self._plan(chosen), True
-        judged = [case for case in self._cases if case in self._judged]
+                return self._plan(chosen), AIM
+        # No plan holds for all like inputs, so the user's own samples decide.
+        if found := self._best_for_own(tried, groups, spare):
+            return found
+        worst = max(self._own(), key=self._errors(self._plan(tried[-1])).__getitem__)
+        groups += self._groups(worst, settled) if worst not in probed else []
+        tried.append(self._choose(groups, spare, 1, self._own()))
+        return self._best_for_own(tried, groups, spare) or (self._plan(tried[-1]), None)
+
+    def _own(self) -> list[Case]:
+        return [case for case in self._cases if case in self._judged]
+
+    def _best_for_own(
+        self, tried: Sequence[list[Group]], groups: Sequence[Group], spare: float
+    ) -> tuple[Plan, float] | None:
+        """Where rounding flips choices, more FP32 is not always better, so no plan is forgotten."""
         for aim in (AIM, 1):
-            if self._holds(chosen, aim, judged):
-                chosen = self._choose(groups, spare, aim, judged)
-                return self._plan(chosen), True
-        chosen = self._choose(groups, spare, 1, judged)
-        return self._plan(chosen), self._holds(chosen, 1, judged)
+            for chosen in (some for some in tried[::-1] if self._holds(some, aim, self._own())):
+                fewer = self._choose(groups, spare, aim, self._own())
+                return self._plan(fewer if self._holds(fewer, aim, self._own()) else chosen), aim
+        return None
 
     def _for_likely_inputs(self, groups: Sequence[Group], spare: float, aim: float) -> list[Group]:
         """A few variants stand in for all, and those that then miss the aim join them."""

@@ -16,7 +16,7 @@ _QUANTISING = ("Quantize", "QLinear", "Integer", "NBits", "QGemm", "QAttention")
 class Share:
     value: float
     of: str  # "multiply-adds", or "values" in a graph that has none
-    convertible: float  # The share of the multiply-adds that standard operators do
+    convertible: float  # The share of the multiply-adds that standard operators do in floats
     not_counted: tuple[str, ...]  # Vendors' operators whose work is unknown
 
 
@@ -24,7 +24,10 @@ def share_of(survey: Survey, narrow: Format) -> Share:
     nodes = [node for node, dtype in survey.types.items() if dtype == narrow.dtype.numpy()]
     opaque = {f"{node.domain}::{node.op_type}" for node in survey.reached if is_opaque(node)}
     if survey.macs.total():
-        standard = survey.share(filter(is_product, survey.macs))
+        able = {FP32.dtype.numpy(), narrow.dtype.numpy()}
+        standard = survey.share(
+            n for n in survey.macs if is_product(n) and survey.types.get(n) in able
+        )
         return Share(survey.share(nodes), "multiply-adds", standard, tuple(sorted(opaque)))
     written = {node: count for node, count in survey.elements.items() if node.op_type != "Cast"}
     value = sum(written.get(node, 0) for node in nodes) / max(sum(written.values()), 1)

@@ -1,4 +1,4 @@
-"""Makes the runner for an ONNX graph on a device."""
+"""Makes the runner for an ONNX graph, on the CPU. `runtime` has those that need a GPU."""
 
 from pathlib import Path
 from typing import overload
@@ -10,14 +10,14 @@ from enginesmith.common.graph.files import load_model, types_in
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.runners.interpreter import Interpreter
 from enginesmith.common.runners.kernels import NARROW
-from enginesmith.common.runners.onnx_runtime import Device, OnnxRuntime
+from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 
 
 @overload
 def runner_for(graph: ir.Model) -> Interpreter: ...
 @overload
-def runner_for(graph: Path, device: Device = ..., rounding: bool = ...) -> Runner: ...
-def runner_for(graph: ir.Model | Path, device: Device = "cpu", rounding: bool = True) -> Runner:
+def runner_for(graph: Path, rounding: bool = ...) -> Runner: ...
+def runner_for(graph: ir.Model | Path, rounding: bool = True) -> Runner:
     """A file runs in ONNX Runtime, unless that would hide its roundings, as its CPU provider does.
 
     It is then emulated node by node, as a prepared model in memory always is. Without `rounding`,
@@ -25,6 +25,6 @@ def runner_for(graph: ir.Model | Path, device: Device = "cpu", rounding: bool = 
     """
     if isinstance(graph, ir.Model):
         return Interpreter(graph)
-    if rounding and device == "cpu" and NARROW & types_in(model := load_model(graph)):
+    if rounding and NARROW & types_in(model := load_model(graph)):
         return Interpreter(prepare(model))
-    return OnnxRuntime(graph, device)
+    return OnnxRuntime(graph)

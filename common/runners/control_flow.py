@@ -15,14 +15,14 @@ RunGraph = Callable[[ir.Graph, Sequence[Any]], list[Any]]
 MAX_ITERATIONS = 100_000
 
 
+def is_walked(node: ir.Node, opset: int) -> bool:
+    """Any other node that has subgraphs is run whole, as is opset 8's Scan, which differs."""
+    return not node.domain and node.op_type in ("If", "Loop", *["Scan"] * (opset > 8))
+
+
 def kernel(node: ir.Node, run: RunGraph) -> Kernel:
-    """A function that computes a node that has subgraphs."""
-    operators = {"If": _if, "Loop": _loop, "Scan": _scan}
-    if node.domain or node.op_type not in operators:
-        raise NotImplementedError(
-            "of the operators with subgraphs, If, Loop and Scan are supported"
-        )
-    return functools.partial(operators[node.op_type], node, run)
+    """A function that computes a node for which `is_walked` holds."""
+    return functools.partial({"If": _if, "Loop": _loop, "Scan": _scan}[node.op_type], node, run)
 
 
 def _if(node: ir.Node, run: RunGraph, arguments: Sequence[Any]) -> list[Any]:

@@ -83,7 +83,7 @@ class Interpreter:
     ) -> list[Any]:
         try:
             compute = self._kernels.get(node)
-            if compute is None and subgraphs(node):
+            if compute is None and control_flow.is_walked(node, self.model.opset_imports[""]):
                 compute = control_flow.kernel(node, lambda g, a: self._run(g, a, scope, call))
             elif compute is None and is_random(node):
                 compute = functools.partial(drawn, node, call.draws)

@@ -5,6 +5,7 @@ nodes. Here each node is a session of its own, whose FP16 inputs and outputs are
 arrays, so there is no rounding that it could drop.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -40,10 +41,18 @@ _SESSIONS_KEPT = 1024
 
 def kernel(node: ir.Node, arguments: Sequence[Any], opsets: Mapping[str, int]) -> Kernel:
     """A function that computes `node` for arguments of the same types as these."""
-    try:
-        return _kernel(node, arguments, opsets, is_exact=False)
-    except Exception:  # An operator that is defined by a function may need its inputs' shapes.
-        return lambda values: _kernel(node, values, opsets, is_exact=True)(values)
+    general = None
+    with contextlib.suppress(Exception):  # ONNX Runtime's errors share no base class.
+        general = _kernel(node, arguments, opsets, is_exact=False)
+
+    def run(values: Sequence[Any]) -> list[Any]:
+        with contextlib.suppress(Exception):
+            if general:
+                return general(values)
+        # An operator that is defined by a function may need its inputs' shapes.
+        return _kernel(node, values, opsets, is_exact=True)(values)
+
+    return run
 
 
 def _kernel(

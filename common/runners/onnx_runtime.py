@@ -4,7 +4,7 @@ import ctypes
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,9 +13,7 @@ import onnxruntime as ort
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import StageError
-from enginesmith.common.base.extras import install_line
 
-Device = Literal["cpu", "cuda"]
 _FATAL_ONLY = 4  # What it would log, it also raises.
 
 
@@ -72,42 +70,25 @@ def _array(value: ort.OrtValue) -> np.ndarray:
 
 
 class OnnxRuntime:
-    """A runner. It never falls back to another device."""
+    """A runner on the CPU."""
 
     def __init__(
-        self,
-        path: Path,
-        device: Device = "cpu",
-        optimize: bool = True,
-        content: bytes | None = None,
+        self, path: Path, optimize: bool = True, content: bytes | None = None, arena: bool = False
     ) -> None:
-        """`content` is a rewritten form of the file, to run in its place."""
+        """`content` is a rewritten form of the file, to run in its place.
+
+        An `arena` keeps memory between runs, which is faster and doubles a large graph's peak.
+        """
         options = quiet_options()
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
-        # The arena rounds requests up and keeps them, which doubles the peak of large graphs.
-        options.enable_cpu_mem_arena = False
-        provider, settings = "CPUExecutionProvider", {}
-        if device == "cuda":
-            provider, settings = "CUDAExecutionProvider", {"use_tf32": "0"}
-            if provider in ort.get_available_providers():
-                ort.preload_dlls()
+        options.enable_cpu_mem_arena = arena
+        source, providers = content or str(path.resolve()), ["CPUExecutionProvider"]
         try:
-            self._session = ort.InferenceSession(
-                content or str(path.resolve()),
-                options,
-                [(provider, settings)],
-                enable_fallback=False,
-            )
+            self._session = ort.InferenceSession(source, options, providers, enable_fallback=False)
         except Exception as error:  # Its errors share no base class.
             raise StageError(f"ONNX Runtime cannot load {path.name}: {error}") from error
-        if provider not in self._session.get_providers():
-            raise StageError(
-                "CUDA was asked for, and ONNX Runtime cannot use it here. "
-                f"Its CUDA libraries come with {install_line('gpu')}; `enginesmith doctor` shows "
-                "whether a GPU is seen."
-            )
         self._run = session_runner(self._session)
         self._outputs = [output.name for output in self._session.get_outputs()]
 

@@ -5,7 +5,7 @@ load("//tools/python:defs.bzl", "py_package")
 py_package(
     name = "custom",
     visibility = ["//tools/rules:model_users"],
-    deps = ["//:enginesmith"],
+    deps = ["//:api"],
 )
 
 lint_sources()

@@ -1,17 +1,16 @@
 """The files beside an exported graph that say how to feed it and how to read it."""
 
-import contextlib
 import dataclasses
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.json_file import read_json_object, require_format
 from enginesmith.common.inputs.text_file import one_to_a_line
-from enginesmith.models.pipeline.artifact import side_file
+from enginesmith.runtime.kinds import side_file
 
 _FORMAT, _VERSION = "enginesmith.hf", 1
 _INDEX = "_task.json"
@@ -38,8 +37,7 @@ def files(facts: Companion, saved: Mapping[str, bytes]) -> dict[str, bytes]:
     return found
 
 
-@contextlib.contextmanager
-def opened(artifact: Path) -> Iterator[tuple[Companion, Path]]:
+def opened(artifact: Path) -> tuple[Companion, tempfile.TemporaryDirectory[str]]:
     """The facts, and a folder that transformers can load the processors from."""
     path = side_file(artifact, _INDEX)
     index = read_json_object(path)
@@ -51,7 +49,8 @@ def opened(artifact: Path) -> Iterator[tuple[Companion, Path]]:
         names = [Path(name).name for name in index["files"]]
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is malformed: {error!r}. Export the model again.") from error
-    with tempfile.TemporaryDirectory() as folder:
-        for name in names:
-            Path(folder, name).symlink_to(side_file(artifact, f"_{name}").resolve())
-        yield facts, Path(folder)
+    targets = {name: side_file(artifact, f"_{name}").resolve() for name in names}
+    folder = tempfile.TemporaryDirectory()
+    for name, target in targets.items():
+        Path(folder.name, name).symlink_to(target)
+    return facts, folder

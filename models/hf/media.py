@@ -38,30 +38,35 @@ def photos(given: Sequence[Path]) -> list[tuple[str, np.ndarray]]:
 
 def sounds(given: Sequence[Path], rate: int) -> list[tuple[str, np.ndarray]]:
     """Names and mono waves in -1..1, at `rate` samples a second."""
+    return [(path.name, wave(path, rate)) for path in sound_files(given or [_BUNDLED])]
+
+
+def sound_files(given: Sequence[Path]) -> list[Path]:
     files = []
-    for path in given or [_BUNDLED]:
+    for path in given:
         inside = sorted(p for p in path.glob("[!.]*") if p.suffix.lower() == ".wav")
         if path.is_dir() and not inside:
             raise InputError(f"The folder {path} holds no .wav files.")
         files += inside or [path]
-    return [(path.name, _wave(path, rate)) for path in files]
+    return files
 
 
-def _wave(path: Path, rate: int) -> np.ndarray:
+def wave(path: Path, rate: int) -> np.ndarray:
     from scipy import signal
     from scipy.io import wavfile
 
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             own_rate, samples = wavfile.read(path)
         if not len(samples):
             raise ValueError("it is empty")
     except Exception as error:  # A damaged header fails in struct, NumPy or SciPy alike.
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path} as a WAV file: {cause}.") from error
-    wave = samples.astype(np.float32)
+    sound = samples.astype(np.float32)
     if samples.dtype.kind != "f":
         span = np.iinfo(samples.dtype)
-        wave = (wave - (span.max + span.min + 1) / 2) / ((span.max - span.min + 1) / 2)
-    mono, common = wave.reshape(len(wave), -1).mean(axis=1), math.gcd(rate, own_rate)
+        sound = (sound - (span.max + span.min + 1) / 2) / ((span.max - span.min + 1) / 2)
+    mono, common = sound.reshape(len(sound), -1).mean(axis=1), math.gcd(rate, own_rate)
     return signal.resample_poly(mono, rate // common, own_rate // common).astype(np.float32)

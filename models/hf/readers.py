@@ -1,8 +1,7 @@
 """Turns each task's outputs into something a person reads."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,10 +27,8 @@ class Job:
     pixels: np.ndarray | None
     facts: Companion
     processors: Processors
-    stem: Path
-
-    def path(self, ending: str) -> Path:
-        return self.stem.with_name(self.stem.name + ending)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # Results too large for JSON
+    pictures: list[Image.Image] = field(default_factory=list)
 
     @property
     def tokens(self) -> np.ndarray:
@@ -135,20 +132,19 @@ def _boxes(job: Job) -> Result:
         for q in kept
     ]
     captions = [f"{labels[found.labels[q]]} {found.scores[q]:.2f}" for q in kept]
-    overlay(job.pixels, found, dict(enumerate(labels))).save(job.path(".png"))
+    job.pictures.append(overlay(job.pixels, found, dict(enumerate(labels))))
     return ", ".join(captions) or "no objects", {"objects": objects}
 
 
 def _arrays(job: Job, task: Task) -> Result:
     outputs = job.run(job.features)
-    for name, array in outputs.items():
-        np.save(job.path(f"_{name}.npy"), array)
+    job.arrays.update(outputs)
     first = next(iter(outputs.values()))
     shapes = {name: list(array.shape) for name, array in outputs.items()}
     if task.kind == "map":
         plane = (first.argmax(axis=0) if first.ndim == 3 else first).astype(np.float64)
         shades = np.interp(plane, (plane.min(), plane.max()), (0, 255))
-        Image.fromarray(shades.astype(np.uint8)).save(job.path(".png"))
+        job.pictures.append(Image.fromarray(shades.astype(np.uint8)))
         return f"a map of {plane.shape[0]}x{plane.shape[1]}", {"outputs": shapes}
     if "input_ids" in job.features and first.ndim == 2:
         vector, how = first[: len(job.tokens)].mean(axis=0), "the mean over the tokens"

@@ -7,7 +7,7 @@ load(":environment.bzl", "CONVERTER", "QUANTISER")
 py_package(
     name = "imx",
     visibility = ["//tools/rules:model_users"],
-    deps = ["//:enginesmith"],
+    deps = ["//:api"],
 )
 
 config_setting(

@@ -9,30 +9,23 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import image_files, read_rgb, result_stems
 from enginesmith.common.inputs.json_file import write_json
-from enginesmith.models.imx.card import INPUT
-from enginesmith.models.imx.metrics import SHOWN_SCORE
-from enginesmith.models.imx.overlay import shown
-from enginesmith.models.imx.simulation import Simulation
+from enginesmith.models.imx.predict import Predictor
+from enginesmith.models.pipeline.artifact import open_artifact
 
 
 def run_imx(path: Path, inputs: Sequence[Path], folder: Path, threshold: float | None) -> list[str]:
-    """`path` is the ONNX file, or its folder. Returns a line about each photo."""
-    stems, simulation = result_stems(image_files(inputs)), Simulation(_graph_in(path))
-    card, lines = simulation.card, []
-    if threshold is not None and not card.suppression:
-        raise InputError(f"--threshold is for a detector, and {path} is none.")
-    least_score = SHOWN_SCORE if threshold is None else threshold
+    """`path` is the ONNX file, its report or its folder. Returns a line about each photo."""
+    stems, lines = result_stems(image_files(inputs)), []
+    predictor = Predictor(open_artifact(_graph_in(path)))
     for file in progress.track(stems, "Running the quantised model"):
-        pixels, stem = read_rgb(file), f"{stems[file]}_imx"
-        outputs = simulation({INPUT: card.preprocessing.fitted(pixels)[None]})
-        if card.task == "other":
-            np.savez(folder / f"{stem}.npz", allow_pickle=False, **outputs)
-            lines.append(f"{file.name}: " + ", ".join(f"{n} {a.shape}" for n, a in outputs.items()))
+        (found, picture), stem = predictor.seen(read_rgb(file), threshold), f"{stems[file]}_imx"
+        if picture is None:
+            np.savez(folder / f"{stem}.npz", allow_pickle=False, **found)
+            lines.append(f"{file.name}: " + ", ".join(f"{n} {a.shape}" for n, a in found.items()))
             continue
-        entries, picture = shown(pixels, outputs, card, least_score)
         picture.save(folder / f"{stem}.png")
-        write_json(folder / f"{stem}.json", {"input": file.name, "results": entries})
-        best = ", ".join(f"{entry['label']} {entry['score']:.2f}" for entry in entries[:5])
+        write_json(folder / f"{stem}.json", {"input": file.name} | found)
+        best = ", ".join(f"{entry['label']} {entry['score']:.2f}" for entry in found["results"][:5])
         lines.append(f"{file.name}: {best or 'nothing found'}")
     return lines
 

@@ -10,10 +10,7 @@ py_package(
         "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],
-    deps = [
-        "//common/delivery",
-        "//trt",
-    ],
+    deps = ["//runtime"],
 )
 
 lint_sources()

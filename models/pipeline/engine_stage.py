@@ -10,16 +10,22 @@ from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.report.report import EngineFacts, Report
 from enginesmith.models.pipeline.stage import Stage
-from enginesmith.trt import parity, provenance
+from enginesmith.runtime.gates import ENGINE_GATE, Examiner
+from enginesmith.trt import provenance
 from enginesmith.trt.build import build_engine, memory_gate
-from enginesmith.trt.engine_file import as_profiles, read_engine_file, reported_profiles
-from enginesmith.trt.options import EngineOptions, Profile
+from enginesmith.trt.engine_file import (
+    as_profiles,
+    read_engine_file,
+    reported_profiles,
+    why_not_here,
+)
+from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
 
 _NONE = Criteria(())
 
 
 class EngineStage(Stage):
-    name, compares = parity.NAME, parity.COMPARES
+    name, compares = ENGINE_GATE
 
     def __init__(
         self,
@@ -36,6 +42,7 @@ class EngineStage(Stage):
         self._reference, self._graph, self._engine = files
         self._options, self._samples, self._criteria = options, samples, criteria
         self.settings, self._given = (criteria, options), given
+        self._targets = options.rtx_targets or RTX_DEFAULT_TARGETS
         self._facts: EngineFacts | None = None
         self._profiles: Sequence[Profile] = ()
 
@@ -46,7 +53,7 @@ class EngineStage(Stage):
     def adopt(self, source: Path) -> None:
         read_engine_file(source)
         provenance.require_unchanged(source)
-        if parity.why_not_here(source, self._options):  # Otherwise the gate decides.
+        if why_not_here(source, self._targets):  # Otherwise the gate decides.
             provenance.require_built_from(source, self._graph, self._given)
         shutil.copyfile(source, self._engine)
         self._profiles = reported_profiles(source)
@@ -56,12 +63,12 @@ class EngineStage(Stage):
         return [memory_gate(self._facts, limit)] if self._facts and limit is not None else []
 
     def judge(self) -> Finding:
-        if reason := parity.why_not_here(self._engine, self._options):
+        if reason := why_not_here(self._engine, self._targets):
             found = Finding(Gate(self.name, self.compares, "not run", reason=reason))
         else:
             narrow = None if self._graph == self._reference else self._graph
-            what = self._reference, self._engine, self._samples, self._criteria
-            found = parity.engine_gate(*what, self._options.backend, self._profiles, narrow)
+            examiner = Examiner(self._reference, self._samples, self._criteria)
+            found = examiner.engine(self._engine, self._options.backend, self._profiles, narrow)
         is_missed = self._options.require_gpu and found.gate.status == "not run"
         return Finding(replace(found.gate, status="failed")) if is_missed else found
 

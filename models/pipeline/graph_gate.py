@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
@@ -94,7 +95,7 @@ class GraphGate:
         survey = self._survey
         assert survey is not None
         work = survey.macs if survey.macs.total() else survey.elements
-        wide = (node for node, dtype in survey.types.items() if dtype != self._narrow.dtype.numpy())
+        wide = (node for node, dtype in survey.types.items() if dtype == np.float32)
         return max((n for n in wide if n.op_type != "Cast"), key=work.__getitem__, default=None)
 
     @property

@@ -75,6 +75,8 @@ class ExportOptions:
             flags = [flag for flag in flags if flag not in ("--backend", "--require-gpu")]
         else:  # The graphs' gates try the ranges too.
             flags = [flag for flag in flags if flag != "--axis"]
+        if self.until == "fp16":  # Its gate on a GPU is then the last.
+            flags = [flag for flag in flags if flag != "--require-gpu"]
         if flags and ("engine" not in self.stages or "engine" in self.reuse):
             raise InputError(f"{flags[0]} is about building an engine, and this run builds none.")
         if self.opset is not None and "onnx" in self.reuse:

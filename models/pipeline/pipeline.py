@@ -22,6 +22,7 @@ from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.options import Fp16Options
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.pytorch import evaluating
+from enginesmith.models.pipeline.cuda_gate import judge_on_cuda
 from enginesmith.models.pipeline.engine_stage import EngineStage
 from enginesmith.models.pipeline.onnx_stage import OnnxStage
 from enginesmith.models.pipeline.options import ExportOptions
@@ -29,6 +30,7 @@ from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionSt
 from enginesmith.models.pipeline.preflight import refuse_early, require_room, weight_bytes
 from enginesmith.models.pipeline.resume import resuming
 from enginesmith.models.pipeline.stage import Stage
+from enginesmith.runtime.gates import Examiner
 from enginesmith.trt.engine_file import reported_profiles
 from enginesmith.trt.profiles import ranges_of, resolve_profiles
 
@@ -62,6 +64,11 @@ def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
                 stage.run(delivery, reuse, SKIPPED * options.skip_check, recipe.pictures)
                 if saved:
                     saved.keep()
+        if "fp16" in options.stages and not options.skip_check:
+            release_memory()
+            examiner = Examiner(delivery.path(graphs[0]), recipe.samples, judged_by[2])
+            required = options.engine.require_gpu and options.until == "fp16"
+            judge_on_cuda(examiner, delivery.path(graphs[1]), delivery, required, recipe.pictures)
         _require_limits_used(report, options)
         described = recipe.describe(delivery.path(graphs[0]), stem) if recipe.describe else {}
         for ending, content in {**recipe.side_files, **described}.items():

@@ -65,7 +65,7 @@ class SavedStages:
             for name, array in sample.inputs.items():
                 self._history.update(repr((sample.name, name, array.shape, array.dtype)).encode())
                 self._history.update(as_bytes(array))
-        for part in ("common", "models", "trt"):
+        for part in ("common", "models", "runtime", "trt"):
             for source in sorted((Path(__file__).parents[2] / part).rglob("*.py")):
                 self._history.update(source.read_bytes())
 

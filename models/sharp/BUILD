@@ -4,6 +4,7 @@ load("//tools/rules:defs.bzl", "enginesmith_model")
 
 py_package(
     name = "sharp",
+    test_data = ["sideways.HEIC"],
     visibility = ["//tools/rules:model_users"],
     deps = ["//models/pipeline"],
 )

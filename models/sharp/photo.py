@@ -1,6 +1,7 @@
 """A photo with its focal length, and the network's inputs for it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from enginesmith.common.base.arrays import Arrays
-from enginesmith.common.inputs.images import opened, to_rgb
+from enginesmith.common.inputs import images
 from enginesmith.models.sharp.conventions import FACTOR, IMAGE, SIDE
 
 _USUAL_MM = 30  # On 35 mm film
@@ -38,12 +39,23 @@ class Photo:
 
 
 def read_photo(path: Path, focal_px: float | None = None) -> Photo:
-    with opened(path) as image:
-        millimetres, source = _equivalent_focal_length(image.getexif())
-        pixels = to_rgb(image)
+    with images.opened(path) as image:
+        return _with_lens(path.name, image.getexif(), lambda: images.to_rgb(image), focal_px)
+
+
+def photo_of(name: str, picture: images.Photo, focal_px: float | None) -> Photo:
+    """For one that is in memory. An array has no EXIF."""
+    exif = picture.getexif() if isinstance(picture, Image.Image) else Image.Exif()
+    return _with_lens(name, exif, lambda: images.as_rgb(picture), focal_px)
+
+
+def _with_lens(
+    name: str, exif: Image.Exif, decode: Callable[[], np.ndarray], focal_px: float | None
+) -> Photo:
+    (millimetres, source), pixels = _equivalent_focal_length(exif), decode()
     if focal_px is not None:
-        return Photo(path.name, pixels, focal_px, "given")
-    return Photo(path.name, pixels, _in_pixels(millimetres, pixels), source)
+        return Photo(name, pixels, focal_px, "given")
+    return Photo(name, pixels, _in_pixels(millimetres, pixels), source)
 
 
 def bundled(name: str) -> Photo:

@@ -30,9 +30,13 @@ class PhotoTest(parameterized.TestCase):
     def test_the_focal_length_comes_from_exif(self, tags, pixels):
         self.assertAlmostEqual(read_photo(self.saved("p.jpg", **tags)).focal_px, pixels)
 
-    @parameterized.parameters("IMG_1.HEIC", "IMG_1.JPG")
+    @parameterized.parameters("sideways.HEIC", "IMG_1.JPG")
     def test_a_phones_sideways_photo_is_upright_and_keeps_its_lens(self, name):
-        photo = read_photo(self.saved(name, 6, np.rot90(PIXELS), FocalLengthIn35mmFilm=24))
+        """Only a decoder for HEIC is installed, so that file was saved in this way beforehand."""
+        path = Path(__file__).with_name(name)
+        if not path.exists():
+            path = self.saved(name, 6, np.rot90(PIXELS), FocalLengthIn35mmFilm=24)
+        photo = read_photo(path)
         self.assertLess(np.abs(photo.pixels - PIXELS).mean(), 2)
         self.assertAlmostEqual(photo.inputs()["disparity_factor"].item(), 240 / 360)
 

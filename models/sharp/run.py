@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Sample
 from enginesmith.common.inputs.images import image_files, result_stems
-from enginesmith.common.inputs.samples import fitted
 from enginesmith.models.pipeline.artifact import open_artifact
-from enginesmith.models.sharp.conventions import FACTOR, IMAGE, OUTPUTS, POSITIONS
+from enginesmith.models.sharp.conventions import POSITIONS
 from enginesmith.models.sharp.photo import read_photo
+from enginesmith.models.sharp.predict import gaussians
 from enginesmith.models.sharp.preview import preview
 from enginesmith.models.sharp.splats import in_metres, write_ply
 
@@ -24,12 +23,10 @@ def run_sharp(
     for file in stems:  # A run can take minutes, so no unreadable photo waits behind one.
         read_photo(file)
     lines = []
-    with open_artifact(path, OUTPUTS) as artifact:
-        artifact.image_shape([IMAGE, FACTOR], "SHARP")
+    with open_artifact(path) as model:
         for file in progress.track(stems, "Making Gaussians"):
             photo = read_photo(file, focal_px)
-            sample = fitted(Sample(photo.name, photo.inputs()), artifact.inputs)
-            outputs = artifact.results(sample.inputs, OUTPUTS)
+            outputs = gaussians(model, photo)
             height, width = photo.pixels.shape[:2]
             view = photo.focal_px, height, width
             write_ply(folder / f"{stems[file]}.ply", in_metres(outputs, *view), *view, camera)

@@ -4,16 +4,20 @@ import math
 from pathlib import Path
 
 import numpy as np
-from plyfile import PlyData, PlyElement
+import scipy
+from numpy.lib import NumpyVersion
 from scipy.spatial.transform import Rotation
 from scipy.special import logit
 
 from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.inputs.ply_file import write_elements
 from enginesmith.models.sharp.conventions import COLOURS, OPACITIES, POSITIONS, ROTATIONS, SCALES
 
 _PROPERTIES = "x y z f_dc_0 f_dc_1 f_dc_2 opacity scale_0 scale_1 scale_2 rot_0 rot_1 rot_2 rot_3"
 _SH_0 = math.sqrt(4 * math.pi)  # One over the constant spherical harmonic
 _SURE = 1e-6  # An opacity is held this far from 0 and 1, whose logits are infinite.
+# Newer SciPy checks each matrix unless told not to, which takes seconds. Older has no such word.
+_UNCHECKED = {"assume_valid": True} if NumpyVersion(scipy.__version__) >= "1.17.0" else {}
 _SRGB, _VERSION = 0, (1, 5, 0)
 
 
@@ -25,7 +29,7 @@ def in_metres(outputs: Arrays, focal_px: float, height: int, width: int) -> Arra
     # Of the axes and not of the covariance, whose condition number is their square.
     directions, scales, _ = np.linalg.svd(axes)
     directions[:, :, 2] *= np.sign(np.linalg.det(directions))[:, None]
-    rotations = Rotation.from_matrix(directions, assume_valid=True).as_quat(scalar_first=True)
+    rotations = Rotation.from_matrix(directions, **_UNCHECKED).as_quat(scalar_first=True)
     moved = {POSITIONS: outputs[POSITIONS] * stretch, SCALES: scales[None]}
     return {**outputs, **moved, ROTATIONS: rotations[None]}
 
@@ -58,7 +62,7 @@ def write_ply(
         "color_space": ("u1", [_SRGB]),
         "version": ("u1", _VERSION),
     }
-    elements = [PlyElement.describe(vertices, "vertex")]
+    elements = {"vertex": vertices}
     for name, (kind, values) in extras.items() if camera else ():
-        elements.append(PlyElement.describe(np.array(values, kind).view([(name, kind)]), name))
-    PlyData(elements, byte_order="<").write(path)
+        elements[name] = np.array(values, kind).view([(name, kind)])
+    write_elements(path, elements)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.ply_file import write_elements
 from enginesmith.common.inputs.text_file import read_text
 
 
@@ -43,12 +44,9 @@ def depth_of(disparity: np.ndarray, camera: Camera) -> np.ndarray:
 
 def write_cloud(path: Path, disparity: np.ndarray, colours: np.ndarray, camera: Camera) -> None:
     """A coloured point for each pixel that both cameras see; x right, y down, z forward."""
-    import plyfile
-
     depth = depth_of(disparity, camera)
     rows, columns = np.nonzero(np.isfinite(depth) & (np.arange(depth.shape[1]) >= disparity))
     rays = np.linalg.solve(camera.matrix, np.stack([columns, rows, np.ones_like(rows)]))
     fields = [*((axis, "f4") for axis in "xyz"), *((c, "u1") for c in ("red", "green", "blue"))]
     values = [*(rays * depth[rows, columns]), *colours[rows, columns].round().T]
-    vertices = np.rec.fromarrays(values, dtype=fields)
-    plyfile.PlyData([plyfile.PlyElement.describe(vertices, "vertex")]).write(str(path))
+    write_elements(path, {"vertex": np.rec.fromarrays(values, dtype=fields)})

@@ -1,4 +1,4 @@
-"""Measure the latency and memory of an ONNX file or an engine."""
+"""Measure the latency and memory of an ONNX file, an engine, or a report's best file."""
 
 import argparse
 import dataclasses
@@ -12,7 +12,7 @@ from enginesmith.tools.cli.summary import Lines
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
     add = parser.add_argument
-    add("artifact", type=Path, metavar="ARTIFACT", help=".onnx or .engine")
+    add("artifact", type=Path, metavar="ARTIFACT", help=".onnx, .engine or .report.json")
     flags.add_samples(parser, or_random=False)
     add(
         "--shapes",
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
     add(
         "--device",
         choices=("cpu", "cuda"),
-        help="for an ONNX file; by default CUDA if a GPU is seen",
+        help="by default CUDA, if it can be used",
     )
     engine_flags.add_backend(parser)
     flags.add_common(parser)
@@ -34,24 +34,31 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 def execute(args: argparse.Namespace) -> Lines:
     from enginesmith.common.report.report import megabytes
-    from enginesmith.trt import timing
+    from enginesmith.runtime.load import is_report, open_model
+    from enginesmith.runtime.timing import Workload, time_model
     from enginesmith.trt.engine_file import is_engine
+    from enginesmith.trt.profiles import spelled
 
     if args.runs < 1 or args.warm_up < 0:
         raise InputError("--runs must be at least 1, and --warm-up at least 0.")
-    workload = timing.Workload(args.samples or (), args.shapes, args.warm_up, args.runs)
-    if is_engine(args.artifact):
-        if args.device:
-            raise InputError("--device is for an ONNX file; an engine runs on the GPU.")
-        result = timing.time_engine(args.artifact, workload, args.backend)
-    elif args.backend != "auto":
+    if args.backend != "auto" and not (is_engine(args.artifact) or is_report(args.artifact)):
         raise InputError("--backend is for an engine; an ONNX file runs in ONNX Runtime.")
-    else:
-        result = timing.time_onnx(args.artifact, workload, args.device)
+    with open_model(args.artifact, args.device, args.backend) as model:
+        model.holds_to_ranges = False
+        found = time_model(
+            model, Workload(args.samples or (), args.shapes, args.warm_up, args.runs)
+        )
+    shapes = ", ".join(f"{name} {spelled(tuple(shape))}" for name, shape in found.shapes.items())
+    others = {"without copies": found.without_copies_ms, "as a CUDA graph": found.cuda_graph_ms}
     lines = [
-        f"{args.artifact.name} on {result.where}: {args.runs} runs after {args.warm_up} to warm up",
-        f"latency: median {result.median_ms:.3f} ms, p99 {result.p99_ms:.3f} ms, copies included",
-        f"throughput: {result.runs_per_second:.4g} runs per second, one at a time",
-        f"{result.memory_kind}: {megabytes(result.memory_bytes)}",
+        *found.notes,
+        f"{found.file} on {found.where}: {args.runs} runs after {args.warm_up} to warm up",
+        f"inputs: {shapes or 'those that trtexec chose'}",
+        f"latency: median {found.median_ms:.3f} ms, p99 {found.p99_ms:.3f} ms, copies included",
+        *(f"  {how}: median {ms:.3f} ms" for how, ms in others.items() if ms is not None),
+        f"throughput: {found.runs_per_second:.4g} runs per second, one at a time",
+        f"{found.memory_kind}: {megabytes(found.memory_bytes)}",
+        *[f"GPU memory: {megabytes(found.gpu_memory_bytes)}"]
+        * (found.gpu_memory_bytes is not None),
     ]
-    return Lines(lines, dataclasses.asdict(result))
+    return Lines(lines, dataclasses.asdict(found))

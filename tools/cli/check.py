@@ -26,6 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
     flags.add_samples(parser)
     flags.add_budget(parser)
     engine_flags.add_axis(add, "in place of the reference's own")
+    add(
+        "--device",
+        choices=("cpu", "cuda"),
+        help="for an ONNX file: emulate it (the default), or run it",
+    )
     engine_flags.add_backend(parser)
     add(
         "--built-from",
@@ -65,8 +70,8 @@ def _judged(args: argparse.Namespace) -> "Report":
     from enginesmith.common.precision.share import described, format_of
     from enginesmith.common.report.report import Report
     from enginesmith.models.pipeline.graph_gate import GraphGate
+    from enginesmith.runtime.gates import Examiner
     from enginesmith.trt.engine_file import is_engine
-    from enginesmith.trt.parity import engine_gate
 
     reference = prepare(load_model(args.reference))
     contract = Contract.of(reference).with_ranges(engine_flags.ranges(args))
@@ -74,17 +79,23 @@ def _judged(args: argparse.Namespace) -> "Report":
     samples = flags.samples(args, contract)
     report = Report("check", args.candidate.name, samples=[sample.name for sample in samples])
     report.contract = contract.stored()
+    examiner = Examiner(args.reference, samples, criteria)
     if is_engine(args.candidate):
         if args.shapes:
             raise InputError("--axis is for an ONNX file; an engine is tried on its own profiles.")
         beside = args.candidate.with_name(f"{args.candidate.stem}_fp16.onnx")
         fp16 = args.built_from or (beside if beside.is_file() else None)
-        found = engine_gate(
-            args.reference, args.candidate, samples, criteria, args.backend, (), fp16
-        )
+        if args.device == "cpu":
+            raise InputError("--device cpu is for an ONNX file; an engine runs on the GPU.")
+        found = examiner.engine(args.candidate, args.backend, (), fp16)
         gate = found.gate
     elif args.backend != "auto" or args.built_from:
         raise InputError("--backend and --built-from are for an engine, and this is an ONNX file.")
+    elif args.device == "cuda":
+        kind = described(load_model(args.candidate)).removesuffix(" (emulated rounding)")
+        names = "cuda", f"{kind} on the GPU against {described(reference)}"
+        found = examiner.on_cuda(args.candidate, contract, names)
+        gate = found.gate
     else:
         model = load_model(args.candidate)
         compares = f"{described(model)} against {described(reference)}"

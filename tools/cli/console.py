@@ -54,7 +54,8 @@ class Terminal(contextlib.ExitStack):
         else:
             nowhere = self.enter_context(Path(os.devnull).open("w"))
             self.enter_context(contextlib.redirect_stderr(nowhere))
-            self.enter_context(warnings.catch_warnings(action="ignore"))
+            self.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore")
             logging.disable(logging.CRITICAL)
             self.callback(logging.disable, logging.NOTSET)
         self.enter_context(contextlib.redirect_stdout(sys.stderr))

@@ -5,12 +5,11 @@ import importlib.util
 import platform
 from collections.abc import Sequence
 
-from enginesmith.common.base.errors import StageError
 from enginesmith.common.base.extras import install_line
 from enginesmith.tools.cli import flags
 from enginesmith.tools.cli.summary import Lines
 from enginesmith.trt import machine
-from enginesmith.trt.options import RTX_TARGETS
+from enginesmith.trt.options import BACKENDS, RTX_TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
@@ -21,8 +20,8 @@ def execute(_args: argparse.Namespace) -> Lines:
     from enginesmith.common.report.report import library_versions
 
     libraries, gpus = library_versions(), machine.gpus()
-    backends = {name: _backend(name, gpus) for name in machine.HOW_TO_GET}
-    stages = _stages(libraries, gpus)
+    backends = {name: _backend(name, gpus) for name in BACKENDS[1:]}
+    stages = _stages(libraries)
     lines = [
         f"Python {platform.python_version()} on {platform.system()} {platform.machine()}",
         f"GPU: {', '.join(map(str, gpus)) or 'none is seen by CUDA'}",
@@ -43,7 +42,7 @@ def execute(_args: argparse.Namespace) -> Lines:
 
 def _backend(name: str, gpus: Sequence[machine.Gpu]) -> str:
     if not machine.is_installed(name):
-        return f"not installed; {machine.HOW_TO_GET[name]}"
+        return f"not installed; {machine.how_to_get(name)}"
     if name != "rtx":
         return "installed" if gpus else "installed, but it builds only on a GPU"
     runs = gpus and gpus[0].sm in RTX_TARGETS
@@ -55,27 +54,24 @@ def _extra(extra: str, module: str) -> str:
     return "yes" if importlib.util.find_spec(module) else remedy
 
 
-def _stages(libraries: dict[str, str], gpus: Sequence[machine.Gpu]) -> dict[str, str]:
-    try:
-        backend = machine.choose_backend("auto")
-        engine = f"yes, with the {backend} back end"
-    except StageError as error:
-        backend, engine = "", f"no. {error}"
-    if not gpus:
-        on_gpu = "no; it needs an NVIDIA GPU and its driver, and is reported as not run"
-    elif not backend or (backend == "rtx" and gpus[0].sm not in RTX_TARGETS):
-        on_gpu = f"no; this GPU needs full TensorRT: {machine.HOW_TO_GET['tensorrt']}"
-    else:
-        on_gpu = "yes"
-    runtimes = [name for name in libraries if name.startswith("onnxruntime")]
-    clash = "no; onnxruntime and onnxruntime-gpu collide. `pip uninstall` both, and install one"
+def _stages(libraries: dict[str, str]) -> dict[str, str]:
+    """What needs ONNX Runtime or TensorRT is really tried."""
+    from enginesmith.runtime.trial import tried
+
+    works = tried()
+    if sum(name.startswith("onnxruntime") for name in libraries) > 1:
+        works["cpu"] = (
+            "no; onnxruntime and onnxruntime-gpu collide. Uninstall both, and install one"
+        )
+    can_export = all(map(importlib.util.find_spec, ("torch", "onnxscript")))
     return {
-        "export to ONNX": "yes" if importlib.util.find_spec("torch") else "no; `pip install torch`",
-        "FP16 and its gate": {0: "no; `pip install onnxruntime`", 1: "yes"}.get(
-            len(runtimes), clash
-        ),
-        "engine build": engine,
-        "engine gate, run and bench": on_gpu,
+        "export to ONNX": "yes"
+        if can_export
+        else "no; run `pip install .` with Python 3.11 or newer",
+        "FP16 and its gate": works["cpu"],
+        "ONNX on CUDA: its gate, load, run and bench": works["cuda"],
+        "engine build": works["build"],
+        "engine gate, run and bench": works["engine"],
         "IMX500 quantisation": _extra("imx", "model_compression_toolkit"),
         "YOLO checkpoints": _extra("yolo", "ultralytics"),
     }

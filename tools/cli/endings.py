@@ -10,7 +10,7 @@ from typing import NoReturn, TextIO
 from enginesmith.common.base.errors import EnginesmithError, InputError, StageError
 from enginesmith.common.base.ledger import Ledger
 from enginesmith.common.report.failure import GateError
-from enginesmith.tools.cli.summary import Result, as_text
+from enginesmith.tools.cli.summary import Lines, Result, as_text
 
 _INTERRUPTED = 130
 
@@ -33,7 +33,7 @@ def succeeded(result: Result, as_json: bool) -> int:
         _print(as_text(result, as_json), sys.stdout)
     except OSError as error:
         return failed(StageError(f"Cannot write to standard output: {error.strerror}."), False)
-    return 0
+    return result.exit_status if isinstance(result, Lines) else 0
 
 
 def interrupted(ledger: Ledger, as_json: bool) -> int:

@@ -32,7 +32,11 @@ def _add_pipeline(choice: argparse.ArgumentParser) -> None:
     )
     add_limit(add)
     add("--opset", type=int, help="the ONNX opset, exactly")
-    add("--require-gpu", action="store_true", help="fail if the engine cannot be run here")
+    add(
+        "--require-gpu",
+        action="store_true",
+        help="fail if the last file cannot be run on a GPU here",
+    )
     add("--skip-check", action="store_true", help="record the parity gates as not run")
     for stage in STAGES:
         add(

@@ -12,11 +12,24 @@ from pathlib import Path
 from types import FrameType
 
 from enginesmith.common.base import ledger
+from enginesmith.common.base.extras import naming_missing_libraries
 from enginesmith.common.base.paths import enter_users_folder
-from enginesmith.tools.cli import bench, build, check, doctor, endings, export, fp16, run, verify
+from enginesmith.tools.cli import (
+    bench,
+    build,
+    bundle,
+    check,
+    compare,
+    doctor,
+    endings,
+    export,
+    fp16,
+    run,
+    verify,
+)
 from enginesmith.tools.cli.console import Terminal
 
-_COMMANDS = (export, fp16, check, build, verify, run, bench, doctor)
+_COMMANDS = (export, fp16, check, build, verify, compare, run, bench, bundle, doctor)
 # The files that a command may write. An export itself looks after those that it reuses.
 _WRITTEN = re.compile("output|timing_cache|plan|reuse_.*")
 
@@ -45,10 +58,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _interrupt)
     with ledger.kept() as files:
         try:
-            args = _parsed(argv)
-            verbose = args.verbose
-            with Terminal(args.verbose, args.quiet):
-                result = args.execute(args)
+            with naming_missing_libraries():
+                args = _parsed(argv)
+                verbose = args.verbose
+                with Terminal(args.verbose, args.quiet):
+                    result = args.execute(args)
             return endings.succeeded(result, as_json)
         except KeyboardInterrupt:
             return endings.interrupted(files, as_json)

@@ -15,7 +15,9 @@ _OUT = Path("out/run")
 
 def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
     for choice, model in model_parsers(parser, argv, "run"):
-        choice.add_argument("artifact", type=Path, metavar="ARTIFACT", help=".onnx or .engine")
+        choice.add_argument(
+            "artifact", type=Path, metavar="ARTIFACT", help=".onnx, .engine or .report.json"
+        )
         assert model.run is not None
         model.run.add_arguments(choice)
         choice.set_defaults(run=model.run)

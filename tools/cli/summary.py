@@ -18,6 +18,7 @@ class Lines:
 
     lines: list[str]
     data: dict[str, Any]
+    exit_status: int = 0
 
 
 Result: TypeAlias = "Report | Lines"

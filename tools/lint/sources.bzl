@@ -22,4 +22,4 @@ def lint_sources(name = "lint_sources"):
         visibility = ["//visibility:public"],
     )
 
-_TOP_FOLDERS = ["common", "models", "tests", "third_party", "tools", "trt"]
+_TOP_FOLDERS = ["common", "models", "runtime", "tests", "third_party", "tools", "trt"]

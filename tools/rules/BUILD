@@ -11,6 +11,7 @@ package_group(
     packages = [
         "-//common/...",
         "-//models/...",
+        "-//runtime/...",
         "-//trt/...",
         "public",
     ],
@@ -61,6 +62,11 @@ alias(
         ":trtexec": ":nothing" if HAS_GPU else ":a_gpu",
         "//conditions:default": ":nothing" if HAS_RTX_GPU else ":a_gpu",
     }),
+)
+
+alias(
+    name = "any_gpu",
+    actual = ":nothing" if HAS_GPU else ":a_gpu",
 )
 
 lint_sources()

@@ -1,7 +1,7 @@
 """Verified ONNX, FP16 and engine files as cached Bazel targets. See docs/bazel.md."""
 
 load("//tools/rules/private:command.bzl", "command", "command_test")
-load("//tools/rules/private:engine.bzl", "BACKEND", "engine", "on_gpu")
+load("//tools/rules/private:engine.bzl", "BACKEND", "engine", "on_gpu", "triton")
 load("//tools/rules/private:stage.bzl", "stage")
 
 _PAGE = ["--output={scratch}/check.html"]
@@ -22,11 +22,12 @@ def enginesmith_model(
         prefix = None,
         gpu_exec_properties = {},
         tags = [],
-        visibility = None):
+        visibility = None,
+        triton_args = []):
     """Declares a model's family of targets.
 
-    They are `export`, `onnx`, `fp16`, `engine`, `onnx_parity_test`, `fp16_parity_test` and
-    `trt_parity_test`, each after `prefix`.
+    They are `export`, `onnx`, `fp16`, `engine`, `triton`, `onnx_parity_test`, `fp16_parity_test`,
+    `cuda_parity_test` and `trt_parity_test`, each after `prefix`.
 
     Args:
       name: The stem of the files.
@@ -42,6 +43,7 @@ def enginesmith_model(
       gpu_exec_properties: Sends the actions that need a GPU to the right remote executors.
       tags: For all but `export`.
       visibility: Of every target.
+      triton_args: Flags of `enginesmith bundle triton`.
     """
     prefix = name + "." if prefix == None else prefix
     deps = (deps or []) + [Label("//models/" + ("custom" if model == "torch" else model))]
@@ -69,9 +71,24 @@ def enginesmith_model(
         )
     engine(built, ":" + fp16, name + "_fp16.onnx", name, engine_args, gpu_exec_properties, **common)
 
+    # One report has to vouch for the graphs and the engine together.
+    whole = prefix + "verified"
+    stage(
+        name = whole,
+        tool = onnx + "_tool",
+        words = reuse.values(),
+        srcs = [onnx, fp16, built],
+        output = name + ".onnx",
+        mnemonic = "EnginesmithVerify",
+        tags = tags + ["manual"],
+    )
+    report = "$(location :{})/{}.report.json".format(whole, name)
+    triton(prefix + "triton", [whole], report, triton_args, tags = tags + ["manual"], visibility = visibility)
+
     for test, stages, flags, attributes in (
         ("onnx", [onnx], ["--until=onnx"], {"tags": tags}),
         ("fp16", [onnx, fp16], ["--until=fp16"], {"tags": tags}),
+        ("cuda", [onnx, fp16], ["--until=fp16", "--require-gpu"], on_gpu(tags, gpu_exec_properties, "any_gpu")),
         ("trt", [onnx, fp16, built], ["--require-gpu"] + BACKEND, on_gpu(tags, gpu_exec_properties)),
     ):
         command_test(
@@ -94,8 +111,9 @@ def enginesmith_onnx(
         engine_args = [],
         gpu_exec_properties = {},
         tags = [],
-        visibility = None):
-    """Declares `NAME.fp16`, `NAME.engine`, `NAME.fp16_parity_test` and `NAME.trt_parity_test`.
+        visibility = None,
+        triton_args = []):
+    """Declares `NAME.fp16`, `.engine`, `.triton`, and `.fp16_`, `.cuda_` and `.trt_parity_test`.
 
     Args:
       name: The stem of the files.
@@ -108,6 +126,7 @@ def enginesmith_onnx(
       gpu_exec_properties: Sends the actions that need a GPU to the right remote executors.
       tags: For every target.
       visibility: Of every target.
+      triton_args: Flags of `enginesmith bundle triton`.
     """
     fp16, built, files = name + ".fp16", name + ".engine", [src] + samples + data
     common = {"tags": tags, "visibility": visibility}
@@ -124,12 +143,22 @@ def enginesmith_onnx(
     )
     engine(built, ":" + fp16, name + "_fp16.onnx", name, engine_args, gpu_exec_properties, **common)
 
+    report = "$(location :{})/{}_fp16.report.json".format(fp16, name)
+    triton(name + ".triton", [fp16], report, ["--name=" + name] + triton_args, **common)
+
     half = "$(location :{})/{}_fp16.onnx".format(fp16, name)
     command_test(
         name = name + ".fp16_parity_test",
         words = ["check", graph, half] + flags + _PAGE,
         data = files + [fp16],
         **common
+    )
+    command_test(
+        name = name + ".cuda_parity_test",
+        words = ["check", graph, half, "--device=cuda"] + flags + _PAGE,
+        data = files + [fp16],
+        visibility = visibility,
+        **on_gpu(tags, gpu_exec_properties, "any_gpu")
     )
     command_test(
         name = name + ".trt_parity_test",

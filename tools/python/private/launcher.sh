@@ -12,4 +12,4 @@ export ORT_DISABLE_TELEMETRY=${ORT_DISABLE_TELEMETRY:-1}
 # Large tensors in huge pages: without, page faults take two fifths of the emulation's time.
 export GLIBC_TUNABLES=${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1}
 @EXPORTS@
-exec "$environment/bin/python" -P -m @COMMAND@ "$@"
+@EXEC@ "$environment/bin/python" -P -m @COMMAND@ "$@"

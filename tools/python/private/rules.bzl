@@ -21,13 +21,14 @@ def _quoted(word):
     quoted = "'" + word.replace("'", "'\\''") + "'"
     return quoted.replace("{runfiles}", "'\"$runfiles\"'").replace("{scratch}", "'\"$TEST_TMPDIR\"'")
 
-def launcher(ctx, files, command):
+def launcher(ctx, files, command, afterwards = None):
     """Makes a target executable.
 
     Args:
       ctx: The context of a rule that has LAUNCHER_ATTRS.
       files: A depset of the sources and data to lay out by import path.
       command: The words that follow `python -m`; `{runfiles}` and `{scratch}` become folders.
+      afterwards: A shell command for when the program has ended, however it did.
 
     Returns:
       The target's DefaultInfo.
@@ -39,7 +40,8 @@ def launcher(ctx, files, command):
         output = script,
         substitutions = {
             "@COMMAND@": " ".join([_quoted(word) for word in command]),
-            "@EXPORTS@": "\n".join(exports),
+            "@EXEC@": "" if afterwards else "exec",
+            "@EXPORTS@": "\n".join(exports + (["trap '{}' EXIT".format(afterwards)] if afterwards else [])),
         },
         is_executable = True,
     )

@@ -27,13 +27,24 @@ def engine(name, graph, file, stem, args, exec_properties, **kwargs):
         **kwargs
     )
 
-def on_gpu(tags, exec_properties):
-    """The attributes of a test that is skipped with no GPU for its engine, except under `--config=gpu`."""
+def triton(name, sources, report, args, **kwargs):
+    """A Triton model repository from the report of one of the stages `sources`."""
+    stage(
+        name = name,
+        tool = Label("//tools/rules:enginesmith"),
+        words = ["bundle", "triton", report] + args,
+        srcs = sources,
+        mnemonic = "EnginesmithTriton",
+        **kwargs
+    )
+
+def on_gpu(tags, exec_properties, needs = "gpu_for_engines"):
+    """The attributes of a test that is skipped without the GPU that it `needs`, except under `--config=gpu`."""
     return {
         "exec_properties": exec_properties,
         "tags": tags + ["gpu", "resources:gpu:1"],
         "target_compatible_with": select({
             Label("//tools/rules:gpu_required"): [],
-            "//conditions:default": [Label("//tools/rules:gpu_for_engines")],
+            "//conditions:default": [Label("//tools/rules:" + needs)],
         }),
     }

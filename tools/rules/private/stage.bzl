@@ -11,7 +11,9 @@ def _stage(ctx):
         requirements |= {"requires-gpu": "1", "resources:gpu:1": ""}
     ctx.actions.run(
         executable = ctx.executable.tool,
-        arguments = words + ["--quiet", "--output={}/{}".format(folder.path, ctx.attr.output)],
+        arguments = words + ["--quiet", "--output=" + "/".join([folder.path] + ([ctx.attr.output] if ctx.attr.output else []))],
+        # Whether the machine has a GPU is not in the action's key, so it may not show.
+        env = {} if ctx.files.gpu else {"CUDA_VISIBLE_DEVICES": ""},
         inputs = ctx.files.srcs + ctx.files.gpu,
         outputs = [folder],
         mnemonic = ctx.attr.mnemonic,
@@ -27,7 +29,7 @@ stage = rule(
     attrs = {
         "gpu": attr.label_list(allow_files = True, doc = "Describes the GPU, if the result depends on it."),
         "mnemonic": attr.string(mandatory = True),
-        "output": attr.string(mandatory = True),
+        "output": attr.string(doc = "The file in the folder that `-o` names, if not the folder itself."),
         "srcs": attr.label_list(allow_files = True),
         "tool": attr.label(executable = True, cfg = "target", mandatory = True),
         "words": attr.string_list(),

@@ -13,10 +13,11 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error
 from enginesmith.common.graph import testing
-from enginesmith.trt import timing
+from enginesmith.runtime import timing
+from enginesmith.runtime.gates import Examiner
+from enginesmith.runtime.opening import open_engine
 from enginesmith.trt.build import build_engine
 from enginesmith.trt.options import EngineOptions
-from enginesmith.trt.parity import engine_gate
 
 # Its "engine" computes FACTOR * x. It logs its arguments, a run to a line.
 MOCK = """
@@ -34,11 +35,13 @@ if "--saveEngine" in flags:
     open(os.environ["CALLS"] + ".onnx", "wb").write(open(flags["--onnx"], "rb").read())
     print("[I] [TRT] Total Activation Memory: 2048\\n[I] [TRT] Total Weights Memory: 512")
     open(flags["--saveEngine"], "wb").write(b"ftrt" + bytes(20) + bytes([10, 3, 0, 26]))
-elif "FOREIGN" in os.environ:
+elif "FOREIGN" in os.environ or "--versionCompatible" not in flags:
     sys.exit("[E] Engine deserialization failed")
 elif "--exportTimes" in flags:
     print("[I] Created execution context with device memory size: 2 MiB")
-    json.dump([{"latencyMs": ms} for ms in (900, 1, 2, 3)], open(flags["--exportTimes"], "w"))
+    is_graph = "--useCudaGraph" in flags or (version > "11" and "--noCudaGraph" not in flags)
+    times = [{"latencyMs": ms, "computeMs": ms / (2 + 2 * is_graph)} for ms in (900, 1, 2, 3)]
+    json.dump(times, open(flags["--exportTimes"], "w"))
 else:
     sides = flags["--shapes"].split(":")[1].replace("x", ".")
     x = np.fromfile(flags["--loadInputs"].split(":")[1], np.float32)
@@ -70,15 +73,8 @@ class MockTrtexecTest(parameterized.TestCase):
 
     def gate(self):
         samples = testing.noise_samples({"x": (2, 3)}, 1)
-        return engine_gate(
-            self.graph,
-            self.engine,
-            samples,
-            Criteria([relative_error(0.01)]),
-            "trtexec",
-            PROFILES,
-            self.graph,
-        ).gate
+        examiner = Examiner(self.graph, samples, Criteria([relative_error(0.01)]))
+        return examiner.engine(self.engine, "trtexec", PROFILES, self.graph).gate
 
     def test_every_option_is_spelled_as_trtexec_spells_it(self):
         cache = self.folder / "timing; cache"
@@ -120,10 +116,10 @@ class MockTrtexecTest(parameterized.TestCase):
         self.build()
         self.assertEqual(self.gate().status, "passed")
         self.assertEqual(
-            [call[-2:] for call in self.calls()[1:]],
+            [call[-2:] for call in self.calls()[1:7]],
             [
                 [f"--useProfile={p}", f"--shapes=x:{n}x3"]
-                for p, n in ((0, 2), (0, 1), (0, 2), (1, 3), (1, 5))
+                for p, n in ((0, 2), (0, 1), (0, 2), (1, 3), (1, 4), (1, 5))
             ],
         )
         os.environ["FACTOR"] = "2.2"
@@ -134,8 +130,7 @@ class MockTrtexecTest(parameterized.TestCase):
     def test_an_engine_from_elsewhere_says_to_rebuild(self):
         self.build()
         os.environ["FOREIGN"] = "1"
-        with self.assertRaisesRegex(StageError, "built by TensorRT 10.3.0.26.*rebuild it"):
-            self.gate()
+        self.assertRegex(self.gate().reason, "built by TensorRT 10.3.0.26.*rebuild it")
 
     @parameterized.parameters(
         ("101601", ["--useSpinWait"]), ("110100", ["--includeDataTransfers", "--noCudaGraph"])
@@ -143,7 +138,10 @@ class MockTrtexecTest(parameterized.TestCase):
     def test_timing_drops_the_warm_up_and_sets_each_versions_defaults(self, version, flags):
         self.build()
         os.environ["VERSION"] = version
-        result = timing.time_engine(self.engine, timing.Workload((), {}, 1, 3), "trtexec")
+        result = timing.time_model(
+            open_engine(self.engine, "trtexec"), timing.Workload((), {}, 1, 3)
+        )
+        self.assertEqual((result.without_copies_ms, result.cuda_graph_ms), (1, 0.5))
         self.assertEqual((result.median_ms, result.memory_bytes), (2, 2 * 2**20))
         self.assertAlmostEqual(result.runs_per_second, 500)
         self.assertEqual(self.calls()[-1][-len(flags) :], flags)

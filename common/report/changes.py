@@ -1,0 +1,134 @@
+"""What differs between two releases' reports, and which of that is for the worse."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from enginesmith.common.gates.gate import Figure, Gate
+from enginesmith.common.graph.contract import Contract
+from enginesmith.common.report.report import Report, megabytes
+
+# An error that moves by less than this share of its limit differs as two machines' do.
+_NOISE = 0.01
+_NODES_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Change:
+    topic: str
+    text: str
+    is_regression: bool = False
+
+
+def changes(
+    old: Report, new: Report, contracts: tuple[Contract | None, Contract | None], tolerance: float
+) -> list[Change]:
+    """An error or a size that grows by more than the share `tolerance` is a regression."""
+    found = [Change("weights", f"{old.weights} -> {new.weights}")] * (old.weights != new.weights)
+    found += [Change("samples", "they differ, so the errors may for that reason")] * (
+        old.samples != new.samples
+    )
+    found += [*_contract(*contracts), *_gates(old, new, tolerance), *_plan(old, new, tolerance)]
+    return [*found, *_memory(old, new, tolerance)]
+
+
+def _contract(old: Contract | None, new: Contract | None) -> Iterator[Change]:
+    if old is None or new is None:
+        yield Change("contract", "not compared: a report has none, and no graph lies beside it")
+        return
+    for kind, before, after in (
+        ("input", old.inputs, new.inputs),
+        ("output", old.outputs, new.outputs),
+    ):
+        for name in {**before, **after}:
+            if (was := before.get(name)) != (now := after.get(name)):
+                if kind == "input":  # Callers need it to take all that it took,
+                    holds = bool(was and now and was.dtype == now.dtype and was.is_within(now))
+                else:  # and to give nothing that it did not give.
+                    holds = not was or bool(now and was.dtype == now.dtype and now.is_within(was))
+                yield Change(
+                    "contract", f"{kind} {name}: {was or 'none'} -> {now or 'none'}", not holds
+                )
+    for axis in {**old.axes, **new.axes}:
+        if (first := old.axes.get(axis)) != (second := new.axes.get(axis)):
+            narrower = bool(first and second and (second[0] > first[0] or second[2] < first[2]))
+            spans = (
+                ":".join(map(str, sizes)) if sizes else "no range" for sizes in (first, second)
+            )
+            yield Change("contract", f"axis {axis}: {' -> '.join(spans)}", narrower)
+
+
+def _gates(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
+    before, after = ({gate.name: gate for gate in report.gates} for report in (old, new))
+    for name in {**before, **after}:
+        was, now = (gates.get(name) or Gate(name, "", "not run") for gates in (before, after))
+        if was.status != now.status or now.status == "failed":
+            is_worse = now.status == "failed" or was.status == "passed"
+            yield Change("gates", f"{name}: {was.status} -> {now.status}", is_worse)
+        figures = {figure.metric: figure for figure in now.figures}
+        for figure in was.figures if figures else ():
+            if figure.is_judged and figure.metric != "fp32_share":
+                yield from _figure(name, figure, figures.get(figure.metric), tolerance)
+
+
+def _figure(gate: str, was: Figure, now: Figure | None, tolerance: float) -> Iterator[Change]:
+    subject = f"{gate}: {was.metric}"
+    if now is None:
+        yield Change("errors", f"{subject} is no longer measured", True)
+        return
+    if now.limit != was.limit:
+        yield Change(
+            "errors", f"{subject}'s limit {was.limit:g} -> {now.limit:g}", now.limit > was.limit
+        )
+    if len(set(values := (f"{was.value:.4g}", f"{now.value:.4g}"))) > 1:
+        most = max(was.value * (1 + tolerance), was.value + _NOISE * was.limit)
+        text = f"{subject} {' -> '.join(values)} {now.unit}".rstrip() + f" (limit {now.limit:g})"
+        yield Change("errors", text, now.value > most or math.isnan(now.value))
+
+
+def _plan(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
+    if not old.precision or not new.precision:
+        return
+    was, now = old.precision, new.precision
+    if str(was) != str(now):
+        is_worse = now.fp16_share < was.fp16_share * (1 - tolerance)
+        yield Change("plan", f"{was} -> {now.fp16_share:.1%}", is_worse)
+    if was.casts != now.casts:
+        yield Change("plan", f"Casts {was.casts} -> {now.casts}")
+    for key, state in (("fp32", "FP32"), ("rescaled", "rescaled")) if was.plan and now.plan else ():
+        before, after = (
+            [entry["node"] for entry in (p.plan or {}).get(key, ())] for p in (was, now)
+        )
+        for how, nodes, others in (("now", after, {*before}), ("no longer", before, {*after})):
+            if moved := [node for node in nodes if node not in others]:
+                more = f" and {len(moved) - _NODES_NAMED} more" * (len(moved) > _NODES_NAMED)
+                yield Change("plan", f"{how} {state}: {', '.join(moved[:_NODES_NAMED])}{more}")
+
+
+def _memory(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
+    before, after = _sizes(old), _sizes(new)
+    for name, was in before.items():
+        if was is not None and (now := after.get(name)) is not None and now != was:
+            text = f"{name} {megabytes(was)} -> {megabytes(now)}"
+            yield Change("memory", text, now > was * (1 + tolerance))
+
+
+def _sizes(report: Report) -> dict[str, int | None]:
+    files = report.files
+    graphs = [
+        sum(files[part].bytes for part in (name, f"{name}.data") if part in files)
+        for name in files
+        if name.endswith(".onnx")
+    ]
+    sizes: dict[str, int | None] = {"smallest graph": min(graphs, default=None)}
+    if engine := report.engine:
+        sizes |= {
+            "engine weights": engine.weight_bytes,
+            "engine activations": engine.activation_bytes,
+        }
+    for row in report.tables.get("memory", [])[-1:]:
+        sizes |= {
+            "chip weights": row.get("weight_bytes"),
+            "chip run time": row.get("run_time_bytes"),
+        }
+    return sizes

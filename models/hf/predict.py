@@ -1,0 +1,94 @@
+"""From a text, a photo or a sound to the task's result, with the model's own processors."""
+
+import os
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import as_rgb
+from enginesmith.models.hf import companion, media, readers
+from enginesmith.models.hf.processors import Features, Processors
+from enginesmith.models.hf.sizes import DEFAULTS
+from enginesmith.models.hf.tasks import task_named
+from enginesmith.models.pipeline.artifact import size_range
+from enginesmith.runtime.model import Model
+
+
+class Predictor:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._facts, saved = companion.opened(model.path)
+        weakref.finalize(self, saved.cleanup)
+        self._processors = {trust: Processors(saved.name, trust) for trust in (False, True)}
+        self._lock = threading.Lock()  # A tokenizer changes its own settings at each call.
+        if len(self._facts.reads) != 1:
+            both = " and ".join(self._facts.reads)
+            raise InputError(f"One kind of input can be fed, and this model reads {both}.")
+        self.reads = self._facts.reads[0]  # "text", "images" or "audio"
+
+    def __call__(self, item: Any, trust_remote_code: bool = False) -> dict[str, Any]:
+        """What `run hf` writes as JSON, with any arrays under `arrays`.
+
+        A sound is a WAV file, or a mono array in -1..1 at the model's own rate.
+        """
+        job = self.job(item, trust_remote_code)
+        return self.read(job)[1] | ({"arrays": job.arrays} if job.arrays else {})
+
+    def read(self, job: readers.Job) -> readers.Result:
+        return readers.read(task_named(self._facts.auto_class), job)
+
+    def job(self, item: Any, trust_remote_code: bool) -> readers.Job:
+        processors = self._processors[trust_remote_code]
+        pixels = as_rgb(item) if self.reads == "images" else None
+        with self._lock:
+            if pixels is not None:
+                height, width = (self._fixed("pixel_values", axis) for axis in (2, 3))
+                features = processors.image(pixels, (height, width) if height and width else None)
+            else:
+                features = (self._text if self.reads == "text" else self._sound)(item, processors)
+        if "decoder_input_ids" in self._model.inputs:
+            features["decoder_input_ids"] = np.zeros(
+                (1, self._length("decoder_input_ids")), np.int64
+            )
+        return readers.Job(self._run, features, pixels, self._facts, processors)
+
+    def _text(self, text: Any, processors: Processors) -> Features:
+        if not isinstance(text, str) or not text.strip():
+            raise InputError(f"This model reads a text that is not empty, not {text!r:.40}.")
+        length = self._length("input_ids")
+        if (count := len(processors.tokenizer(text)["input_ids"])) > length:
+            progress.note(f"A text of {count} tokens is cut to the graph's {length}.")
+        return processors.text(text.strip(), length)
+
+    def _sound(self, sound: Any, processors: Processors) -> Features:
+        if isinstance(sound, str | os.PathLike):
+            sound = media.wave(Path(sound), processors.audio_processor.sampling_rate)
+        if not isinstance(sound, np.ndarray) or sound.ndim != 1 or sound.dtype.kind != "f":
+            raise InputError("This model reads a WAV file, or a mono array of floats in -1..1.")
+        return processors.audio(sound, self._fixed("input_values", 1))
+
+    def _fixed(self, name: str, axis: int) -> int | None:
+        low, high = size_range(self._model, name, axis) if name in self._model.inputs else (0, 1)
+        return low if low == high else None
+
+    def _length(self, name: str) -> int:
+        low, high = size_range(self._model, name, 1) if name in self._model.inputs else (1, 2**31)
+        return min(max(DEFAULTS["sequence_length"], low), high)
+
+    def _run(self, features: Features) -> Features:
+        """One item through a graph of any batch size, with the outputs under the model's names."""
+        if missing := self._model.inputs.keys() - features.keys():
+            raise InputError(f"No processor makes the graph's input {min(missing)!r}.")
+        feed = {
+            name: features[name]
+            .astype(spec.dtype)
+            .repeat(size_range(self._model, name, 0)[0], axis=0)
+            for name, spec in self._model.inputs.items()
+        }
+        results = self._model(feed)
+        return {own: results[name][0] for own, name in self._facts.outputs.items()}

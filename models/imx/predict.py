@@ -1,0 +1,52 @@
+"""What the quantised model finds in a photo, with no camera."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.contract import Contract
+from enginesmith.common.inputs.images import Photo, as_rgb
+from enginesmith.models.imx.card import INPUT, read_card
+from enginesmith.models.imx.metrics import SHOWN_SCORE
+from enginesmith.models.imx.overlay import shown
+from enginesmith.models.imx.simulation import Simulation
+from enginesmith.runtime.model import Model
+from enginesmith.runtime.session import OnCpu
+
+
+def opened(path: Path, contract: Contract, metadata: Mapping[str, str]) -> Model:
+    """Plain ONNX Runtime does not know Sony's operators."""
+    simulation = Simulation(path)
+
+    def run(inputs: Arrays) -> Arrays:
+        return dict(zip(contract.outputs, simulation(inputs).values(), strict=True))
+
+    return Model(path, OnCpu(run, "the simulation of the IMX500"), contract, metadata)
+
+
+class Predictor:
+    def __init__(self, model: Model) -> None:
+        self._model, self.card = model, read_card(model.metadata, model.path)
+
+    def __call__(self, photo: Photo, threshold: float | None = None) -> dict[str, Any]:
+        """`results`: the best classes, or the objects. Another task gives its arrays."""
+        return self.seen(as_rgb(photo), threshold)[0]
+
+    def seen(
+        self, pixels: np.ndarray, threshold: float | None
+    ) -> tuple[dict[str, Any], Image.Image | None]:
+        """The same, and drawn on the photo."""
+        if threshold is not None and not self.card.suppression:
+            raise InputError(f"--threshold is for a detector, and {self._model.path} is none.")
+        fitted = {INPUT: self.card.preprocessing.fitted(pixels)[None]}
+        outputs = self.card.each_image(lambda image: self._model({INPUT: image}), fitted)
+        if self.card.task == "other":
+            return dict(outputs), None
+        least_score = SHOWN_SCORE if threshold is None else threshold
+        entries, picture = shown(pixels, outputs, self.card, least_score)
+        return {"results": entries}, picture

@@ -1,0 +1,140 @@
+"""A graph in ONNX Runtime's CUDA provider. It never falls back to the CPU as a whole."""
+
+import collections
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from enginesmith.common.base.errors import StageError
+from enginesmith.common.graph.chance import first_random
+from enginesmith.common.graph.files import input_specs, output_specs, types_in
+from enginesmith.common.runners.kernels import NARROW
+from enginesmith.common.runners.onnx_runtime import quiet_options
+from enginesmith.runtime.dlpack import GpuTensor
+from enginesmith.runtime.on_gpu import OnGpu, Tensors
+from enginesmith.trt import machine
+
+_CUDA = "CUDAExecutionProvider"
+# These have CUDA kernels, and are put on the CPU only where they compute a shape.
+_ON_SHAPES = frozenset(
+    {"Add", "Cast", "Concat", "ConstantOfShape", "Div", "Equal", "Expand", "Floor", "Gather", "Max"}
+    | {"Min", "Mod", "Mul", "Neg", "Range", "ReduceProd", "Reshape", "Shape", "Slice", "Split"}
+    | {"Squeeze", "Sub", "Transpose", "Unsqueeze", "Where", "MemcpyFromHost", "MemcpyToHost"}
+)
+
+
+class CudaProvider(OnGpu):
+    backend = "ONNX Runtime"
+
+    def __init__(self, path: Path, model: ir.Model) -> None:
+        if not machine.gpus():
+            raise StageError("CUDA was asked for, and no GPU is seen. See `enginesmith doctor`.")
+        if _CUDA not in ort.get_available_providers():
+            raise _unusable()
+        super().__init__()
+        self._path, self._outputs = path, output_specs(model)
+        specs = [*input_specs(model).values(), *self._outputs.values()]
+        if len(self._outputs) < len(model.graph.outputs) or any(s.dtype.kind == "O" for s in specs):
+            raise StageError(
+                f"{path.name} has a string, sequence or map, and so runs on the CPU only."
+            )
+        # Turning TF32 off also takes FP16 convolutions off the tensor cores, and triples a run.
+        self._settings = {"use_tf32": str(int(bool(NARROW & types_in(model))))}
+        is_fixed = all(s.shape is not None and all(type(n) is int for n in s.shape) for s in specs)
+        self._sessions: dict[bool, tuple[Any, Any]] = {}
+        self._fixed: Tensors = {}  # The outputs of the CUDA graph
+        self._replays = False
+        if is_fixed and not first_random(model):
+            with contextlib.suppress(StageError):  # It refuses control flow, and nodes on the CPU.
+                self._session(replay=True)
+                self._replays = True
+        self.notes = _left_on_the_cpu(self._session(self._replays)[0])
+
+    def replays(self) -> bool:
+        return self._replays
+
+    def launch(self, inputs: Tensors, replay: bool) -> Tensors:
+        replay = replay and self._replays
+        try:
+            return self._launch(inputs, replay)
+        except StageError:
+            if not replay:
+                raise
+        results = self._launch(inputs, replay=False)  # Some kernels cannot be recorded.
+        self._replays = False
+        del self._sessions[True]
+        return results
+
+    def _launch(self, inputs: Tensors, replay: bool) -> Tensors:
+        is_bound = replay and bool(self._fixed)
+        session, binding = self._session(replay)
+        self.gpu.wait()  # It has a stream of its own, for which it waits itself.
+        try:
+            for name, tensor in () if is_bound else inputs.items():
+                binding.bind_input(name, *_described(tensor))
+            if replay and not is_bound:
+                self._fixed = {
+                    name: self.tensor(("output", name), spec.shape, spec.dtype)  # type: ignore[arg-type]
+                    for name, spec in self._outputs.items()
+                }
+                for name, tensor in self._fixed.items():
+                    binding.bind_output(name, *_described(tensor))
+            elif not replay:
+                binding.clear_binding_outputs()
+                for name in self._outputs:
+                    binding.bind_output(name, "cuda", 0)
+            session.run_with_iobinding(binding)
+        except Exception as error:  # Its errors share no base class.
+            raise StageError(f"ONNX Runtime cannot run the graph: {error}") from error
+        if replay:
+            return self._fixed
+        made = zip(self._outputs.items(), binding.get_outputs(), strict=True)
+        return {n: GpuTensor(_address(v), tuple(v.shape()), s.dtype, v) for (n, s), v in made}
+
+    def _session(self, replay: bool) -> tuple[Any, Any]:
+        if replay not in self._sessions:
+            options, settings = (
+                quiet_options(),
+                self._settings | {"enable_cuda_graph": str(int(replay))},
+            )
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+            try:
+                ort.preload_dlls()
+                session = ort.InferenceSession(
+                    str(self._path.resolve()), options, [(_CUDA, settings)], enable_fallback=False
+                )
+            except Exception as error:
+                raise StageError(f"ONNX Runtime cannot load {self._path.name}: {error}") from error
+            if _CUDA not in session.get_providers():
+                raise _unusable()
+            self._sessions[replay] = session, session.io_binding()
+        return self._sessions[replay]
+
+
+def _unusable() -> StageError:
+    return StageError(
+        f"CUDA was asked for, and ONNX Runtime cannot use it here: {machine.how_to_get('cuda')}."
+    )
+
+
+def _described(tensor: GpuTensor) -> tuple[object, ...]:
+    kind = int(ir.DataType.from_numpy(tensor.dtype))
+    return "cuda", 0, kind, list(tensor.shape), tensor.address
+
+
+def _address(value: Any) -> int:
+    return value.data_ptr() if np.prod(value.shape()) else 0
+
+
+def _left_on_the_cpu(session: Any) -> list[str]:
+    """ONNX Runtime does that without a word, and one such node can take seconds."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return ["This ONNX Runtime does not say whether it leaves any node on the CPU."]
+    parts = (part for part in session.get_provider_graph_assignment_info() if part.ep_name != _CUDA)
+    counts = collections.Counter(node.op_type for part in parts for node in part.get_nodes())
+    slow = ", ".join(f"{n} {op}" for op, n in sorted(counts.items()) if op not in _ON_SHAPES)
+    return [f"These nodes have no CUDA kernel, and run on the CPU: {slow}."] * bool(slow)

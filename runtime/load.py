@@ -1,0 +1,94 @@
+"""From a report, a graph or an engine to a model that runs."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from enginesmith.common.base.errors import EnginesmithError, InputError, StageError
+from enginesmith.common.base.extras import naming_missing_libraries
+from enginesmith.runtime.model import Model
+from enginesmith.runtime.opening import open_engine, open_graph
+from enginesmith.runtime.verified import FileSet
+from enginesmith.trt import machine
+from enginesmith.trt.engine_file import is_engine
+
+
+def load(path: str | os.PathLike[str], device: Literal["cpu", "cuda"] | None = None) -> Model:
+    """Loads `STEM.report.json`, an `.onnx` file or an `.engine`.
+
+    From a report it checks every file's digest, and takes the best that runs here: the engine,
+    else the FP16 graph on CUDA, else the FP32 graph on the CPU. The model says which it took.
+
+    Args:
+        path: The file.
+        device: If it is given, it is used or the call fails.
+
+    Raises:
+        InputError: The file cannot be used.
+        StageError: A file has changed since its gates, or none runs on the device.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"load takes the path of a report or a file, not a {type(path).__name__}.")
+    with naming_missing_libraries():
+        return open_model(Path(path), device)
+
+
+def open_model(
+    path: Path, device: str | None = None, backend: str = "auto", rounding: bool = False
+) -> Model:
+    """`backend` is for an engine, and `rounding` for a narrow graph on the CPU."""
+    if device not in (None, "cpu", "cuda"):
+        raise InputError(f"The device is 'cpu' or 'cuda', not {device!r}.")
+    files = None
+    if is_report(path):
+        files = FileSet.read(path)
+        files.require_unchanged(filter(Path.exists, files.files))
+        choices = list(_choices(files))
+    elif is_engine(path):
+        choices = [(path, "cuda")]
+    else:  # With no GPU, there is nothing to explain about CUDA.
+        choices = [(path, "cuda")] * bool(device or machine.gpus()) + [(path, "cpu")]
+    if not (choices := [choice for choice in choices if device in (None, choice[1])]):
+        raise InputError(f"{path} has nothing that runs on {device}: an engine needs a GPU.")
+    notes: list[str] = []
+    for index, (file, where) in enumerate(choices, 1):
+        try:
+            if is_engine(file):
+                model = open_engine(file, backend, files and files.contract())
+            else:
+                model = open_graph(file, where, rounding)
+        except EnginesmithError as error:
+            if index == len(choices) and not (files and notes):
+                raise
+            notes.append(f"Passed over {file.name} on {where}: {error}")
+            continue
+        model.notes = [*notes, *_unverified(files, model), *model.notes]
+        return model
+    raise StageError(
+        "\n  ".join([f"No file of {path} runs on {device or 'this machine'}.", *notes])
+    )
+
+
+def is_report(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def _choices(files: FileSet) -> Iterator[tuple[Path, str]]:
+    """A robot may have been given only some of the files."""
+    fp32, fp16 = files.fp32, files.fp16
+    if fp32 and fp16 and not (fp32.exists() and fp16.exists()):
+        fp32, fp16 = (fp32, None) if fp32.exists() else (None, fp16)
+    for file, where in ((files.engine, "cuda"), (fp16 or fp32, "cuda"), (fp32 or fp16, "cpu")):
+        if file:
+            yield file, where
+
+
+def _unverified(files: FileSet | None, model: Model) -> Iterator[str]:
+    if files is None:
+        return
+    gate = (
+        "engine" if model.path == files.engine else "fp16" if model.path == files.fp16 else "onnx"
+    )
+    for skipped in (g for g in files.report.gates if (g.name, g.status) == (gate, "not run")):
+        yield f"Its gate never ran: {skipped.compares} ({skipped.reason})."

@@ -1,0 +1,154 @@
+"""A loaded file: tensors by name, checked against its contract."""
+
+import functools
+import importlib
+import inspect
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import TensorSpec
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.extras import naming_missing_libraries
+from enginesmith.common.graph.contract import Contract, Range
+from enginesmith.runtime import dlpack
+from enginesmith.runtime.kinds import kind_of
+from enginesmith.runtime.session import Session
+
+
+class Model:
+    """What `load` returns. Several threads may call it at once; on a GPU they take turns.
+
+    Attributes:
+        path: The file that runs.
+        device: `cpu` or `cuda`.
+        backend: What runs it, such as `ONNX Runtime` or `TensorRT`.
+        notes: What its user should know, such as why a faster file was passed over.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        session: Session,
+        contract: Contract | None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> None:
+        self.path, self.device, self.backend = path, session.device, session.backend
+        self.notes: Sequence[str] = list(session.notes)
+        self.metadata = dict(metadata or {})
+        self.contract = contract or Contract({})
+        self.holds_to_ranges = True  # The command only remarks on a size that was not verified.
+        self._session: Session | None = session
+        self._is_described = contract is not None
+        self._places = {axis: self.contract.places()[axis] for axis in self.contract.axes}
+
+    @property
+    def inputs(self) -> Mapping[str, TensorSpec]:
+        """Each has a `dtype`, and a `shape` in which a dynamic axis is its name or None."""
+        return self.contract.inputs
+
+    @property
+    def outputs(self) -> Mapping[str, TensorSpec]:
+        return self.contract.outputs
+
+    @property
+    def axes(self) -> Mapping[str, Range]:
+        """The smallest, the usual and the largest size of each dynamic axis that has a range."""
+        return self.contract.axes
+
+    @property
+    def session(self) -> Session:
+        if self._session is None:
+            raise StageError(f"The model {self.path.name} has been closed.")
+        return self._session
+
+    def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+        """The outputs by name, for inputs by keyword or in a dict.
+
+        An input is a NumPy array, or any tensor that supports DLPack. The outputs are NumPy
+        arrays, or `GpuTensor` if an input was on the GPU. Later calls do not change them.
+
+        Raises:
+            InputError: A name, type, shape or size is not the contract's. The model stays usable.
+        """
+        if inputs is not None and not isinstance(inputs, Mapping):
+            raise InputError(f"Give the inputs by name: {', '.join(self.inputs)}.")
+        return dict(self.session(self.checked({**(inputs or {}), **named})))
+
+    def predict(self, *inputs: Any, **options: Any) -> dict[str, Any]:
+        """From photos, text or sound to the task's result, as `enginesmith run` gives it.
+
+        docs/deploy.md has each model's arguments.
+        """
+        with naming_missing_libraries():
+            try:
+                inspect.signature(self._predictor).bind(*inputs, **options)
+            except TypeError as error:
+                takes = ", ".join(inspect.signature(self._predictor).parameters)
+                raise InputError(f"This model's predict takes {takes}: {error}.") from error
+            return self._predictor(*inputs, **options)
+
+    def close(self) -> None:
+        """Frees its memory now. Dropping the model does so too."""
+        self._session = None
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"{self.path.name} on {self.device}, in {self.backend}"
+
+    def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if self._is_described and given.keys() != self.inputs.keys():
+            strange, missing = given.keys() - self.inputs.keys(), self.inputs.keys() - given.keys()
+            what = f"has no input {min(strange)!r}" if strange else f"needs {min(missing)!r}"
+            raise InputError(f"{self.path.name} {what}. Its inputs are {', '.join(self.inputs)}.")
+        tensors = {n: dlpack.taken(n, value, self.session.stream) for n, value in given.items()}
+        for name, spec in self.inputs.items():
+            tensor = tensors[name]
+            if (
+                spec.dtype.kind == "O"
+                and isinstance(tensor, np.ndarray)
+                and tensor.dtype.kind == "U"
+            ):
+                tensor = tensors[name] = tensor.astype(object)
+            if tensor.dtype != spec.dtype or not spec.admits(tensor.shape):
+                found = TensorSpec(tensor.dtype, tensor.shape)
+                raise InputError(
+                    f"The input {name!r} is {found}, and {self.path.name} takes {spec}."
+                )
+        for axis, places in self._places.items():
+            self._check_axis(axis, {f"{n!r}": tensors[n].shape[index] for n, index in places})
+        return tensors
+
+    def _check_axis(self, axis: str, sizes: Mapping[str, int]) -> None:
+        (smallest, _, largest), (name, size) = self.axes[axis], next(iter(sizes.items()))
+        if len(set(sizes.values())) > 1:
+            each = ", ".join(f"{n} in {where}" for where, n in sizes.items())
+            raise InputError(f"The axis {axis} has to have one size, and has {each}.")
+        if not smallest <= size <= largest:
+            problem = (
+                f"The input {name} has {axis} {size}, and {self.path.name} is verified for "
+                f"{smallest} to {largest}."
+            )
+            if self.holds_to_ranges:
+                raise InputError(problem)
+            progress.note(problem)
+
+    @functools.cached_property
+    def _predictor(self) -> Callable[..., dict[str, Any]]:
+        """Each model's package has a `predict.py`, so that only its own libraries are needed."""
+        if not (kind := kind_of(self.path, self.contract, self.metadata)):
+            raise InputError(
+                f"{self.path.name} is none of the models whose preprocessing is known. Call it "
+                f"with its tensors: {', '.join(self.inputs)}."
+            )
+        module = importlib.import_module(f"enginesmith.models.{kind}.predict")
+        return module.Predictor(weakref.proxy(self))

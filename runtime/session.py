@@ -1,0 +1,58 @@
+"""What runs a file on a device, behind `Model`."""
+
+import abc
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Arrays, Runner, TensorSpec
+from enginesmith.trt.options import Profile
+
+
+@dataclass(frozen=True)
+class Times:
+    """The seconds of each run. Only a GPU has the others."""
+
+    whole: Sequence[float]  # From arrays on the host to arrays on the host
+    without_copies: Sequence[float] = ()  # Nor with a CUDA graph
+    as_cuda_graph: Sequence[float] = ()  # Without copies
+    gpu_bytes: int | None = None
+    activation_bytes: int | None = None
+
+
+class Session(abc.ABC):
+    device = "cuda"
+    backend: str
+    stream: int | None = None  # Of one that takes tensors on the GPU
+    inputs: Mapping[str, TensorSpec] | None = None  # As an engine states them
+    outputs: Mapping[str, TensorSpec] | None = None
+    profiles: Sequence[Profile] = ()
+    notes: Sequence[str] = ()
+
+    @abc.abstractmethod
+    def __call__(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The inputs have been checked. The results are the caller's own."""
+
+    def times(self, inputs: Arrays, warm_up: int, runs: int) -> Times:
+        return Times(timed(lambda: self(inputs), warm_up, runs))
+
+
+class OnCpu(Session):
+    device = "cpu"
+
+    def __init__(self, run: Runner, backend: str = "ONNX Runtime") -> None:
+        self._run, self.backend = run, backend
+
+    def __call__(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._run(inputs)
+
+
+def timed(run: Callable[[], object], warm_up: int, runs: int) -> list[float]:
+    seconds = []
+    for _ in progress.track(range(warm_up + runs), "Timing"):
+        start = time.perf_counter()
+        run()
+        seconds.append(time.perf_counter() - start)
+    return seconds[warm_up:]

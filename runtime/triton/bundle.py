@@ -1,0 +1,107 @@
+"""Writes a Triton model repository from a report's files."""
+
+import contextlib
+import re
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from enginesmith.common.base import ledger
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.delivery.staging import staged
+from enginesmith.common.graph.files import load_model
+from enginesmith.runtime.kinds import IMX_KEY
+from enginesmith.runtime.triton.batching import largest_batch
+from enginesmith.runtime.triton.config import Served, config_text
+from enginesmith.runtime.verified import FileSet
+from enginesmith.trt.engine_file import read_engine_file
+
+_PYTHON_MODEL = "from enginesmith.runtime.triton.server import TritonPythonModel\n"
+
+
+@dataclass(frozen=True)
+class BundleOptions:
+    name: str | None = None  # By default the report's stem
+    backend: str = "auto"
+    device: str | None = None
+    version: int = 1
+
+
+def write_bundle(
+    report: Path, repository: Path, options: BundleOptions
+) -> tuple[Served, list[str]]:
+    """Writes `NAME/config.pbtxt`, and the whole set into `NAME/VERSION`. Returns notes too."""
+    files = FileSet.read(report)
+    files.require_unchanged(files.files)
+    ledger.enter_inputs(report, *files.files)
+    name = options.name or re.sub(
+        r"[^\w.-]", "_", re.sub(r"(\.\w+)?\.report$", "", report.stem), flags=re.A
+    )
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or options.version < 1:
+        raise InputError(
+            f"A model's name is letters, digits and _.-, not {name!r}; its version is at least 1."
+        )
+    served, notes = _served(files, name, options)
+    text, folder = config_text(served), repository / name
+    try:
+        with staged(folder / str(options.version)) as version, staged(folder) as model:
+            for file in (*files.files, report):
+                shutil.copyfile(file, version.folder / file.name)
+            if served.backend == "python":
+                (version.folder / served.file).write_text(_PYTHON_MODEL)
+            (model.folder / "config.pbtxt").write_text(text)
+            names = sorted(path.name for path in version.folder.iterdir())
+            version.publish(names, lambda: _earlier_set(version.destination, names))
+            model.publish(["config.pbtxt"])
+    except OSError as error:
+        raise StageError(f"Cannot write to {repository}: {error.strerror or error}.") from error
+    return served, notes + [f"NOT RUN  {gate} ({why})" for gate, why in files.never_ran().items()]
+
+
+def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, list[str]]:
+    graph = (files.fp32 or files.fp16) if options.device == "cpu" else (files.fp16 or files.fp32)
+    is_rtx = bool(files.engine and read_engine_file(files.engine).is_rtx)
+    is_imx = bool(graph and IMX_KEY in load_model(graph).metadata_props)
+    able = {
+        "tensorrt": files.engine if not is_rtx and options.device != "cpu" else None,
+        "onnxruntime": None if is_imx else graph,
+        "python": Path("model.py") if graph or options.device != "cpu" else None,
+    }
+    backend = next((b for b in able if able[b] and options.backend in ("auto", b)), None)
+    if backend is None or (file := able[backend]) is None:
+        others = " or ".join(f"--backend {b}" for b in able if able[b]) or "--device cuda"
+        why = ", which cannot load an engine of TensorRT-RTX" * (
+            is_rtx and options.backend == "tensorrt"
+        )
+        raise InputError(
+            f"{files.path} has no file for that back end and device{why}. Use {others}."
+        )
+    if not (contract := files.contract()):
+        raise InputError(f"{files.path} does not describe its engine's tensors. Build it again.")
+    if graph and len(load_model(graph).graph.outputs) > len(contract.outputs):
+        raise InputError(f"{graph.name} gives a sequence or a map, and Triton serves only tensors.")
+    kinds = {spec.dtype.name for spec in (*contract.inputs.values(), *contract.outputs.values())}
+    if backend == "python" and kinds & {"object", "bfloat16"}:
+        raise InputError("The Python back end passes no strings or bfloat16. Use --backend auto.")
+    engine = files.report.engine
+    profiles = len(engine.profiles) if engine and backend == "tensorrt" else 0
+    max_batch, why = largest_batch(contract, files.fp32 or files.fp16)
+    notes = [f"Requests are not batched: {why}."] * bool(why)
+    if is_rtx and backend == "onnxruntime" and options.device != "cpu":
+        notes.append("Triton cannot load an engine of TensorRT-RTX; --backend python serves it.")
+    parameters = {"report": files.path.name} | (
+        {"device": options.device} if options.device else {}
+    )
+    served = Served(name, backend, file.name, contract, max_batch, profiles, options.device, {})
+    if backend == "python":  # `load` chooses the device, so the server starts one instance.
+        return replace(served, device="cpu", parameters=parameters), notes
+    return served, notes
+
+
+def _earlier_set(folder: Path, kept: list[str]) -> list[str]:
+    """The files of an earlier bundle of this version."""
+    names = ["model.py"]
+    for report in folder.glob("*.report.json"):
+        with contextlib.suppress(InputError):
+            names += [report.name, *FileSet.read(report, must_pass=False).report.files]
+    return [name for name in names if name not in kept]

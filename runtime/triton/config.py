@@ -1,0 +1,66 @@
+"""A Triton `config.pbtxt` from a contract."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from google.protobuf.text_encoding import CEscape
+
+from enginesmith.common.base.arrays import TensorSpec
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.contract import Contract
+
+_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
+_TYPES |= {"object": "STRING", "bool": "BOOL"}
+_TYPES |= {
+    f"{sign}int{bits}": f"{sign.upper()}INT{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+@dataclass(frozen=True)
+class Served:
+    name: str
+    backend: str
+    file: str
+    contract: Contract
+    max_batch: int  # 0 if requests may not be joined
+    profiles: int
+    device: str | None  # None leaves it to the server.
+    parameters: Mapping[str, str]
+
+
+def config_text(served: Served) -> str:
+    return "".join(f"{line}\n" for line in _lines(served))
+
+
+def _lines(served: Served) -> Iterator[str]:
+    yield f"name: {_quoted(served.name)}"
+    yield f"backend: {_quoted(served.backend)}"
+    yield f"default_model_filename: {_quoted(served.file)}"
+    yield f"max_batch_size: {served.max_batch}"
+    for side, specs in (("input", served.contract.inputs), ("output", served.contract.outputs)):
+        for name, spec in specs.items():
+            described = _described(name, spec, served.max_batch > 0)
+            yield f"{side} {{ name: {_quoted(name)} {described} }}"
+    if served.max_batch:
+        yield "dynamic_batching { }"
+    group = [f"kind: KIND_{'GPU' if served.device == 'cuda' else 'CPU'}"] * bool(served.device)
+    group += [f'profile: "{index}"' for index in range(served.profiles)]
+    if group:
+        yield f"instance_group {{ {' '.join(group)} }}"
+    for key, value in served.parameters.items():
+        yield f"parameters {{ key: {_quoted(key)} value {{ string_value: {_quoted(value)} }} }}"
+
+
+def _described(name: str, spec: TensorSpec, is_batched: bool) -> str:
+    if spec.shape is None or spec.dtype.name not in _TYPES:
+        raise InputError(
+            f"Triton needs a rank and a type of its own for {name!r}, which is {spec}."
+        )
+    sides = [side if isinstance(side, int) else -1 for side in spec.shape[is_batched:]]
+    # A tensor has at least one axis on the wire.
+    shape = f"dims: {sides}" if sides else "dims: [1] reshape { shape: [] }"
+    return f"data_type: TYPE_{_TYPES[spec.dtype.name]} {shape}"
+
+
+def _quoted(text: str) -> str:
+    return f'"{CEscape(text.encode(), as_utf8=False)}"'

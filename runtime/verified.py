@@ -1,0 +1,81 @@
+"""The files that a report vouches for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from enginesmith.common.base.digests import FileRecord
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.graph.contract import Contract
+from enginesmith.common.graph.files import load_model
+from enginesmith.common.inputs.json_file import read_json_object
+from enginesmith.common.report.report import Report
+from enginesmith.trt.engine_file import is_engine
+
+CUDA_GATE = ("cuda", "FP16 ONNX on the GPU against FP32 ONNX")  # Its name, and what it compares
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """Each file is where the report says, which is not to say that it is there."""
+
+    report: Report
+    path: Path
+    files: tuple[Path, ...]
+    fp32: Path | None
+    fp16: Path | None
+    engine: Path | None
+
+    @classmethod
+    def read(cls, path: Path, must_pass: bool = True) -> "FileSet":
+        stored = read_json_object(path)
+        report = Report.from_stored(stored, path)
+        if must_pass and (not report.passed or stored.get("passed") is not True):
+            raise StageError(f"{path} records a run that failed, so no file is verified by it.")
+        if must_pass and not (report.files and report.gates):
+            raise InputError(f"{path} lists no files or no gates, so there is nothing to verify.")
+        files = tuple(path.with_name(name) for name in report.files)
+        # Of two graphs, the FP16 one has the longer name.
+        graphs = sorted(
+            (f for f in files if f.suffix.lower() == ".onnx"), key=lambda f: len(f.name)
+        )
+        is_narrow = any(gate.name == "fp16" for gate in report.gates)
+        fp16 = graphs.pop() if graphs and is_narrow else None
+        return cls(
+            report,
+            path,
+            files,
+            next(iter(graphs), None),
+            fp16,
+            next(filter(is_engine, files), None),
+        )
+
+    def problems(self, files: Iterable[Path]) -> list[str]:
+        found = []
+        for file in files:
+            if file.name not in self.report.files:
+                found.append(f"{file} is not in the report")
+            elif not file.is_file():
+                found.append(f"{file} is missing")
+            elif FileRecord.of(file) != self.report.files[file.name]:
+                found.append(f"{file} has changed: its SHA-256 is not the report's")
+        return found
+
+    def require_unchanged(self, files: Iterable[Path]) -> None:
+        if problems := self.problems(files):
+            raise StageError(f"Not verified: {'; '.join(problems)}.")
+
+    def contract(self) -> Contract | None:
+        """The first release's reports have none, and their graphs are asked."""
+        if self.report.contract:
+            return Contract.from_stored(self.report.contract)
+        graph = next((path for path in (self.fp32, self.fp16) if path and path.is_file()), None)
+        return Contract.of(load_model(graph)) if graph else None
+
+    def never_ran(self) -> dict[str, str]:
+        """The gates that these files have not met, and why: also those that the report lacks."""
+        gates = self.report.gates
+        found = {gate.compares: gate.reason for gate in gates if gate.status == "not run"}
+        if self.fp16 and all(gate.name != CUDA_GATE[0] for gate in gates):
+            found[CUDA_GATE[1]] = "run `enginesmith check --device cuda` on a GPU"
+        return found

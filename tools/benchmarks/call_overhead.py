@@ -1,0 +1,48 @@
+"""What a call through `enginesmith.load` costs beside a bare ONNX Runtime session, on the starter."""
+
+import functools
+import statistics
+import time
+from collections.abc import Iterator
+
+import onnxruntime
+
+from enginesmith.models.stereo.pairs import graph_inputs, motorcycle
+from enginesmith.runtime.load import load
+from enginesmith.tools.benchmarks import measuring
+from enginesmith.tools.benchmarks.measuring import Row, enginesmith
+
+_RUNS = {(480, 640): 15, (64, 128): 40}
+_REST = (
+    0.3  # Seconds. A session's threads spin for a while after its run, and would slow the other.
+)
+
+
+def rows() -> Iterator[Row]:
+    for (height, width), runs in _RUNS.items():
+        with measuring.scratch_folder() as folder:
+            path, size = folder / "m.onnx", (f"--height={height}", f"--width={width}")
+            enginesmith("export", "stereo", *size, "--until=onnx", "--skip-check", "-o", path)
+            inputs = dict(graph_inputs([motorcycle(height, width)[0]], uint8=False))
+            bare = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+            calls = (
+                functools.partial(bare.run, None, inputs),
+                functools.partial(load(path, "cpu"), inputs),
+            )
+        seconds: tuple[list[float], list[float]] = [], []
+        for _ in range(runs):
+            for call, times in zip(calls, seconds, strict=True):
+                time.sleep(_REST)
+                start = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - start)
+        theirs, ours = map(statistics.median, seconds)
+        yield {
+            "size": f"{height}x{width}",
+            "bare session, ms": f"{1000 * theirs:.1f}",
+            "ratio": f"{ours / theirs:.3f}",
+        }
+
+
+if __name__ == "__main__":
+    measuring.show(rows())
