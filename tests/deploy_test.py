@@ -203,12 +203,12 @@ class BundleTest(DeployCase):
         self.assertRegex(self.config(report=report.path), r"(?s)max_batch_size: 0.*dims: \[-1, 8\]")
         self.assertIn("independent of the other rows", self.said)
 
-    def test_a_name_stays_text_and_a_scalar_is_reshaped(self):
+    def test_a_name_stays_text_and_a_scalar_gets_an_axis(self):
         report = exported(
             self.scratch, made(lambda x, layer: layer(x).sum(), 0, outputs=['é "}\n']), until="onnx"
         )
         self.assertIn(
-            r'name: "\303\251 \"}\n" data_type: TYPE_FP32 dims: [1] reshape { shape: [] }',
+            r'name: "\303\251 \"}\n" data_type: TYPE_FP32 dims: [1] }',
             self.config(report=report.path),
         )
 

@@ -9,6 +9,7 @@ from absl.testing import absltest
 from PIL import Image
 from skimage import data
 
+import enginesmith
 from enginesmith.tests import commands
 
 FILES = Path(__file__).parents[1] / "models" / "stereo" / "fp16_files"
@@ -41,6 +42,14 @@ class StarterTest(absltest.TestCase):
         error = np.abs(found - TRUTH)[KNOWN].mean()
         self.assertLess(error, STARTER_PX)
         self.assertIn(f"mean error {error:.3f} px", self.outcome.out)
+
+        model, camera = enginesmith.load(GRAPH), self.folder / "K.txt"
+        predicted = model.predict(LEFT, self.folder / "r.png", intrinsics=camera)
+        np.testing.assert_allclose(predicted["disparity"], found, atol=0.1)
+        self.assertEqual(predicted["depth"].shape, found.shape)
+        for wrong, cause in (((LEFT,), "takes left, right"), ((LEFT / 255, LEFT), "of uint8 or")):
+            with self.assertRaisesRegex(enginesmith.InputError, cause):
+                model.predict(*wrong)
 
         header = b"Pf\n640 480\n-1.0\n"  # Little-endian, and the bottom row first
         self.assertEqual(

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,7 +36,7 @@ FIXED = recipe(lambda x, layer: {"y": layer(x), "sum": layer(x).sum()})
 
 
 def as_if_of_full_tensorrt(folder):
-    """There is none here, so the header of an RTX engine is rewritten. The server never reads it."""
+    """There is none here, so an RTX engine's header is rewritten. The server never reads it."""
     engine, path = folder / "m.engine", folder / "m.report.json"
     engine.write_bytes(b"ftrt" + engine.read_bytes()[4:])
     report = json.loads(path.read_text())
@@ -56,10 +57,13 @@ def start_server(folder, port):
         WHEEL / "tritonserver/lib",
         sysconfig.get_config_var("LIBDIR"),
     )
+    # The back end ignores PYTHONPATH, and takes the packages of the first python3 on PATH.
+    venv.create(folder / "venv", symlinks=True)
+    packages = next(folder.glob("venv/lib/*/site-packages"))
+    (packages / "ours.pth").write_text("\n".join(map(os.path.abspath, sys.path)))
     environment = os.environ | {
         "LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries)),
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        "PYTHONHOME": sys.base_prefix,
+        "PATH": f"{folder}/venv/bin:{os.defpath}",
     }
     flags = [f"--model-repository={folder}/repository", f"--backend-directory={backends}"]
     flags += [
@@ -84,7 +88,7 @@ class TritonTest(parameterized.TestCase):
         ):
             options = enginesmith.ExportOptions(folder / name / "m.onnx", engine=engine)
             report = enginesmith.export_recipe(made, options).path
-            for backend in ("python", "onnxruntime", "tensorrt"):
+            for backend in ("python", "onnxruntime", *["tensorrt"] * (made is BATCHED)):
                 if backend == "tensorrt":
                     report = as_if_of_full_tensorrt(report.parent)
                 flags = f"--backend={backend}", f"--name={name}_{backend}"
@@ -131,14 +135,16 @@ class TritonTest(parameterized.TestCase):
         self.client.load_model("fixed_python")
         self.assert_right(FIXED, x := testing.noise(0, 2, 8), self.answer("fixed_python", x))
 
-    @parameterized.product(name=["batched", "fixed"], backend=["onnxruntime", "tensorrt"])
+    @parameterized.parameters(
+        ("batched", "onnxruntime"), ("fixed", "onnxruntime"), ("batched", "tensorrt")
+    )
     def test_the_other_forms_are_parsed_and_lack_only_their_back_end(self, name, backend):
         text = (self.repository / f"{name}_{backend}/config.pbtxt").read_text()
         config = text_format.Parse(text, grpc.model_config_pb2.ModelConfig())
         self.assertTrue(
             (self.repository / config.name / "1" / config.default_model_filename).is_file()
         )
-        if (name, backend) == ("batched", "tensorrt"):
+        if backend == "tensorrt":
             self.assertEqual(config.instance_group[0].profile, ["0", "1"])
         with self.assertRaisesRegex(InferenceServerException, f"unable to find .*{backend}"):
             self.client.load_model(config.name)

@@ -108,7 +108,7 @@ class CacheTest(WorkspaceCase):
 
         build.write_text(
             build.read_text().replace(
-                '["//models:pipeline"]', '["//models:pipeline", "//models/hf"]'
+                '["//models/pipeline"]', '["//models/pipeline", "//models/hf"]'
             )
         )
         self.assertIn("not visible", self.bazel(second, "build", "--nobuild", ENGINE, status=1))
@@ -121,8 +121,13 @@ class ExampleTest(WorkspaceCase):
         self.assertTrue(
             (checkout / "tests/example/bazel-bin/norm.engine_files/norm.engine").is_file()
         )
+        for made in (
+            "bin/norm.triton_files/norm/config.pbtxt",
+            "testlogs/norm.fp16_parity_test/test.outputs/check.html",
+        ):
+            self.assertTrue((checkout / f"tests/example/bazel-{made}").is_file(), made)
         if not shutil.which("nvidia-smi"):
-            self.assertLen(re.findall(r"trt_parity_test +SKIPPED", printed), 2, printed)
+            self.assertLen(re.findall(r"(trt|cuda)_parity_test +SKIPPED", printed), 4, printed)
             required = (
                 "--define=enginesmith_gpu=required",
                 "--test_output=errors",

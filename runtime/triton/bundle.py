@@ -80,8 +80,10 @@ def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, 
         raise InputError(f"{files.path} does not describe its engine's tensors. Build it again.")
     if graph and len(load_model(graph).graph.outputs) > len(contract.outputs):
         raise InputError(f"{graph.name} gives a sequence or a map, and Triton serves only tensors.")
-    kinds = {spec.dtype.name for spec in (*contract.inputs.values(), *contract.outputs.values())}
-    if backend == "python" and kinds & {"object", "bfloat16"}:
+    specs = *contract.inputs.values(), *contract.outputs.values()
+    if backend == "tensorrt" and any(spec.shape == () for spec in specs):
+        raise InputError("Triton's TensorRT back end takes no scalars. Use --backend python.")
+    if backend == "python" and any(spec.dtype.name in ("object", "bfloat16") for spec in specs):
         raise InputError("The Python back end passes no strings or bfloat16. Use --backend auto.")
     engine = files.report.engine
     profiles = len(engine.profiles) if engine and backend == "tensorrt" else 0

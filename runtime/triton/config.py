@@ -58,7 +58,7 @@ def _described(name: str, spec: TensorSpec, is_batched: bool) -> str:
         )
     sides = [side if isinstance(side, int) else -1 for side in spec.shape[is_batched:]]
     # A tensor has at least one axis on the wire.
-    shape = f"dims: {sides}" if sides else "dims: [1] reshape { shape: [] }"
+    shape = f"dims: {sides}" if sides else "dims: [1]" + " reshape { shape: [] }" * is_batched
     return f"data_type: TYPE_{_TYPES[spec.dtype.name]} {shape}"
 
 

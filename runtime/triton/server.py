@@ -42,7 +42,8 @@ class TritonPythonModel:
 
     def _alone(self, feed: Arrays) -> Any:
         try:
-            return _response(self._model(feed))
+            scalars = (name for name, spec in self._model.inputs.items() if spec.shape == ())
+            return _response(self._model({**feed, **{name: feed[name][0] for name in scalars}}))
         except EnginesmithError as error:
             return triton.InferenceResponse(output_tensors=[], error=triton.TritonError(str(error)))
 
@@ -53,5 +54,7 @@ def _array(tensor: Any) -> np.ndarray:
 
 
 def _response(outputs: Arrays) -> Any:
-    arrays = {name: np.require(array, requirements="CW") for name, array in outputs.items()}
+    arrays = {
+        name: np.require(np.atleast_1d(array), requirements="CW") for name, array in outputs.items()
+    }
     return triton.InferenceResponse([triton.Tensor.from_dlpack(n, a) for n, a in arrays.items()])

@@ -1,4 +1,4 @@
-"""What a call through `enginesmith.load` costs beside a bare ONNX Runtime session, on the starter."""
+"""A call of the starter through `enginesmith.load`, beside a bare ONNX Runtime session."""
 
 import functools
 import statistics
