@@ -55,7 +55,7 @@ def open_model(
     for index, (file, where) in enumerate(choices, 1):
         try:
             if is_engine(file):
-                model = open_engine(file, backend, files and files.contract())
+                model = open_engine(file, backend, files.contract() if files else None)
             else:
                 model = open_graph(file, where, rounding)
         except EnginesmithError as error:

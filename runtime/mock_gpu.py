@@ -27,7 +27,9 @@ _SESSION = onnxruntime.InferenceSession
 
 def at(address: int, shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
     size = GpuTensor(0, tuple(shape), np.dtype(dtype)).nbytes
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(
+        shape
+    )
 
 
 def on_gpu(array: np.ndarray) -> GpuTensor:
@@ -189,11 +191,9 @@ class CudaSession:
 def install(case: Any, sm: int = 89) -> Driver:
     """For the length of a test."""
     driver = Driver()
-    for patch in (
-        mock.patch.object(cuda, "driver", lambda: driver),
-        mock.patch.object(machine, "gpus", lambda: [machine.Gpu("mock GPU", sm)]),
-        mock.patch.object(CudaSession, "made", [], create=True),
-        mock.patch.multiple(onnxruntime, InferenceSession=CudaSession, preload_dlls=lambda: None),
-    ):
-        case.enter_context(patch)
+    enter = case.enter_context
+    enter(mock.patch.object(cuda, "driver", lambda: driver))
+    enter(mock.patch.object(machine, "gpus", lambda: [machine.Gpu("mock GPU", sm)]))
+    enter(mock.patch.object(CudaSession, "made", [], create=True))
+    enter(mock.patch.multiple(onnxruntime, InferenceSession=CudaSession, preload_dlls=lambda: None))
     return driver

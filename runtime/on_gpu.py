@@ -70,7 +70,11 @@ class OnGpu(Session):
             there, used = self._uploaded(inputs), self._free_before - self.gpu.free_bytes()
 
             def alone(replay: bool) -> list[float]:
-                return timed(lambda: (self.launch(there, replay), self.gpu.wait()), warm_up, runs)
+                def run() -> None:
+                    self.launch(there, replay)
+                    self.gpu.wait()
+
+                return timed(run, warm_up, runs)
 
             replayed = alone(replay=True)
             replayed, plain = (replayed, alone(replay=False)) if self.replays() else ([], replayed)

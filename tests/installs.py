@@ -29,6 +29,11 @@ print(model, model.predict("left.png", "right.png")["disparity"].shape)
 
 
 class InstallTest(parameterized.TestCase):
+    shared: Path
+    files: Path
+    wheel: Path
+    lowest: Path
+
     @classmethod
     def setUpClass(cls) -> None:
         cls.shared = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))

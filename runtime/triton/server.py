@@ -55,6 +55,7 @@ def _array(tensor: Any) -> np.ndarray:
 
 def _response(outputs: Arrays) -> Any:
     arrays = {
-        name: np.require(np.atleast_1d(array), requirements="CW") for name, array in outputs.items()
+        name: np.require(np.atleast_1d(array), requirements=["C", "W"])
+        for name, array in outputs.items()
     }
     return triton.InferenceResponse([triton.Tensor.from_dlpack(n, a) for n, a in arrays.items()])
