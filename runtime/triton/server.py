@@ -1,6 +1,7 @@
 """The model that Triton's Python back end runs. Only that back end can import this file."""
 
 import contextlib
+import ctypes
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,8 +55,12 @@ def _array(tensor: Any) -> np.ndarray:
 
 
 def _response(outputs: Arrays) -> Any:
-    arrays = {
-        name: np.require(np.atleast_1d(array), requirements=["C", "W"])
-        for name, array in outputs.items()
-    }
-    return triton.InferenceResponse([triton.Tensor.from_dlpack(n, a) for n, a in arrays.items()])
+    tensors = [triton.Tensor.from_dlpack(name, _capsule(array)) for name, array in outputs.items()]
+    return triton.InferenceResponse(tensors)
+
+
+def _capsule(array: np.ndarray) -> object:
+    """Triton frees the tensor itself, and marks the capsule so that NumPy would log an error."""
+    capsule = np.require(np.atleast_1d(array), requirements=["C", "W"]).__dlpack__()
+    ctypes.pythonapi.PyCapsule_SetDestructor(ctypes.py_object(capsule), None)
+    return capsule
