@@ -158,7 +158,7 @@ class ProcessTest(GraphCase):
             self.assertEqual(done.returncode, status)
         commands.succeeding("verify", self.folder / "h.report.json")
         done = subprocess.run(
-            [*COMMAND, "doctor"], stdout=writer, stderr=subprocess.PIPE, check=False
+            [*COMMAND, "doctor", "-q"], stdout=writer, stderr=subprocess.PIPE, check=False
         )
         self.assertEqual((done.returncode, done.stderr), (0, b""))
 

@@ -45,7 +45,7 @@ class NoEvidenceTest(GraphCase):
         model = graph("""g (float[2] x) => (float[2] y) { h = Cast<to=10>(x)  s = Mul(h, h)
             k = Constant<value = float16 {15360}>()  d = Div(s, k)  y = Cast<to=1>(d) }""")
         with open_artifact(testing.saved(self.folder, model)) as artifact:
-            self.assertEqual(artifact.run({"x": np.float32([3, 300])})["y"].tolist(), [9, np.inf])
+            self.assertEqual(artifact({"x": np.float32([3, 300])})["y"].tolist(), [9, np.inf])
 
     def test_the_weights_digest_covers_external_data(self):
         source, data = self.folder / "big.onnx", self.folder / "big.data"

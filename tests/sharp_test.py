@@ -92,7 +92,8 @@ class SharpTest(parameterized.TestCase):
             "--tolerance-p99=0.45",
         )
         flags += ("--reuse-onnx", self.graph, "--plan", self.graph.with_suffix(".plan.json"))
-        with mock.patch.object(files, "LARGEST_SINGLE_FILE", 1_100_000):
+        half = files.load_model(self.graph.with_stem(f"{self.graph.stem}_fp16"))
+        with mock.patch.object(files, "LARGEST_SINGLE_FILE", files.weight_bytes(half)):
             self.assertIn("add -q fp16", self.refusal("--no-external-data"))
             outcome = commands.succeeding(*self.words, "-o", self.folder / "m.onnx", *flags)
         self.assertRegex(outcome.out, " rotation_p99 .* limit 0.45 degrees")

@@ -1,6 +1,7 @@
 """Keeps the exporters from printing the whole graph when they fail."""
 
 import contextlib
+import ctypes
 import logging
 import os
 import sys
@@ -21,8 +22,10 @@ def hushed() -> Iterator[None]:
             stack.enter_context(contextlib.redirect_stderr(nowhere))
             stack.callback(logging.disable, logging.root.manager.disable)
             logging.disable(logging.CRITICAL)
-            # TorchScript prints from C++.
+            # TorchScript prints from C++, through a buffer that outlives the redirection.
+            (flush := ctypes.CDLL(None).fflush)(None)
             stack.callback(os.close, saved := os.dup(_STDOUT))
             stack.callback(os.dup2, saved, _STDOUT)
+            stack.callback(flush, None)
             os.dup2(nowhere.fileno(), _STDOUT)
         yield
