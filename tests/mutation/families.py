@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
+from onnx import numpy_helper
 from skimage import data
 from torch import nn
 
@@ -119,12 +121,17 @@ def hf(folder: Path) -> Iterator[Subject]:
     return _exported(hf_recipe(HfSettings(str(source), dynamic_batch=True)), folder, tasks.relative)
 
 
-def imx(_folder: Path) -> Iterator[Subject]:
+def imx(folder: Path) -> Iterator[Subject]:
     """A stored quantised classifier stands for its own float model, so no toolkit is needed."""
-    path = Path(__file__).parents[1] / "data" / "released" / "imx" / "resnet_imx.onnx"
+    stored = Path(__file__).parents[1] / "data" / "released" / "imx" / "resnet_imx.onnx"
     photos = (data.astronaut(), data.chelsea(), data.coffee(), data.rocket())
     parts = [resized(p[i:, i:].astype(np.float32), 32, 32) for p in photos for i in (0, 90, 180)]
     sample = Sample("photos", {"input": np.stack(parts).transpose(0, 3, 1, 2).astype(np.uint8)})
+    # As stored it gives every photo one class, which hardly any damage would change.
+    model, usual = onnx.load(stored), Simulation(stored)(sample.inputs)["classes"].mean(axis=0)
+    bias = next(t for t in model.graph.initializer if t.name.endswith("classifier_1.layer.bias"))
+    bias.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(bias) - usual, bias.name))
+    onnx.save(model, path := folder / stored.name)
     cases, metrics = record(Simulation(path), [sample], ""), metrics_for(Simulation(path).card)
     gate = functools.partial(agreement, cases=cases, metrics=metrics)
     yield Subject(path, gate, [sample], Simulation, [cases[0].expected], tasks.classes)
