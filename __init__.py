@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from enginesmith.common.export.module_recipe import recipe_for as recipe_for
     from enginesmith.common.export.recipe import Axis as Axis
     from enginesmith.common.export.recipe import Recipe as Recipe
+    from enginesmith.common.gates.accuracy import accuracy_drop as accuracy_drop
     from enginesmith.common.gates.metrics import Comparison as Comparison
     from enginesmith.common.gates.metrics import Metric as Metric
     from enginesmith.common.gates.metrics import relative_error as relative_error
@@ -34,6 +35,7 @@ _HOMES = {
     "common.base.arrays": ("Sample",),
     "common.base.errors": ("EnginesmithError", "InputError", "StageError"),
     "common.report.failure": ("GateError",),
+    "common.gates.accuracy": ("accuracy_drop",),
     "common.gates.metrics": ("Comparison", "Metric", "relative_error"),
     "common.precision.options": ("Fp16Options",),
     "common.export.recipe": ("Axis", "Recipe"),

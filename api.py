@@ -5,18 +5,25 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from torch import nn
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.module_recipe import SampleLike, recipe_for
 from enginesmith.common.export.recipe import Axis
-from enginesmith.common.gates.budgets import FP16_BUDGET
-from enginesmith.common.gates.metrics import relative_error
+from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, FP16_BUDGET
+from enginesmith.common.gates.metrics import Metric, relative_error
 from enginesmith.common.report.report import Report
-from enginesmith.models.pipeline.options import ExportOptions
+from enginesmith.models.pipeline.options import ExportOptions, PrecisionName, Until
 from enginesmith.models.pipeline.pipeline import export_recipe
+
+
+class _Usual(float):
+    """Tells the default from the same number given on purpose."""
+
+
+_USUAL_BUDGET = _Usual(FP16_BUDGET)
 
 
 def export(
@@ -24,11 +31,12 @@ def export(
     samples: Iterable[SampleLike],
     output: str | os.PathLike[str] | None = None,
     *,
-    budget: float = FP16_BUDGET,
-    until: Literal["onnx", "fp16", "engine"] = "engine",
-    precision: Literal["fp16", "fp32"] = "fp16",
+    budget: float = _USUAL_BUDGET,
+    until: Until = "engine",
+    precision: PrecisionName = "fp16",
     outputs: Sequence[str] = (),
     dynamic_axes: Mapping[str, Mapping[int, Axis | Any] | Sequence[int]] | None = None,
+    metrics: Sequence[Metric] = (),
 ) -> Report:
     """Exports `module`, which is on the CPU, through every stage up to `until`.
 
@@ -37,13 +45,16 @@ def export(
     Args:
         module: It is run in evaluation mode, and left as it was.
         samples: Real inputs: each a tensor, a tuple of arguments, or a dict of them by name.
+            A `DataLoader` of `(x, y)` gives labels too.
         output: `STEM.onnx`, which names every file.
-        budget: The largest relative L2 error that FP16 may cause in any output.
-        until: The last stage.
-        precision: Of the engine.
+        budget: The largest relative L2 error that the precision may cause in any output. By
+            default 0.01 for FP16, and 0.05 for INT8, FP8 and BF16.
+        until: The last stage: `onnx`, the precision's own name, or `engine`.
+        precision: Of the second graph and of the engine.
         outputs: Names for the outputs.
         dynamic_axes: Input name to axis index to its `Axis`, or to a name as in
             `torch.onnx.export`.
+        metrics: Further limits for that precision, such as `accuracy_drop(0.5)`.
 
     Raises:
         InputError: The arguments cannot be used.
@@ -52,11 +63,13 @@ def export(
     """
     if not (isinstance(cast(object, budget), Real) and 0 <= budget < math.inf):
         raise InputError(f"The budget is a finite number of at least 0, not {budget!r}.")
+    wider = EIGHT_BIT_BUDGET if budget is _USUAL_BUDGET else budget
     recipe = recipe_for(
         module,
         samples,
         outputs=outputs,
         dynamic_axes=dynamic_axes or {},
-        fp16_metrics=[relative_error(budget, "fp16_error")],
+        fp16_metrics=[relative_error(float(budget), "fp16_error"), *metrics],
+        quantized_metrics=[relative_error(wider, "quantized_error"), *metrics],
     )
     return export_recipe(recipe, ExportOptions(cast(Path | None, output), until, precision))

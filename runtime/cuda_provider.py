@@ -17,6 +17,7 @@ from enginesmith.common.runners.onnx_runtime import quiet_options
 from enginesmith.runtime.dlpack import GpuTensor
 from enginesmith.runtime.on_gpu import OnGpu, Tensors
 from enginesmith.trt import machine
+from enginesmith.trt.capability import lacking
 
 _CUDA = "CUDAExecutionProvider"
 # These have CUDA kernels, and are put on the CPU only where they compute a shape.
@@ -35,6 +36,8 @@ class CudaProvider(OnGpu):
             raise StageError("CUDA was asked for, and no GPU is seen. See `enginesmith doctor`.")
         if _CUDA not in ort.get_available_providers():
             raise _unusable()
+        if reason := lacking(types_in(model), machine.gpus()[0].sm, f"the {machine.gpus()[0]}"):
+            raise StageError(f"{path.name} does not run here: {reason}.")
         super().__init__()
         self._path, self._outputs = path, output_specs(model)
         specs = [*input_specs(model).values(), *self._outputs.values()]
@@ -53,6 +56,8 @@ class CudaProvider(OnGpu):
                 self._session(replay=True)
                 self._replays = True
         self.notes = _left_on_the_cpu(self._session(self._replays)[0])
+        if any(node.op_type == "DequantizeLinear" for node in model.graph):
+            self.notes = [*self.notes, "ONNX Runtime only simulates 8 bits. An engine is faster."]
 
     def replays(self) -> bool:
         return self._replays

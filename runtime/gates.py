@@ -19,12 +19,13 @@ from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.opening import open_engine, open_graph
-from enginesmith.runtime.verified import CUDA_GATE
+from enginesmith.runtime.verified import cuda_gate
 from enginesmith.trt import machine
 from enginesmith.trt.options import Profile
 from enginesmith.trt.profiles import at_the_ends
 
 ENGINE_GATE = ("engine", "the engine against ONNX")
+_FP16_ON_CUDA = cuda_gate("fp16")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Examiner:
         return self._with_prediction(found, trials, built_from)
 
     def on_cuda(
-        self, path: Path, contract: Contract | None = None, names: tuple[str, str] = CUDA_GATE
+        self, path: Path, contract: Contract | None = None, names: tuple[str, str] = _FP16_ON_CUDA
     ) -> Finding:
         """Runs all that the emulation does, but for the derived samples."""
         graph = prepare(load_model(self.reference))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.contract import Contract
+from enginesmith.common.precision.options import export_stem
 
 IMX_KEY = "enginesmith.imx"
 _BY_TENSORS = {
@@ -26,12 +27,12 @@ def kind_of(path: Path, contract: Contract, metadata: Mapping[str, str]) -> str 
 
 def beside(path: Path, ending: str) -> Path | None:
     """The file that the export wrote with `path`, such as `STEM_config.json`."""
-    stems = path.stem, path.stem.removesuffix("_fp16")
+    stems = path.stem, export_stem(path.stem)
     return next(filter(Path.is_file, (path.with_name(stem + ending) for stem in stems)), None)
 
 
 def side_file(path: Path, ending: str) -> Path:
     if found := beside(path, ending):
         return found
-    name = path.stem.removesuffix("_fp16") + ending
+    name = export_stem(path.stem) + ending
     raise InputError(f"{path} needs {name} beside it, which the export wrote with it.")

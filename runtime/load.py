@@ -18,7 +18,7 @@ def load(path: str | os.PathLike[str], device: Literal["cpu", "cuda"] | None = N
     """Loads `STEM.report.json`, an `.onnx` file or an `.engine`.
 
     From a report it checks every file's digest, and takes the best that runs here: the engine,
-    else the FP16 graph on CUDA, else the FP32 graph on the CPU. The model says which it took.
+    else the narrow graph on CUDA, else the FP32 graph on the CPU. The model says which it took.
 
     Args:
         path: The file.
@@ -76,19 +76,19 @@ def is_report(path: Path) -> bool:
 
 def _choices(files: FileSet) -> Iterator[tuple[Path, str]]:
     """A robot may have been given only some of the files."""
-    fp32, fp16 = files.fp32, files.fp16
-    if fp32 and fp16 and not (fp32.exists() and fp16.exists()):
-        fp32, fp16 = (fp32, None) if fp32.exists() else (None, fp16)
-    for file, where in ((files.engine, "cuda"), (fp16 or fp32, "cuda"), (fp32 or fp16, "cpu")):
-        if file:
-            yield file, where
+    fp32, narrow = files.fp32, files.narrow
+    if fp32 and narrow and not (fp32.exists() and narrow.exists()):
+        fp32, narrow = (fp32, None) if fp32.exists() else (None, narrow)
+    # The CUDA provider lacks some of the other formats' kernels, and FP32 there beats a CPU.
+    second = fp32 if narrow and files.precision != "fp16" else None
+    on_cuda = files.engine, narrow or fp32, second
+    yield from ((file, "cuda") for file in on_cuda if file)
+    yield from ((file, "cpu") for file in [fp32 or narrow] if file)
 
 
 def _unverified(files: FileSet | None, model: Model) -> Iterator[str]:
     if files is None:
         return
-    gate = (
-        "engine" if model.path == files.engine else "fp16" if model.path == files.fp16 else "onnx"
-    )
+    gate = {files.engine: "engine", files.narrow: files.precision}.get(model.path, "onnx")
     for skipped in (g for g in files.report.gates if (g.name, g.status) == (gate, "not run")):
         yield f"Its gate never ran: {skipped.compares} ({skipped.reason})."

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import onnx_ir as ir
+
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model, types_in, weight_bytes
@@ -26,7 +28,10 @@ _LARGE = 10**9  # Bytes of weights. From here the peak of memory matters more th
 
 
 def open_graph(path: Path, device: str, rounding: bool = False) -> Model:
-    """With `rounding`, a CPU emulates a narrow graph, so that its faults show as on a GPU."""
+    """With `rounding`, a CPU emulates a narrow graph, so that its faults show as on a GPU.
+
+    It always emulates BF16, for which ONNX Runtime has hardly any kernel there.
+    """
     model = load_model(path)
     contract, metadata = Contract.of(model), dict(model.metadata_props)
     session: Session
@@ -38,7 +43,7 @@ def open_graph(path: Path, device: str, rounding: bool = False) -> Model:
         )
     if device == "cuda":
         session = CudaProvider(path, model)
-    elif rounding and NARROW & types_in(model):
+    elif ir.DataType.BFLOAT16 in (types := types_in(model)) or (rounding and NARROW & types):
         session = OnCpu(runner_for(prepare(model)), "the emulation")
     else:
         is_small = weight_bytes(model) < _LARGE

@@ -9,10 +9,14 @@ from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.inputs.json_file import read_json_object
+from enginesmith.common.precision.options import NARROW_FORMATS
 from enginesmith.common.report.report import Report
 from enginesmith.trt.engine_file import is_engine
 
-CUDA_GATE = ("cuda", "FP16 ONNX on the GPU against FP32 ONNX")  # Its name, and what it compares
+
+def cuda_gate(precision: str) -> tuple[str, str]:
+    """Its name, and what it compares."""
+    return "cuda", f"{precision.upper()} ONNX on the GPU against FP32 ONNX"
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,9 @@ class FileSet:
     path: Path
     files: tuple[Path, ...]
     fp32: Path | None
-    fp16: Path | None
+    narrow: Path | None
     engine: Path | None
+    precision: str  # Of the narrow graph, and the name of its gate
 
     @classmethod
     def read(cls, path: Path, must_pass: bool = True) -> "FileSet":
@@ -35,20 +40,14 @@ class FileSet:
         if must_pass and not (report.files and report.gates):
             raise InputError(f"{path} lists no files or no gates, so there is nothing to verify.")
         files = tuple(path.with_name(name) for name in report.files)
-        # Of two graphs, the FP16 one has the longer name.
+        # Of two graphs, the narrow one has the longer name.
         graphs = sorted(
             (f for f in files if f.suffix.lower() == ".onnx"), key=lambda f: len(f.name)
         )
-        is_narrow = any(gate.name == "fp16" for gate in report.gates)
-        fp16 = graphs.pop() if graphs and is_narrow else None
-        return cls(
-            report,
-            path,
-            files,
-            next(iter(graphs), None),
-            fp16,
-            next(filter(is_engine, files), None),
-        )
+        precision = next((gate.name for gate in report.gates if gate.name in NARROW_FORMATS), "")
+        narrow = graphs.pop() if graphs and precision else None
+        engine = next(filter(is_engine, files), None)
+        return cls(report, path, files, next(iter(graphs), None), narrow, engine, precision)
 
     def problems(self, files: Iterable[Path]) -> list[str]:
         found = []
@@ -69,13 +68,13 @@ class FileSet:
         """The first release's reports have none, and their graphs are asked."""
         if self.report.contract:
             return Contract.from_stored(self.report.contract)
-        graph = next((path for path in (self.fp32, self.fp16) if path and path.is_file()), None)
+        graph = next((path for path in (self.fp32, self.narrow) if path and path.is_file()), None)
         return Contract.of(load_model(graph)) if graph else None
 
     def never_ran(self) -> dict[str, str]:
         """The gates that these files have not met, and why: also those that the report lacks."""
         gates = self.report.gates
         found = {gate.compares: gate.reason for gate in gates if gate.status == "not run"}
-        if self.fp16 and all(gate.name != CUDA_GATE[0] for gate in gates):
-            found[CUDA_GATE[1]] = "run `enginesmith check --device cuda` on a GPU"
+        if self.narrow and all(gate.name != "cuda" for gate in gates):
+            found[cuda_gate(self.precision)[1]] = "run `enginesmith check --device cuda` on a GPU"
         return found

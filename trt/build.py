@@ -1,6 +1,7 @@
 """ONNX to a strongly typed engine."""
 
 import contextlib
+import dataclasses
 import errno
 import logging
 import os
@@ -14,10 +15,17 @@ import onnx_ir as ir
 from enginesmith.common.base import ledger, progress
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.gates.gate import Figure, Gate, verdict
-from enginesmith.common.graph.files import content_digest, input_specs, load_model, save_model
+from enginesmith.common.graph.files import (
+    content_digest,
+    input_specs,
+    load_model,
+    save_model,
+    types_in,
+)
 from enginesmith.common.graph.passes.portable import portable
 from enginesmith.common.report.report import EngineFacts
 from enginesmith.trt import machine, polygraphy_backend, refusals, trtexec
+from enginesmith.trt.capability import require_gpus_with, rtx_targets
 from enginesmith.trt.differences import differences_in
 from enginesmith.trt.engine_file import stamp
 from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
@@ -43,6 +51,9 @@ def backend_for(options: EngineOptions) -> str:
 
 def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFacts:
     backend, model = backend_for(options), load_model(source)
+    require_gpus_with(types := types_in(model), backend, options)
+    if backend == "rtx" and (targets := rtx_targets(types, options)) != RTX_DEFAULT_TARGETS:
+        options = dataclasses.replace(options, rtx_targets=targets)
     profiles = resolve_profiles(input_specs(model), model.metadata_props, options)
     product = "TensorRT-RTX" if backend == "rtx" else "TensorRT"
     digest = content_digest(model)

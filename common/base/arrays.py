@@ -13,10 +13,16 @@ Runner = Callable[[Arrays], Arrays]
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One set of inputs, and a name by which the user knows it."""
+    """One set of inputs, a name by which the user knows it, and perhaps the right answers."""
 
     name: str
     inputs: Arrays
+    labels: np.ndarray | None = None
+
+    @property
+    def weight(self) -> int:
+        """In a mean over samples: a batch counts once for each of its labels."""
+        return 1 if self.labels is None else self.labels.size
 
 
 class RandomSample(Sample):

@@ -11,6 +11,7 @@ from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.delivery.staging import Staging, staged
 from enginesmith.common.gates.gate import Gate
 from enginesmith.common.inputs.json_file import read_json_object
+from enginesmith.common.precision.options import export_stem
 from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.page.render import render
 from enginesmith.common.report.report import Report
@@ -68,7 +69,7 @@ class Delivery:
         folder, new = self._staging.destination, self.report.files
         yield from (self._stem + _FAILED + form for form in _FORMS)
         graphs = {name for name in new if name.endswith(".onnx")}
-        for stem in {self._stem, *(name.removesuffix("_fp16.onnx") for name in graphs)}:
+        for stem in {self._stem, *(export_stem(Path(name).stem) for name in graphs)}:
             with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
                 last = read_json_object(folder / f"{stem}{_REPORT}.json")
                 digests = {name: record["sha256"] for name, record in last["files"].items()}

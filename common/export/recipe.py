@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from enginesmith.common.base import arguments
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates.budgets import EXPORT_BUDGET, FP16_BUDGET
+from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.metrics import Comparison, Metric, relative_error
 
 if TYPE_CHECKING:
@@ -67,6 +67,8 @@ class Recipe:
             weights. With it, a rerun after an interruption reuses the finished stages.
         disposable: The module's weights may be freed once the graph is written.
         describe: Given the verified FP32 file and the output's stem, returns more side files.
+        quantized_metrics: As `fp16_metrics`, for INT8, FP8 and BF16. By default they are your own
+            `fp16_metrics`, or else a relative error of 0.05.
     """
 
     name: str
@@ -91,6 +93,13 @@ class Recipe:
     pictures: Illustrator | None = None
     identity: str | None = None
     disposable: bool = False
+    quantized_metrics: Sequence[Metric] = ()
+
+    @property
+    def metrics_for_8_bits(self) -> Sequence[Metric]:
+        usual = (relative_error(EIGHT_BIT_BUDGET, "quantized_error"),)
+        has_own = tuple(self.fp16_metrics) != Recipe.fp16_metrics
+        return self.quantized_metrics or (self.fp16_metrics if has_own else usual)
 
     def __post_init__(self) -> None:
         lone = [f for f in ("outputs", "keep_fp32", "notes") if isinstance(getattr(self, f), str)]

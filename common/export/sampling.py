@@ -9,10 +9,10 @@ import torch
 from enginesmith.common.base.arrays import Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.axes import axes_of
-from enginesmith.common.export.module_recipe import as_named_arrays
+from enginesmith.common.export.module_recipe import in_arrays
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph.contract import Contract, Range
-from enginesmith.common.inputs.samples import fitted
+from enginesmith.common.inputs.samples import fitted, spooled
 
 _Item = TypeVar("_Item")
 
@@ -43,11 +43,11 @@ def checked(recipe: Recipe, ranges: Mapping[str, Range]) -> Recipe:
             "enginesmith.recipe_for takes plain tensors."
         )
     _require_exportable(recipe.module)
-    samples = [Sample(sample.name, as_named_arrays(sample)) for sample in recipe.samples]
+    samples = spooled(map(in_arrays, recipe.samples))
     recipe = dataclasses.replace(recipe, samples=samples)
     recipe = dataclasses.replace(recipe, dynamic_axes=axes_of(recipe, ranges))
     specs = input_specs_of(recipe)
-    return dataclasses.replace(recipe, samples=[fitted(sample, specs) for sample in samples])
+    return dataclasses.replace(recipe, samples=spooled(fitted(s, specs) for s in samples))
 
 
 def _require_exportable(module: object) -> None:

@@ -50,12 +50,13 @@ def with_outlook(
         return found
     metrics, _ = criteria.covering(trials.cases)
     tracked = progress.track(derived, "Checking derived samples")
+    own = zip(trials.cases, found.errors, strict=False)
     errors = [
-        *found.errors[: len(trials.cases)],
+        *(error for case, error in own if case not in trials.fitted),
         *(attempt(candidate, c, metrics) for c in tracked),
     ]
     used = [f.limit_used for f in found.gate.figures if 0 < f.limit < math.inf]
-    expected = spread.share_within(errors, evidence.samples)
+    expected = spread.share_within(errors, max(evidence.samples - len(trials.fitted), 1))
     evidence = replace(
         evidence,
         derived=len(derived),

@@ -1,5 +1,6 @@
 """Compares two runners on samples."""
 
+import collections
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Runner, Sample, has_nan, is_float
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.spool import Spool
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.metrics import Comparison, Metric
 
@@ -68,6 +70,10 @@ class Case:
     sample: Sample
     expected: Arrays
 
+    def compared(self, candidate: Runner) -> Comparison:
+        sample = self.sample
+        return Comparison(sample.inputs, self.expected, candidate(sample.inputs), sample.labels)
+
 
 @dataclass(frozen=True, eq=False)
 class Finding:
@@ -78,7 +84,7 @@ class Finding:
     comparison: Comparison | None = None
     inputs: Arrays | None = None  # Those on which it is worst, which may be a probe's
     errors: Sequence[float] = ()  # For each case, the largest share of a limit that it uses
-    # What a failure is about: the file's validity, its contract, its results, or its FP16 share
+    # What a failure is about: the file's validity, its contract, its results, or its narrow share
     cause: Literal["file", "contract", "limits", "probe", "share"] = "limits"
 
 
@@ -91,7 +97,8 @@ def share_of_limit(value: float, limit: float) -> float:
 
 def record(reference: Runner, samples: Sequence[Sample], description: str) -> list[Case]:
     """Runs the reference once, so that it need not stay in memory beside the candidate."""
-    cases = [Case(s, reference(s.inputs)) for s in progress.track(samples, description)]
+    spool = Spool()
+    cases = [Case(s, spool.keep(reference(s.inputs))) for s in progress.track(samples, description)]
     for case in cases:
         for name, array in case.expected.items():
             if has_nan(array):
@@ -116,21 +123,29 @@ def judge(
         raise InputError(f"The {name} gate needs at least one sample and one metric.")
     figures = {m.name: Figure(m.name, math.nan, m.limit, m.unit) for m in metrics}
     errors: list[float] = []
+    pools: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))  # Sum and count
     for case in progress.track(cases, f"Checking {compares}"):
         sample, inputs, comparison = case.sample.name, case.sample.inputs, None
         try:
-            comparison = Comparison(inputs, case.expected, candidate(inputs))
+            comparison = case.compared(candidate)
             problem = fault(comparison)
         except (InputError, StageError) as error:  # The reference ran, so the file is at fault.
             problem = str(error).strip().rstrip(".")
         if problem or comparison is None:
             failed = Gate(name, compares, "failed", reason=f"{problem} on {sample}")
             return Finding(failed, sample, comparison, inputs)
-        values = [float(m.measure(comparison)) for m in metrics]
-        for m, value in zip(metrics, values, strict=True):
-            if not math.isnan(value) and not value <= figures[m.name].value:
+        used, count = 0.0, case.sample.weight
+        for m in metrics:
+            if math.isnan(value := float(m.measure(comparison))):
+                continue
+            if m.pooled:
+                pools[m.name] += count * value, count
+                mean = float(np.divide(*pools[m.name]))
+                figures[m.name] = Figure(m.name, round(mean, 9), m.limit, m.unit, "all samples")
+                continue
+            if not value <= figures[m.name].value:
                 figures[m.name] = Figure(m.name, value, m.limit, m.unit, sample)
-        used = max(map(share_of_limit, values, (m.limit for m in metrics)))
+            used = max(used, share_of_limit(value, m.limit))
         if used > max(errors, default=-1):
             worst = sample, comparison, inputs
         errors.append(used)
@@ -140,12 +155,13 @@ def judge(
 def attempt(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> float:
     """The largest share of its limit that a metric uses; above 1 fails."""
     try:
-        comparison = Comparison(case.sample.inputs, case.expected, candidate(case.sample.inputs))
+        comparison = case.compared(candidate)
     except InputError:  # Rounding can send an index out of bounds.
         return math.inf
     if fault(comparison):
         return math.inf
-    return max(share_of_limit(metric.measure(comparison), metric.limit) for metric in metrics)
+    each = (metric for metric in metrics if not metric.pooled)
+    return max((share_of_limit(m.measure(comparison), m.limit) for m in each), default=0.0)
 
 
 def verdict(name: str, compares: str, figures: tuple[Figure, ...]) -> Gate:

@@ -22,6 +22,7 @@ class Comparison:
     inputs: Arrays
     reference: Arrays
     candidate: Arrays
+    labels: np.ndarray | None = None  # The sample's own, if it has any
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Metric:
     """An error: 0 is agreement, and the worst sample's value may not pass `limit`.
 
     `measure` returns NaN for a sample that gives no evidence, such as a photo with no objects.
+    A `pooled` metric is the mean over all the samples instead, each counting once for each label.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Metric:
     measure: Callable[[Comparison], float]
     unit: str = ""
     formerly: str = ""  # An earlier name, under which its limit can still be set
+    pooled: bool = False
 
 
 def relative_l2(reference: np.ndarray, candidate: np.ndarray) -> float:

@@ -56,7 +56,8 @@ def stretched(samples: Sequence[Sample], contract: Contract, sizes: Sizes) -> Sa
     # A batch is filled with the other samples. Copies of one would hide rows that mix.
     alike = [s for s in samples if all(a.shape == inputs[n].shape for n, a in s.inputs.items())]
     for axis in (axis for axis in sizes if all(index == 0 for _, index in places[axis])):
-        inputs |= {n: np.concatenate([s.inputs[n] for s in alike]) for n, _ in places[axis]}
+        some = alike[: max(sizes[axis], 1)]
+        inputs |= {n: np.concatenate([s.inputs[n] for s in some]) for n, _ in places[axis]}
     masks = Roles.of(samples).masks
     for axis, size in sizes.items():
         along = {name: index for name, index in places[axis] if index}

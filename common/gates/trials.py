@@ -48,6 +48,7 @@ class Trials:
         self._usual = self._growth({}) if self._growth else cost.declared_cost(model)
         self.others: list[Case] = []  # At other sizes
         self.not_tried: list[str] = []
+        self.fitted: set[Case] = set()  # A file was calibrated on these, so they flatter it.
         self.remarks = list(_weaknesses(cases, model))
         self._on_probes: dict[Sample, Arrays] = {}
         self.probes = probes(self._samples)
@@ -94,11 +95,11 @@ class Trials:
                     f"{sizing.spelled(sizes)}. Give a range that it can do.\n  {cause}"
                 ) from problem
 
-    def derived(self, samples: Sequence[Sample], seed: int) -> list[Case]:
+    def derived(self, samples: Sequence[Sample], seed: int, most: int = _VARIANTS) -> list[Case]:
         """As many variants of `samples` as the graph's cost allows."""
         arrays = (*self.cases[0].expected.values(), *self._samples[0].inputs.values())
         room = _VARIANTS_BYTES / max(sum(array.nbytes for array in arrays), 1)
-        count = int(min(_VARIANTS, _VARIANTS_WORK / self._usual.work, room))
+        count = int(min(most, _VARIANTS_WORK / self._usual.work, room))
         if self._usual.work > cost.SECONDS_OF_WORK:
             count = 0
         made = list(variants(samples, count, seed))
@@ -117,7 +118,7 @@ class Trials:
     def evidence(self) -> Evidence:
         tried = [self.contract.sizes_in(c.sample.inputs) for c in (*self.cases, *self.others)]
         return Evidence(
-            samples=len({_digest(sample.inputs) for sample in self._samples}),
+            samples=len({digest(sample.inputs) for sample in self._samples}),
             sizes={axis: sorted({sizes[axis] for sizes in tried}) for axis in self._own},
             probes=tuple(probe.name for probe in self.probes),
             not_tried=tuple(dict.fromkeys(self.not_tried)),
@@ -201,5 +202,5 @@ def _result(run: Runner, sample: Sample) -> Case | InputError | str:
     return "NaN" if any(map(has_nan, outputs.values())) else Case(sample, outputs)
 
 
-def _digest(inputs: Arrays) -> bytes:
+def digest(inputs: Arrays) -> bytes:
     return hashlib.sha256(b"".join(map(as_bytes, inputs.values()))).digest()

@@ -58,6 +58,15 @@ def _name_nodes(model: ir.Model) -> None:
         seen.add(node.name)
 
 
+def names_in(model: ir.Model) -> set[str | None]:
+    """Those of every node and tensor."""
+    names = {node.name for node in model.graph.all_nodes()}
+    for graph in model.graphs():
+        names |= {*graph.initializers, *(value.name for value in graph.inputs)}
+        names |= {value.name for node in graph for value in node.outputs}
+    return names
+
+
 def fresh_name(wanted: str, taken: set[str | None]) -> str:
     """`wanted`, with a number if need be. It is added to `taken`."""
     name, number = wanted, 0

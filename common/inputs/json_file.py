@@ -30,9 +30,10 @@ def require_format(content: dict[str, Any], path: Path, name: str, version: int)
         raise InputError(f"{path} is not in the format {name!r}.")
     if not isinstance(found := content.get("version"), int | float):
         raise InputError(f"The format version in {path} must be a number, not {found!r}.")
-    if found != version:
+    if found not in range(1, version + 1):
+        known = f"versions 1 to {version}" if version > 1 else "version 1"
         raise InputError(
-            f"{path} has format version {found}, and this release reads version {version}. "
+            f"{path} has format version {found}, and this release reads {known}. "
             "Upgrade enginesmith."
         )
 

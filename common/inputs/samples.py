@@ -1,9 +1,10 @@
 """Reads `--samples`, and checks them against a graph's inputs."""
 
 import contextlib
+import dataclasses
 import io
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,15 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.spool import Spool
+
+LABEL_KEYS = ("labels", "label")  # An array of this name that is no input holds the right answers.
 
 
 def read_samples(paths: Sequence[Path], inputs: Mapping[str, TensorSpec] | None) -> list[Sample]:
     """Samples from `.npz` files, folders of them, and Polygraphy's input JSON."""
-    samples = [sample for path in paths for sample in _read(path)]
+    read = (sample for path in paths for sample in _read(path))
+    samples = spooled(read if inputs is None else (fitted(sample, inputs) for sample in read))
     if not samples:
         where = f" in {', '.join(map(str, paths))}" if paths else ""
         keys = ", ".join(
@@ -26,7 +31,12 @@ def read_samples(paths: Sequence[Path], inputs: Mapping[str, TensorSpec] | None)
             f"numpy.savez('samples/0.npz', {keys or 'NAME=...'}), and give --samples samples/."
             + "".join(f"\n  {name}: {spec}" for name, spec in (inputs or {}).items())
         )
-    return samples if inputs is None else [fitted(sample, inputs) for sample in samples]
+    return samples
+
+
+def spooled(samples: Iterable[Sample]) -> list[Sample]:
+    spool = Spool()
+    return [dataclasses.replace(sample, inputs=spool.keep(sample.inputs)) for sample in samples]
 
 
 def fitted(sample: Sample, inputs: Mapping[str, TensorSpec]) -> Sample:
@@ -43,9 +53,11 @@ def fitted(sample: Sample, inputs: Mapping[str, TensorSpec]) -> Sample:
         if not spec.admits(array.shape):
             raise InputError(f"{subject} has shape {array.shape}; the model takes {spec}.")
         arrays[name] = np.asarray(array, spec.dtype, order="C")
-    if unused := sample.inputs.keys() - inputs.keys():
+    unused = sample.inputs.keys() - inputs.keys()
+    labels = next((sample.inputs[key] for key in LABEL_KEYS if key in unused), sample.labels)
+    if unused := unused.difference(LABEL_KEYS):
         progress.note(f"{sample.name}: the model has no input {', '.join(sorted(unused))}.")
-    return Sample(sample.name, arrays)
+    return Sample(sample.name, arrays, labels)
 
 
 def _as_saved(array: np.ndarray, wanted: np.dtype) -> np.ndarray:

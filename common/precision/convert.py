@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from enginesmith.common.graph.prepare import fresh_name
+from enginesmith.common.graph.prepare import fresh_name, names_in
 from enginesmith.common.precision.formats import FP32, Format
 from enginesmith.common.precision.operators import floats, has_precision, slots_in, takes_either
 from enginesmith.common.precision.plan import Plan
@@ -41,10 +41,7 @@ class _Rewrite:
         self._model = model
         self._rounded = rounded
         self._made: dict[tuple[ir.Value, Format, int], ir.Value] = {}
-        self._names = {node.name for node in model.graph.all_nodes()}
-        for graph in model.graphs():
-            self._names |= {*graph.initializers, *(value.name for value in graph.inputs)}
-            self._names |= {value.name for node in graph for value in node.outputs}
+        self._names = names_in(model)
 
     def apply(self, plan: Plan) -> None:
         opsets = self._model.opset_imports

@@ -48,7 +48,9 @@ def diagnose(
     expected, found = (_sketches(model, inputs) for model in (reference, candidate))
     pairs = _paired(expected, found, reference, candidate)
     trace = _Trace(pairs, found, narrow)
-    return _other_weights(pairs, found, narrow) or trace.explain(candidate)
+    # A quantiser corrects biases on purpose.
+    is_quantised = any(node.op_type == "DequantizeLinear" for node in candidate.graph)
+    return (not is_quantised and _other_weights(pairs, found, narrow)) or trace.explain(candidate)
 
 
 def _other_weights(

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from enginesmith.common.graph.chance import is_random
 from enginesmith.common.graph.files import subgraphs
-from enginesmith.common.precision.formats import FP32, Format
+from enginesmith.common.precision.formats import BF16, FP32, Format
 from enginesmith.common.precision.forms import Slots, allowed_by_schema, fails_trial
 
 # These only select or move values, so they add no rounding of their own.
@@ -27,6 +27,7 @@ _KEPT = {
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), "its scale defines the quantisation"),
     **dict.fromkeys(("DFT", "STFT"), "TensorRT has it only in FP32"),
 }
+_NO_BF16 = frozenset({"DeformConv", "GridSample", "Mish", "NonMaxSuppression", "RoiAlign"})
 # An attribute names these operators' type, and the conversion rewrites it.
 _RETYPED = frozenset({"Cast", "ConstantOfShape"})
 # Inputs that the schema lets be narrow, but that are settings and not data.
@@ -57,6 +58,8 @@ def why_never(narrow: Format, node: ir.Node, opsets: Mapping[str, int]) -> str |
     """Why no plan can give the node the format, if none can."""
     if reason := _kept(node):
         return reason
+    if narrow == BF16 and node.op_type in _NO_BF16:
+        return "TensorRT has no BF16 form of the operator"
     if (slots := slots_in(narrow, node, opsets)) is None:
         return f"the operator has no {narrow} form"
     if node.op_type not in _RETYPED and fails_trial(narrow, node, slots, opsets):

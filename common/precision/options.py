@@ -1,4 +1,4 @@
-"""What a user can choose about the FP16 stage."""
+"""What a user can choose about the stage that narrows a graph."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,33 +7,50 @@ from typing import Literal
 from enginesmith.common.base import arguments
 from enginesmith.common.base.errors import InputError
 
+QUANTIZED = ("int8", "fp8", "bf16")  # The formats of `enginesmith quantize`
+NARROW_FORMATS = ("fp16", *QUANTIZED)
 # With less, the file would be FP16 in name only, and any budget could be "met".
 MIN_FP16_SHARE = 0.1
 
 
+def export_stem(stem: str) -> str:
+    """`model`, for `model_fp16` and its like."""
+    start, _, ending = stem.rpartition("_")
+    return start if start and ending in NARROW_FORMATS else stem
+
+
 @dataclass(frozen=True)
 class Fp16Options:
-    """The flags of `enginesmith fp16`.
+    """The flags of `enginesmith fp16` and `enginesmith quantize`.
 
     Attributes:
         strategy: `measured` plans; `blocklist` uses onnxconverter-common. Both meet the same gate.
         plan: A saved plan, or a report that holds one, to apply with no search.
         keep_fp32: Globs of node names, operators or modules that stay FP32.
-        min_share: The least share of multiply-adds in FP16 that passes.
+        min_share: The least share of multiply-adds, in the format asked for, that passes.
+        keep_fp16: As `keep_fp32`, for the nodes that get no format of fewer digits than FP16.
     """
 
     strategy: Literal["measured", "blocklist"] = "measured"
     plan: Path | None = None
     keep_fp32: tuple[str, ...] = ()
     min_share: float | None = None
+    keep_fp16: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         arguments.convert_fields(
             self, plan=arguments.path, keep_fp32=arguments.names, min_share=float
         )
+        arguments.convert_fields(self, keep_fp16=arguments.names)
         if self.strategy not in ("measured", "blocklist"):
             raise InputError(f"The strategy is 'measured' or 'blocklist', not {self.strategy!r}.")
         if self.plan and self.strategy == "blocklist":
             raise InputError("--plan cannot be applied by --strategy blocklist; leave one out.")
         if self.min_share is not None and not 0 <= self.min_share <= 1:
             raise InputError(f"--min-share is a number from 0 to 1, not {self.min_share}.")
+
+    def require_fit_for(self, precision: str) -> None:
+        if precision == "fp16" and self.keep_fp16:
+            raise InputError("--keep-fp16 has no effect on an FP16 graph; leave it out.")
+        if precision != "fp16" and self.strategy == "blocklist":
+            raise InputError(f"--strategy blocklist converts only to fp16, not to {precision}.")

@@ -15,9 +15,10 @@ from enginesmith.common.graph.modules import place
 from enginesmith.common.graph.passes.portable import UNSPOKEN
 from enginesmith.common.graph.products import BILINEAR
 from enginesmith.common.inputs.json_file import read_json_object, require_format
-from enginesmith.common.precision.formats import FP16, FP32, Format
+from enginesmith.common.precision.formats import FP16, FP32, Format, Scaled
 
-_FORMAT, _VERSION = "enginesmith.plan", 1
+# Version 2 has the formats after FP16. An FP16 plan needs nothing of it, and stays version 1.
+_FORMAT, _VERSION = "enginesmith.plan", 2
 _LARGEST_SHIFT = 60  # Two of them still make a factor that float32 holds.
 
 
@@ -47,6 +48,19 @@ class Plan:
     usual: Format  # Of every node that has no choice of its own
     chosen: Mapping[str, Choice]
     rescaled: Mapping[str, Rescale]
+    scaled: Scaled | None = None  # The format of its 8-bit products, if that is what it is for
+
+    @property
+    def precision(self) -> Format:
+        """The format that was asked for."""
+        return self.scaled or self.usual
+
+    def in_floats(self) -> "Plan":
+        """Each 8-bit product gets the type around it: FP32 if it would have to be rescaled."""
+        eight = {name for name, choice in self.chosen.items() if choice.format == self.scaled}
+        chosen = {name: choice for name, choice in self.chosen.items() if name not in eight}
+        chosen |= {n: Choice(FP32, r.reason) for n, r in self.rescaled.items() if n in eight}
+        return Plan(self.usual, chosen, {n: r for n, r in self.rescaled.items() if n not in eight})
 
     def format_of(self, node: ir.Node) -> Format:
         choice = self.chosen.get(str(node.name))
@@ -54,16 +68,18 @@ class Plan:
 
 
 def plan_as_json(plan: Plan, model: ir.Model) -> dict[str, Any]:
-    """The stored form: a list for each format but the usual one, in graph order."""
+    """The stored form: a list for each format, of the nodes that have a reason, in graph order."""
     lists: dict[str, list[Any]] = {FP32.name: []}
     rescaled = []
     for node in model.graph.all_nodes():
         entry: dict[str, Any] = {"node": node.name, "op": node.op_type, "module": place(node)}
         if choice := plan.chosen.get(str(node.name)):
             lists.setdefault(choice.format.name, []).append(entry | {"reason": choice.reason})
-        elif rescale := plan.rescaled.get(str(node.name)):
+        if rescale := plan.rescaled.get(str(node.name)):
             rescaled.append(entry | {"shifts": list(rescale.shifts), "reason": rescale.reason})
-    header = {"format": _FORMAT, "version": _VERSION, "graph": fingerprint(model)}
+    header = {"format": _FORMAT, "version": 1, "graph": fingerprint(model)}
+    if plan.precision != FP16:
+        header |= {"version": _VERSION, "precision": plan.precision.name}
     return header | lists | {"rescaled": rescaled}
 
 
@@ -78,26 +94,31 @@ def plan_text(stored: Mapping[str, Any]) -> str:
     return "{\n" + ",\n".join(f'  "{key}": {field(v)}' for key, v in stored.items()) + "\n}\n"
 
 
-def read_plan_file(path: Path) -> dict[str, Any]:
-    """The stored plan in a plan file or in a report."""
+def read_plan_file(path: Path, precision: str) -> dict[str, Any]:
+    """The stored plan in a plan file or in a report, which has to be one for `precision`."""
     stored = read_json_object(path)
     if isinstance(stored.get("precision"), dict):
         stored = stored["precision"].get("plan") or {}
     require_format(stored, path, _FORMAT, _VERSION)
+    if (found := stored.get("precision", FP16.name)) != precision:
+        raise InputError(f"The plan {path} is for {found}, and this run is for {precision}.")
     return stored
 
 
-def read_plan(path: Path, model: ir.Model) -> Plan:
+def read_plan(path: Path, model: ir.Model, precision: Format = FP16) -> Plan:
     """The plan in `path`, which has to be one for this graph."""
-    stored = read_plan_file(path)
+    stored = read_plan_file(path, precision.name)
     if stored.get("graph") not in (fingerprint(model), fingerprint(model, spelled_out=True)):
         raise InputError(
             f"The plan {path} was made for another graph: its nodes, their wiring or their shapes "
             "differ from this one's. Run without --plan to make a new one."
         )
     try:
-        kept = {entry["node"]: Choice(FP32, _reason(entry)) for entry in stored["fp32"]}
-        plan = Plan(FP16, kept, {entry["node"]: _rescale(entry) for entry in stored["rescaled"]})
+        lists = {FP32: stored[FP32.name]} | {f: stored.get(f.name, ()) for f in (precision, FP16)}
+        chosen = {e["node"]: Choice(f, _reason(e)) for f, listed in lists.items() for e in listed}
+        rescaled = {entry["node"]: _rescale(entry) for entry in stored["rescaled"]}
+        scaled = precision if isinstance(precision, Scaled) else None
+        plan = Plan(FP16 if scaled else precision, chosen, rescaled, scaled)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"The plan {path} is malformed: {cause}.") from error

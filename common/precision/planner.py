@@ -8,15 +8,17 @@ from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import lost_on
-from enginesmith.common.gates.gate import attempt, record
+from enginesmith.common.gates.gate import Case, attempt, record
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.modules import matches
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.layout import Layout
-from enginesmith.common.precision.plan import Plan
-from enginesmith.common.precision.search import Search
+from enginesmith.common.precision.options import MIN_FP16_SHARE
+from enginesmith.common.precision.plan import Choice, Plan
+from enginesmith.common.precision.search import AIM, Search, from_ranges
 from enginesmith.common.precision.selection import fewest
 from enginesmith.common.precision.sensitivity import Group
 from enginesmith.common.runners import cost
@@ -54,14 +56,15 @@ class Planner:
         self._layout, self._pins = layout, pins
         self._lost_probes: list[Sample] = []
         count = len(samples) - (max(len(samples) // _HELD_OUT, 1) if len(samples) > 1 else 0)
-        self._survey = survey = Survey(layout.model)
+        self.survey = survey = Survey(layout.model)
         self._searched = record(survey, samples[:count], "Measuring ranges")
         self._held = record(survey.interpreter, samples[count:], "Running the held-out samples")
         cases = self._searched + self._held
         self.trials = Trials(cases, survey.interpreter, contract, layout.model)
         self.trials.cover_the_ranges(survey.ranges)
         self._metrics, _ = criteria.covering(cases)
-        self._variants = self.trials.derived(samples[:count], seed=0)
+        self._sources = samples[:count]
+        self._variants: list[Case] | None = None
 
     @property
     def held_out(self) -> tuple[str, ...]:
@@ -71,7 +74,7 @@ class Planner:
     @property
     def takes_hours(self) -> bool:
         """Whether a search would."""
-        return cost.work_of(self._survey) > cost.MINUTES_OF_WORK
+        return cost.work_of(self.survey) > cost.MINUTES_OF_WORK
 
     def untried_plan(self) -> Plan | None:
         """For a costly graph, where a trial would be the gate's own work again."""
@@ -81,6 +84,8 @@ class Planner:
     def searched_plan(self, min_share: float) -> Plan:
         """One that is within the limits, or else the best that leaves `min_share` narrow."""
         convert = Converter(self._layout.model)
+        if self._variants is None:
+            self._variants = self.trials.derived(self._sources, seed=0)
         groups: list[Group] = []
         last = None
         while True:
@@ -91,18 +96,49 @@ class Planner:
                 return plan
             last = plan
 
+    def rough_plan(self) -> Plan:
+        """To build on, where other roundings will be far larger. It is seldom searched for."""
+        convert = Converter(self._layout.model)
+        while True:
+            run = runner_for(convert(plan := self._search(convert).first_plan()))
+            if attempt(run, self._searched[0], self._metrics) > AIM:
+                return self.searched_plan(MIN_FP16_SHARE)
+            if not self._learn_from_probes(run):
+                return plan
+
+    def with_fp16(self, plan: Plan, pins: Mapping[ir.Node, str]) -> Plan:
+        """A BF16 plan whose FP32 nodes are FP16, wherever that holds them and is exact enough."""
+        half = Layout(self._layout.model, FP16)
+        kept, rescaled = from_ranges(half, self.survey)
+        wide = half.plan({**kept, **dict.fromkeys(rescaled, ""), **pins}, {}).chosen
+        able = {node.name for node in half.slots} - wide.keys()
+        chosen = {n: Choice(FP16, c.reason) if n in able else c for n, c in plan.chosen.items()}
+        if chosen == plan.chosen:
+            return plan
+        convert, lighter = Converter(half.model), Plan(plan.usual, chosen, plan.rescaled)
+        before, after = runner_for(convert(plan)), runner_for(convert(lighter))
+        for case in (*self._searched, *self._held, *self.trials.others):
+            error = attempt(after, case, self._metrics)
+            if error > AIM and error > attempt(before, case, self._metrics):
+                return plan
+        is_lost = any(lost_on(probe, after, self.trials) for probe in self.trials.probes)
+        return plan if is_lost else lighter
+
     def _learn_from(self, run: Runner, aim: float) -> bool:
         """Whatever shows that a plan was fitted too closely joins the search, and tests no more."""
         for case in (*self._held, *self.trials.others):
             if case not in self._searched and attempt(run, case, self._metrics) > aim:
                 self._held = [other for other in self._held if other is not case]
                 self._searched.insert(0, case)
-                self._survey.ranges(case.sample.inputs)
+                self.survey.ranges(case.sample.inputs)
                 return True
+        return self._learn_from_probes(run)
+
+    def _learn_from_probes(self, run: Runner) -> bool:
         for probe in self.trials.probes:
             if probe not in self._lost_probes and lost_on(probe, run, self.trials):
                 self._lost_probes.append(probe)
-                self._survey.ranges(probe.inputs)
+                self.survey.ranges(probe.inputs)
                 self._pins = {**self._rescuers(probe), **self._pins}
                 return True
         return False
@@ -122,5 +158,5 @@ class Planner:
         return dict.fromkeys(needed, reason)
 
     def _search(self, convert: Converter) -> Search:
-        cases = self._searched, self._variants
-        return Search(convert, self._layout, self._survey, cases, self._metrics, self._pins)
+        cases = self._searched, self._variants or ()
+        return Search(convert, self._layout, self.survey, cases, self._metrics, self._pins)

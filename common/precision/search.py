@@ -53,7 +53,7 @@ class Search:
         self._convert, self._layout, self._survey = convert, layout, survey
         self._judged, self._metrics = set(cases[0]), metrics
         self._cases = [*cases[0], *cases[1]]
-        self._kept, self._rescaled = _from_ranges(layout, survey)
+        self._kept, self._rescaled = from_ranges(layout, survey)
         # Where a pass takes many seconds, what costs no multiply-add is not left to be found.
         self._work = cost.work_of(survey)
         self.is_costly = self._work > cost.SECONDS_OF_WORK
@@ -219,9 +219,10 @@ class Search:
         return self.plan_with(beside | measured)
 
 
-def _from_ranges(
+def from_ranges(
     layout: Layout, survey: Survey
 ) -> tuple[dict[ir.Node, str], dict[ir.Node, Rescale]]:
+    """The nodes that have to stay FP32 whatever the budget, and the products to rescale."""
     kept, rescaled = layout.shape_arithmetic(), {}
     for node in layout.slots:
         if node not in survey.reached:

@@ -1,6 +1,7 @@
 """What differs between two releases' reports, and which of that is for the worse."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from enginesmith.common.report.report import Report, megabytes
 # An error that moves by less than this share of its limit differs as two machines' do.
 _NOISE = 0.01
 _NODES_NAMED = 4
+_SHARE = re.compile("(fp32|not_int8|not_fp8|not_bf16)_share")  # The plan's own line tells of it.
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def _gates(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
             yield Change("gates", f"{name}: {was.status} -> {now.status}", is_worse)
         figures = {figure.metric: figure for figure in now.figures}
         for figure in was.figures if figures else ():
-            if figure.is_judged and figure.metric != "fp32_share":
+            if figure.is_judged and not _SHARE.fullmatch(figure.metric):
                 yield from _figure(name, figure, figures.get(figure.metric), tolerance)
 
 
@@ -91,11 +93,13 @@ def _plan(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
         return
     was, now = old.precision, new.precision
     if str(was) != str(now):
-        is_worse = now.fp16_share < was.fp16_share * (1 - tolerance)
-        yield Change("plan", f"{was} -> {now.fp16_share:.1%}", is_worse)
+        is_worse = now.format == was.format and now.share < was.share * (1 - tolerance)
+        shown = f"{now.share:.1%}" if now.format == was.format else now
+        yield Change("plan", f"{was} -> {shown}", is_worse)
     if was.casts != now.casts:
         yield Change("plan", f"Casts {was.casts} -> {now.casts}")
-    for key, state in (("fp32", "FP32"), ("rescaled", "rescaled")) if was.plan and now.plan else ():
+    states = {name: name.upper() for name in ("fp32", "int8", "fp8")} | {"rescaled": "rescaled"}
+    for key, state in states.items() if was.plan and now.plan else ():
         before, after = (
             [entry["node"] for entry in (p.plan or {}).get(key, ())] for p in (was, now)
         )

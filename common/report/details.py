@@ -10,11 +10,13 @@ from PIL import Image
 from enginesmith.common.export.recipe import Illustrator
 from enginesmith.common.gates.gate import Finding, fault, fault_in_shapes
 from enginesmith.common.graph.modules import place
-from enginesmith.common.precision.formats import FORMATS, FP32
+from enginesmith.common.precision.formats import FP32
+from enginesmith.common.precision.share import formats_in
 from enginesmith.common.report.pictures import first_output
 from enginesmith.common.runners.survey import Survey
 
 _PICTURE_SIDE = 560
+_CONVERSIONS = ("Cast", "DequantizeLinear", "QuantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,12 @@ class PageDetails:
             self.pictures = {caption: _encoded(picture) for caption, picture in drawn.items()}
 
     def show_nodes(self, survey: Survey) -> None:
-        """Those that have given floats, but for the Casts."""
-        names = {f.dtype.numpy(): f.name for f in FORMATS.values()}
+        """Those that have given floats, but for those that only change a type."""
+        formats = formats_in(survey)
         peaks = survey.peaks | dict.fromkeys(survey.not_finite, math.inf)
         self.nodes = []
-        for node in (node for node in survey.types if node.op_type != "Cast"):
-            kind = names.get(survey.types[node], FP32.name)
+        for node in (node for node in survey.types if node.op_type not in _CONVERSIONS):
+            kind = formats.get(node, FP32).name
             peak = max(peaks.get(value, 0.0) for value in node.outputs)
             self.nodes.append(NodeFacts(str(node.name), node.op_type, place(node), kind, peak))
 

@@ -14,6 +14,7 @@ from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.gate import Gate
 from enginesmith.common.inputs.json_file import require_format
+from enginesmith.common.precision.curve import Point
 from enginesmith.common.report.details import PageDetails
 
 FORMAT, VERSION = "enginesmith.report", 1
@@ -36,10 +37,17 @@ class Precision:
     format: str = "fp16"
     share_of: str = "multiply-adds"  # Or "values", in a graph that has none
     not_counted: tuple[str, ...] = ()  # Vendors' operators whose work is unknown
+    shares: dict[str, float] = field(default_factory=dict)  # By format
+    curve: tuple[Point, ...] = ()  # For a format of 8 bits
+
+    @property
+    def share(self) -> float:
+        """That of `format`."""
+        return self.fp16_share if self.format == "fp16" else self.shares.get(self.format, 0.0)
 
     def __str__(self) -> str:
         but = f" (not counting {', '.join(self.not_counted)})" if self.not_counted else ""
-        return f"{self.format.upper()}: {self.fp16_share:.1%} of {self.share_of}{but}"
+        return f"{self.format.upper()}: {self.share:.1%} of {self.share_of}{but}"
 
 
 @dataclass(frozen=True)

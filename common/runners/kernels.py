@@ -30,8 +30,10 @@ NARROW = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16})
 _NOT_WIDENED = frozenset(
     {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Shape"}
     | {"Size", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-    | {"BitCast", "DequantizeLinear", "QuantizeLinear"}
+    | {"BitCast"}
 )
+# Those of QuantizeLinear and DequantizeLinear, which name a type themselves
+_TYPE_ATTRIBUTES = frozenset({"output_dtype", "precision"})
 # A session that may use every core owns a pool of threads, so only costly nodes get one.
 _THREADED = PRODUCTS | {"GridSample", "Resize"}
 _LARGE = 2**23  # Elements
@@ -105,6 +107,8 @@ def _cast_session(source: np.dtype, target: np.dtype) -> _Session:
 
 def _is_widened(node: ir.Node) -> bool:
     values = [*filter(None, node.inputs), *(value for value in node.outputs if value.name)]
+    if node.op_type.endswith("uantizeLinear") and not _TYPE_ATTRIBUTES.isdisjoint(node.attributes):
+        return False
     return node.op_type not in _NOT_WIDENED and all(
         isinstance(value.type, ir.TensorType) for value in values
     )

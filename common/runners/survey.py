@@ -11,6 +11,7 @@ import onnx_ir as ir
 from enginesmith.common.base.arrays import Arrays, is_float
 from enginesmith.common.graph.products import is_counted, multiply_adds
 from enginesmith.common.runners.choose import runner_for
+from enginesmith.common.runners.interpreter import Hook
 from enginesmith.common.runners.kernels import Kernel
 
 
@@ -32,11 +33,16 @@ class Survey:
         self.runs += 1
         return self.interpreter(inputs, self._note)
 
-    def ranges(self, inputs: Arrays) -> Arrays:
+    def ranges(self, inputs: Arrays, hook: Hook | None = None) -> Arrays:
         """Runs inputs that are to widen the ranges, and are not typical of the work."""
+
+        def both(node: ir.Node, arguments: list[Any], compute: Kernel) -> list[Any]:
+            inner = (lambda given: hook(node, list(given), compute)) if hook else compute
+            return self._note(node, arguments, inner)
+
         counts = self.macs.copy(), self.elements.copy()
         try:
-            return self.interpreter(inputs, self._note)
+            return self.interpreter(inputs, both)
         finally:
             self.macs, self.elements = counts
 

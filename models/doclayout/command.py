@@ -37,7 +37,9 @@ def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOp
             f"with opset {_OLDEST_OPSET}."
         )
     if args.fp16 and "fp16" not in options.stages:
-        raise InputError("--fp16 contradicts --until onnx and --precision fp32; leave one out.")
+        raise InputError(
+            "--fp16 contradicts --until onnx and any other --precision; leave one out."
+        )
     usual = Path("out/doclayout/pp_doclayoutv3.onnx")
     return dataclasses.replace(options, output=args.output or usual)
 

@@ -10,7 +10,10 @@ py_package(
         "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],
-    deps = ["//runtime"],
+    deps = [
+        "//common/quantisation",
+        "//runtime",
+    ],
 )
 
 lint_sources()

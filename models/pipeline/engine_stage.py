@@ -8,18 +8,20 @@ from pathlib import Path
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Finding, Gate
+from enginesmith.common.graph.files import load_model, types_in
 from enginesmith.common.report.report import EngineFacts, Report
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.gates import ENGINE_GATE, Examiner
-from enginesmith.trt import provenance
+from enginesmith.trt import machine, provenance
 from enginesmith.trt.build import build_engine, memory_gate
+from enginesmith.trt.capability import rtx_targets
 from enginesmith.trt.engine_file import (
     as_profiles,
     read_engine_file,
     reported_profiles,
     why_not_here,
 )
-from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
+from enginesmith.trt.options import EngineOptions, Profile
 
 _NONE = Criteria(())
 
@@ -42,9 +44,13 @@ class EngineStage(Stage):
         self._reference, self._graph, self._engine = files
         self._options, self._samples, self._criteria = options, samples, criteria
         self.settings, self._given = (criteria, options), given
-        self._targets = options.rtx_targets or RTX_DEFAULT_TARGETS
         self._facts: EngineFacts | None = None
         self._profiles: Sequence[Profile] = ()
+
+    @property
+    def _targets(self) -> tuple[int, ...]:
+        types = types_in(load_model(self._graph)) if machine.gpus() else ()
+        return rtx_targets(types, self._options)
 
     def make(self) -> None:
         self._facts = build_engine(self._graph, self._engine, self._options)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
@@ -16,14 +15,15 @@ from enginesmith.common.gates.gate import Figure, Finding, Gate
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.choices import choices_after
 from enginesmith.common.graph.contract import Contract
-from enginesmith.common.graph.files import load_model
+from enginesmith.common.graph.files import load_model, types_in
 from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_standard
 from enginesmith.common.graph.validate import checker_rejection
 from enginesmith.common.precision.diagnosis import diagnose
-from enginesmith.common.precision.formats import Format
-from enginesmith.common.precision.share import Share, share_of
+from enginesmith.common.precision.formats import BF16, FP16, Format
+from enginesmith.common.precision.share import Share, float_format_of, formats_in, share_of
+from enginesmith.common.quantisation.diagnosis import diagnose_quantised
 from enginesmith.common.report.report import Precision, Report
 from enginesmith.common.runners.onnx_runtime import runtime_rejection
 from enginesmith.common.runners.survey import Survey
@@ -73,7 +73,8 @@ class GraphGate:
         self._worst = found.inputs if found.gate.status == "failed" else None
         if found.gate.status == "failed":
             return found
-        found = with_outlook(found, trials, trials.derived(samples, seed=1), run, criteria)
+        unseen = [case.sample for case in trials.cases if case not in trials.fitted]
+        found = with_outlook(found, trials, trials.derived(unseen, seed=1), run, criteria)
         assert found.gate.evidence is not None
         remarks = (*found.gate.evidence.remarks, *self._remarks(survey, claims, trials.contract))
         evidence = replace(found.gate.evidence, remarks=remarks)
@@ -85,17 +86,23 @@ class GraphGate:
                 return problem
             self._inherited = problem
         problem = runtime_rejection(self._path)
+        if (
+            problem
+            and "NOT_IMPLEMENTED" in problem
+            and BF16.dtype in types_in(load_model(self._path))
+        ):
+            return None  # Its CPU provider has hardly any BF16 kernel. The emulation runs the file.
         if problem and self._ours and (theirs := runtime_rejection(self._source)):
             raise InputError(theirs)
         return problem
 
     @property
     def largest_unconverted(self) -> ir.Node | None:
-        """The FP32 node that does the most multiply-adds, or writes the most values."""
+        """Of the nodes in another format, the one with the most multiply-adds, or values."""
         survey = self._survey
         assert survey is not None
         work = survey.macs if survey.macs.total() else survey.elements
-        wide = (node for node, dtype in survey.types.items() if dtype == np.float32)
+        wide = (node for node, found in formats_in(survey).items() if found != self._narrow)
         return max((n for n in wide if n.op_type != "Cast"), key=work.__getitem__, default=None)
 
     @property
@@ -105,7 +112,8 @@ class GraphGate:
 
     def with_share(self, found: Finding, least: float) -> Finding:
         """Fails a file that has too little of its work in the narrow format."""
-        figure = Figure("fp32_share", round(1 - self.share.value, 9), round(1 - least, 9))
+        name = "fp32_share" if self._narrow == FP16 else f"not_{self._narrow.name}_share"
+        figure = Figure(name, round(1 - self.share.value, 9), round(1 - least, 9))
         gate = replace(found.gate, figures=(*found.gate.figures, figure))
         if not figure.passed:
             gate = replace(gate, status="failed", reason=str(figure))
@@ -117,17 +125,25 @@ class GraphGate:
             return gate
         model, share = self._survey.interpreter.model, self.share
         casts = sum(node.op_type == "Cast" for node in model.graph.all_nodes())
-        facts = Precision("given", share.value, casts, format=self._narrow.name)
-        report.precision = replace(facts, share_of=share.of, not_counted=share.not_counted)
+        shares = dict(share.by_format)
+        facts = Precision("given", shares.get(FP16.name, 0.0), casts, format=self._narrow.name)
+        facts = replace(facts, share_of=share.of, not_counted=share.not_counted)
+        report.precision = replace(facts, shares=shares)
         report.details.show_nodes(self._survey)
         if self._worst is not None:
             with progress.task("Looking for the first node that went wrong"):
-                if cause := diagnose(self._reference, model, self._worst, self._narrow):
+                if cause := self._cause(model, self._worst):
                     return replace(gate, reason=f"{gate.reason}. {cause.rstrip('.')}")
         return gate
 
+    def _cause(self, model: ir.Model, inputs: Arrays) -> str | None:
+        is_quantised = any(node.op_type == "DequantizeLinear" for node in model.graph)
+        found = is_quantised and diagnose_quantised(self._reference, model, inputs)
+        return found or diagnose(self._reference, model, inputs, float_format_of(model))
+
     def _remarks(self, survey: Survey, claims: Contract, wanted: Contract) -> Iterator[str]:
         rounding = {node for node, dtype in survey.types.items() if dtype.itemsize < 4}
+        rounding |= {node for node in survey.reached if node.op_type == "QuantizeLinear"}
         if not rounding and self._ours:
             yield f"Nothing was converted: no node of this graph is {self._narrow}."
         if self._inherited:

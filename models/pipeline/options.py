@@ -7,10 +7,13 @@ from typing import Literal
 
 from enginesmith.common.base import arguments
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.precision.options import Fp16Options
+from enginesmith.common.precision.options import NARROW_FORMATS, QUANTIZED, Fp16Options
 from enginesmith.trt.options import EngineOptions
 
-STAGES = ("onnx", "fp16", "engine")
+STAGES = ("onnx", *NARROW_FORMATS, "engine")  # A run has at most one of those between the ends.
+PRECISIONS = ("fp16", "fp32", *QUANTIZED)
+Until = Literal["onnx", "fp16", "int8", "fp8", "bf16", "engine"]
+PrecisionName = Literal["fp16", "fp32", "int8", "fp8", "bf16"]
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,9 @@ class ExportOptions:
 
     Attributes:
         output: `STEM.onnx`; by default `out/NAME/NAME.onnx`.
-        until: The last stage to run.
-        precision: With `fp32` there is no FP16 graph, and the engine is built from the FP32 one.
+        until: The last stage to run: `onnx`, the precision's own name, or `engine`.
+        precision: Of the second graph, `STEM_PRECISION.onnx`, and of the engine that is built from
+            it. With `fp32` there is no second graph.
         limits: Metric name to a limit other than the recipe's.
         opset: By default the recipe's.
         reuse: Stage to a file that is taken in place of making it. It is gated all the same.
@@ -31,8 +35,8 @@ class ExportOptions:
     """
 
     output: Path | None = None
-    until: Literal["onnx", "fp16", "engine"] = "engine"
-    precision: Literal["fp16", "fp32"] = "fp16"
+    until: Until = "engine"
+    precision: PrecisionName = "fp16"
     limits: Mapping[str, float] = field(default_factory=dict)
     opset: int | None = None
     fp16: Fp16Options = field(default_factory=Fp16Options)
@@ -46,7 +50,12 @@ class ExportOptions:
     @property
     def stages(self) -> tuple[str, ...]:
         wanted = STAGES[: STAGES.index(self.until) + 1]
-        return tuple(stage for stage in wanted if stage != "fp16" or self.precision == "fp16")
+        return tuple(stage for stage in wanted if stage in ("onnx", self.precision, "engine"))
+
+    @property
+    def narrows(self) -> bool:
+        """Whether the run has a second graph."""
+        return self.precision in self.stages
 
     def __post_init__(self) -> None:
         """Refuses every choice that would have no effect."""
@@ -56,18 +65,27 @@ class ExportOptions:
             reuse=lambda files: {stage: arguments.path(file) for stage, file in files.items()},
             limits=lambda limits: {name: float(limit) for name, limit in limits.items()},
         )
-        if self.until not in STAGES or self.precision not in ("fp16", "fp32"):
-            raise InputError("--until is onnx, fp16 or engine, and --precision is fp16 or fp32.")
+        if self.until not in STAGES or self.precision not in PRECISIONS:
+            raise InputError(
+                f"--until is one of {', '.join(STAGES)}, and --precision is one of "
+                f"{', '.join(PRECISIONS)}."
+            )
         if self.until not in self.stages:
-            raise InputError("--until fp16 contradicts --precision fp32. Use --until onnx.")
+            last = "onnx" if self.precision == "fp32" else self.precision
+            raise InputError(
+                f"--until {self.until} contradicts --precision {self.precision}. "
+                f"Use --until {last}."
+            )
         if self.only_fp16 and "fp16" not in self.stages:
-            raise InputError("-q fp16 contradicts --until onnx and --precision fp32.")
+            raise InputError("-q fp16 contradicts --until onnx and any other --precision.")
+        if self.narrows:
+            self.fp16.require_fit_for(self.precision)
         for stage in self.reuse:
             if stage not in self.stages:
                 raise InputError(f"--reuse-{stage} was given, but this run has no {stage} stage.")
-        if self.fp16 != Fp16Options() and ("fp16" not in self.stages or "fp16" in self.reuse):
+        if self.fp16 != Fp16Options() and (not self.narrows or self.precision in self.reuse):
             raise InputError(
-                "--plan, --keep-fp32, --strategy and --min-share steer the making of the FP16 "
+                "--plan, --keep-fp32, --strategy and --min-share steer the making of the narrow "
                 "graph, and this run makes none."
             )
         flags = self.engine.given()
@@ -75,7 +93,7 @@ class ExportOptions:
             flags = [flag for flag in flags if flag not in ("--backend", "--require-gpu")]
         else:  # The graphs' gates try the ranges too.
             flags = [flag for flag in flags if flag != "--axis"]
-        if self.until == "fp16":  # Its gate on a GPU is then the last.
+        if self.until == self.precision:  # Its gate on a GPU is then the last.
             flags = [flag for flag in flags if flag != "--require-gpu"]
         if flags and ("engine" not in self.stages or "engine" in self.reuse):
             raise InputError(f"{flags[0]} is about building an engine, and this run builds none.")

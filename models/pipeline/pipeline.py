@@ -12,22 +12,23 @@ from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import delivering, stem_of
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import checked, contract_of
-from enginesmith.common.gates.budgets import EXPORT_BUDGET, FP16_BUDGET
+from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import SKIPPED
 from enginesmith.common.gates.metrics import relative_error, with_known_limits, with_limits
 from enginesmith.common.graph.contract import AXES_KEY, Contract
 from enginesmith.common.graph.files import files_of
 from enginesmith.common.precision.formats import FP16
-from enginesmith.common.precision.options import Fp16Options
+from enginesmith.common.precision.options import QUANTIZED, Fp16Options
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.pytorch import evaluating
 from enginesmith.models.pipeline.cuda_gate import judge_on_cuda
 from enginesmith.models.pipeline.engine_stage import EngineStage
 from enginesmith.models.pipeline.onnx_stage import OnnxStage
 from enginesmith.models.pipeline.options import ExportOptions
-from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionStage
+from enginesmith.models.pipeline.precision_stage import PLAN_ENDING
 from enginesmith.models.pipeline.preflight import refuse_early, require_room, weight_bytes
+from enginesmith.models.pipeline.quantised_stage import stage_for
 from enginesmith.models.pipeline.resume import resuming
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.gates import Examiner
@@ -49,14 +50,17 @@ def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
     names = [sample.name for sample in recipe.samples]
     report = Report("export", recipe.name, recipe.origin, list(recipe.notes), names)
     report.details.command = options.command
-    graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", "_fp16.onnx")
+    precision = options.precision if options.narrows else FP16.name
+    graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", f"_{precision}.onnx")
     endings, weights = (*graphs, PLAN_ENDING, ".engine"), weight_bytes(recipe)
-    _protect_reused(options, stem, dict(zip(("onnx", "fp16", "", "engine"), endings, strict=True)))
+    _protect_reused(
+        options, stem, dict(zip(("onnx", precision, "", "engine"), endings, strict=True))
+    )
     with delivering(stem, [*endings, *recipe.side_files], report) as delivery:
         with resuming(stem, recipe, delivery) as saved, evaluating(recipe.module, recipe.reference):
             for stage in _stages(recipe, options, judged_by, map(delivery.path, endings)):
                 name, reuse = stage.name, options.reuse.get(stage.name)
-                given = [reuse, options.fp16.plan if name == "fp16" else None]
+                given = [reuse, options.fp16.plan if name == precision else None]
                 if saved and saved.restore(stage, given, (options.skip_check, options.only_fp16)):
                     continue
                 release_memory()
@@ -64,11 +68,12 @@ def export_recipe(recipe: Recipe, options: ExportOptions) -> Report:
                 stage.run(delivery, reuse, SKIPPED * options.skip_check, recipe.pictures)
                 if saved:
                     saved.keep()
-        if "fp16" in options.stages and not options.skip_check:
+        if options.narrows and not options.skip_check:
             release_memory()
             examiner = Examiner(delivery.path(graphs[0]), recipe.samples, judged_by[2])
-            required = options.engine.require_gpu and options.until == "fp16"
-            judge_on_cuda(examiner, delivery.path(graphs[1]), delivery, required, recipe.pictures)
+            required = options.engine.require_gpu and options.until == precision
+            graph = delivery.path(graphs[1]), precision
+            judge_on_cuda(examiner, graph, delivery, required, recipe.pictures)
         _require_limits_used(report, options)
         described = recipe.describe(delivery.path(graphs[0]), stem) if recipe.describe else {}
         for ending, content in {**recipe.side_files, **described}.items():
@@ -97,29 +102,35 @@ def _stages(
     (contract, exact, rounded), (graph, narrow, plan, engine) = judged_by, paths
     samples = recipe.samples
     yield OnnxStage(recipe, graph, contract, exact, not options.skip_check)
-    if fp16 := "fp16" in options.stages:
-        choices = _with_recipes_choices(options.fp16, recipe)
-        yield PrecisionStage(FP16, (graph, narrow, plan), samples, rounded, choices)
+    if narrows := options.narrows:
+        choices = _with_recipes_choices(options, recipe)
+        stage = stage_for(options.precision, (graph, narrow, plan), samples, rounded, choices)
+        stage.may_raise_opset = options.opset is None
+        yield stage
+        del stage
     if "engine" in options.stages:
-        files = graph, narrow if fp16 else graph, engine
-        criteria = rounded if fp16 or options.engine.tf32 else exact
-        given = options.reuse.get("fp16" if fp16 else "onnx")
+        files = graph, narrow if narrows else graph, engine
+        criteria = rounded if narrows or options.engine.tf32 else exact
+        given = options.reuse.get(options.precision if narrows else "onnx")
         yield EngineStage(files, options.engine, samples, criteria, given)
 
 
-def _with_recipes_choices(options: Fp16Options, recipe: Recipe) -> Fp16Options:
+def _with_recipes_choices(run: ExportOptions, recipe: Recipe) -> Fp16Options:
+    options, own_share = run.fp16, recipe.min_fp16_share if run.precision == FP16.name else None
     # A saved plan is applied as it stands, and the blocklist has no use for a recipe's regions.
     searches = options.strategy == "measured" and not options.plan
     pins = (*(recipe.keep_fp32 if searches else ()), *options.keep_fp32)
-    min_share = recipe.min_fp16_share if options.min_share is None else options.min_share
+    min_share = own_share if options.min_share is None else options.min_share
     return dataclasses.replace(options, keep_fp32=pins, min_share=min_share)
 
 
 def _criteria(recipe: Recipe, options: ExportOptions) -> tuple[Criteria, Criteria]:
-    """Those of FP32 and of FP16, with the user's limits."""
+    """Those of FP32 and of the narrow graph, with the user's limits."""
     exact = [*recipe.onnx_metrics, relative_error(EXPORT_BUDGET, f"onnx_{_OTHERS}")]
     rounded = [*recipe.fp16_metrics, relative_error(FP16_BUDGET, _OTHERS)]
-    rounds = "fp16" in options.stages or options.engine.tf32
+    if options.precision in QUANTIZED:
+        rounded = [*recipe.metrics_for_8_bits, relative_error(EIGHT_BIT_BUDGET, _OTHERS)]
+    rounds = options.narrows or options.engine.tf32
     with_known_limits([*exact, *rounded * rounds], options.limits)
     first, second = (with_limits(metrics, options.limits) for metrics in (exact, rounded))
     return Criteria(first[:-1], first[-1]), Criteria(second[:-1], second[-1])

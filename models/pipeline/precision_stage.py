@@ -1,4 +1,4 @@
-"""The stage that takes an FP32 graph to a narrow format."""
+"""The stage that takes an FP32 graph to narrow floats: FP16 or BF16."""
 
 import dataclasses
 import functools
@@ -15,18 +15,20 @@ from enginesmith.common.base.memory import release_memory
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import has_margin
 from enginesmith.common.gates.gate import Finding, Gate
-from enginesmith.common.gates.trials import trials_of
+from enginesmith.common.gates.trials import Trials, trials_of
 from enginesmith.common.graph.contract import Contract, Range, adopted
 from enginesmith.common.graph.files import load_model, save_model
 from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.passes.portable import portable
+from enginesmith.common.graph.passes.raise_opset import raised
 from enginesmith.common.graph.prepare import prepare
+from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.convert import Converter
-from enginesmith.common.precision.formats import Format
+from enginesmith.common.precision.formats import BF16, FP16, FP32, Format
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
-from enginesmith.common.precision.plan import Plan, plan_as_json, plan_text, read_plan
+from enginesmith.common.precision.plan import Choice, Plan, plan_as_json, plan_text, read_plan
 from enginesmith.common.precision.planner import Planner, pinned
 from enginesmith.common.precision.share import format_of, why_nothing_converts
 from enginesmith.common.report.report import Report
@@ -35,9 +37,12 @@ from enginesmith.models.pipeline.graph_gate import GraphGate, comparing
 from enginesmith.models.pipeline.stage import Stage
 
 PLAN_ENDING = ".plan.json"
+_BF16_OPSET, _BF16_CONVOLUTIONS_OPSET = 13, 22
 
 
 class PrecisionStage(Stage):
+    may_raise_opset = True  # To one that has the format
+
     def __init__(
         self,
         narrow: Format,
@@ -50,6 +55,7 @@ class PrecisionStage(Stage):
         """`files` are the FP32 graph, the graph to write, and its plan. `axes` add ranges."""
         self.name, self.compares = narrow.name, comparing(narrow)
         self.settings = criteria, options
+        options.require_fit_for(narrow.name)
         self._source, self._target, self._plan_file = files
         self._narrow, self._samples, self._criteria = narrow, samples, criteria
         self._options, self._axes = options, axes
@@ -58,6 +64,7 @@ class PrecisionStage(Stage):
         self._untried: Plan | None = None  # While a search could still do better
         self._passed: Plan | None = None  # One that passed, with too little margin
         self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
+        self._pins: dict[ir.Node, str] = {}
         self._how: dict[str, Any] = {}  # For the report
 
     @functools.cached_property
@@ -67,36 +74,82 @@ class PrecisionStage(Stage):
             Contract.of(model).with_ranges(self._axes).write_into(model)
         return model
 
+    @functools.cached_property
+    def _graph(self) -> ir.Model:
+        """The one that is converted."""
+        own, needed = self._model.opset_imports[""], self._opset()
+        if own < needed and not self.may_raise_opset:
+            raise InputError(f"This graph needs --opset {needed} or newer for {self._narrow}.")
+        graph = raised(self._model, needed)
+        fill_in_types(graph, self._samples[0].inputs)
+        return graph
+
+    def _opset(self) -> int:
+        if self._narrow != BF16:
+            return 0
+        kinds = {node.op_type for node in self._model.graph.all_nodes() if is_product(node)}
+        return _BF16_CONVOLUTIONS_OPSET if kinds - {"Einsum", "Gemm", "MatMul"} else _BF16_OPSET
+
     def make(self) -> None:
-        model, options = self._model, self._options
-        fill_in_types(model, self._samples[0].inputs)
-        layout, pins = Layout(model, self._narrow), pinned(model, options.keep_fp32)
+        model, options = self._graph, self._options
+        layout, self._pins = Layout(model, self._narrow), pinned(model, options.keep_fp32)
         if not layout.nodes:
             raise InputError(f"There is nothing to convert: {why_nothing_converts(model)}.")
         self._how = {"strategy": "saved plan" if options.plan else options.strategy}
-        if options.plan:
-            self._apply(_with_pins(read_plan(options.plan, model), pins, layout))
+        if options.plan and self._narrow == FP16:
+            self._apply(_with_pins(read_plan(options.plan, model), self._pins, layout))
+        elif options.plan:
+            self._apply(self._saved_plan(options.plan))
         elif options.strategy == "blocklist":
-            save_model(portable(convert_by_blocklist(model, pins)).model, self._target)
+            save_model(portable(convert_by_blocklist(model, self._pins)).model, self._target)
         else:
+            pins = {node: choice.reason for node, choice in self._choices().items()}
             self._planner = Planner(layout, self._samples, Contract.of(model), self._criteria, pins)
             self._untried = self._planner.untried_plan()
             self._apply(self._untried or self._planner.searched_plan(self._min_share))
 
+    def _choices(self) -> dict[ir.Node, Choice]:
+        """Those that the user's patterns make."""
+        patterns = {FP16: self._options.keep_fp16, FP32: self._options.keep_fp32}
+        return {
+            node: Choice(kept, reason)
+            for kept, globs in patterns.items()
+            for node, reason in pinned(self._graph, globs).items()
+        }
+
+    def _saved_plan(self, path: Path) -> Plan:
+        plan = read_plan(path, self._graph, self._narrow)
+        pins = {
+            str(node.name): choice
+            for node, choice in self._choices().items()
+            if plan.format_of(node) != FP32
+        }
+        rescaled = {
+            name: rescale
+            for name, rescale in plan.rescaled.items()
+            if name not in pins or pins[name].format == FP16
+        }
+        return dataclasses.replace(plan, chosen={**plan.chosen, **pins}, rescaled=rescaled)
+
     def adopt(self, source: Path) -> None:
         model = adopted(source, Contract.of(self._model))
-        if (found := format_of(model)) != self._narrow:
+        if (found := format_of(prepare(model.clone()))) != self._narrow:
             raise InputError(
                 f"--reuse-{self.name} needs an {self._narrow} graph, and {source} is {found}: none "
                 f"of its tensors is {self._narrow}."
             )
         save_model(model, self._target)
 
-    def judge(self) -> Finding:
+    def _trials(self) -> Trials:
+        """Their reference is the user's own graph, at its own opset."""
         if self._planner:
-            trials, self._how["held_out"] = self._planner.trials, self._planner.held_out
-        else:
-            trials = trials_of(self._model, self._samples, Contract.of(self._model))
+            self._how["held_out"] = self._planner.held_out
+        if self._planner and self._graph is self._model:
+            return self._planner.trials
+        return trials_of(self._model, self._samples, Contract.of(self._model))
+
+    def judge(self) -> Finding:
+        trials = self._trials()
         gate = self._gate = GraphGate((self._source, self._model), self._target, self._narrow)
         found = gate.judge(trials, self._criteria)
         if found.gate.status != "failed":
@@ -108,10 +161,12 @@ class PrecisionStage(Stage):
 
     def _advice(self, found: Finding, gate: GraphGate) -> str:
         if found.cause == "share" and (node := gate.largest_unconverted):
-            kept = (e for e in self._how.get("plan", {}).get("fp32", ()) if e["node"] == node.name)
-            why = next((f": {entry['reason']}" for entry in kept), "")
-            return f"The {label(node)} is FP32{why}. To accept that, lower --min-share."
-        if not self._planner:
+            plan = self._how.get("plan", {})
+            kept = ((f, e) for f in (FP32, FP16) for e in plan.get(f.name, ()))
+            why = (f"{f}: {entry['reason']}" for f, entry in kept if entry["node"] == node.name)
+            state = next(why, f"not {self._narrow}")
+            return f"The {label(node)} is {state}. To accept that, lower --min-share."
+        if self._how.get("strategy") != "measured":
             return "Let the planner search instead." if self._how else ""
         if found.cause == "limits":
             return (
@@ -144,12 +199,17 @@ class PrecisionStage(Stage):
             report.precision = dataclasses.replace(report.precision, **self._how)
         return gate
 
+    def _converted(self, plan: Plan) -> ir.Model:
+        return Converter(self._graph)(plan)
+
     def _apply(self, plan: Plan) -> None:
+        if self._planner and self._narrow == BF16:
+            plan = self._planner.with_fp16(plan, self._pins)
         release_memory()
         with progress.task(f"Writing the {self._narrow} graph"):
-            save_model(portable(Converter(self._model)(plan)).model, self._target)
+            save_model(portable(self._converted(plan)).model, self._target)
         release_memory()
-        self._how["plan"] = plan_as_json(plan, self._model)
+        self._how["plan"] = plan_as_json(plan, self._graph)
         self._plan_file.write_text(plan_text(self._how["plan"]), encoding="utf-8")
 
 

@@ -7,9 +7,12 @@ from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.export.onnx_export import require_opset
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph import files
+from enginesmith.common.precision.formats import FORMATS
 from enginesmith.common.precision.plan import read_plan_file
+from enginesmith.common.quantisation.quantiser import OPSET
 from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.trt.build import backend_for
+from enginesmith.trt.capability import require_gpus_with
 
 # A smaller model is done in about a minute, and may hold weights that its graph leaves out.
 _LARGE = 10**9
@@ -18,9 +21,13 @@ _LARGE = 10**9
 def refuse_early(recipe: Recipe, options: ExportOptions) -> None:
     require_opset(recipe.opset)
     if options.fp16.plan:
-        read_plan_file(options.fp16.plan)
+        read_plan_file(options.fp16.plan, options.precision)
     if "engine" in options.stages and "engine" not in options.reuse:
-        backend_for(options.engine)
+        require_gpus_with(
+            {FORMATS[options.precision].dtype}, backend_for(options.engine), options.engine
+        )
+    if options.precision in ("int8", "fp8") and (options.opset or OPSET) < OPSET:
+        raise InputError(f"--precision {options.precision} needs --opset {OPSET} or newer.")
     kind, size = (
         ("FP16", weight_bytes(recipe) // 2) if options.only_fp16 else ("FP32", weight_bytes(recipe))
     )

@@ -59,7 +59,11 @@ def write_bundle(
 
 
 def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, list[str]]:
-    graph = (files.fp32 or files.fp16) if options.device == "cpu" else (files.fp16 or files.fp32)
+    graph = (
+        (files.fp32 or files.narrow) if options.device == "cpu" else (files.narrow or files.fp32)
+    )
+    if files.precision == "bf16":  # ONNX Runtime lacks most of its kernels.
+        graph = files.fp32 or graph
     is_rtx = bool(files.engine and read_engine_file(files.engine).is_rtx)
     is_imx = bool(graph and IMX_KEY in load_model(graph).metadata_props)
     able = {
@@ -87,7 +91,7 @@ def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, 
         raise InputError("The Python back end passes no strings or bfloat16. Use --backend auto.")
     engine = files.report.engine
     profiles = len(engine.profiles) if engine and backend == "tensorrt" else 0
-    max_batch, why = largest_batch(contract, files.fp32 or files.fp16)
+    max_batch, why = largest_batch(contract, files.fp32 or files.narrow)
     notes = [f"Requests are not batched: {why}."] * bool(why)
     if is_rtx and backend == "onnxruntime" and options.device != "cpu":
         notes.append("Triton cannot load an engine of TensorRT-RTX; --backend python serves it.")

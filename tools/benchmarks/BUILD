@@ -5,7 +5,7 @@ load("//tools/python:defs.bzl", "py_binary", "py_library")
 py_library(
     name = "benchmarks",
     srcs = glob(["*.py"]),
-    data = ["unseen_texts.txt"],
+    data = glob(["*.txt"]),
     deps = [
         "//models",
         "//tests:support",

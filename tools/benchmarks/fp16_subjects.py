@@ -1,4 +1,4 @@
-"""The FP32 graphs and samples of the FP16 benchmark: `fp16_subjects.py NAME FOLDER`."""
+"""The FP32 graphs and samples of two benchmarks: `fp16_subjects.py NAME FOLDER [SEEN]`."""
 
 import sys
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _OTHER_PHOTOS = (
     *("camera", "retina", "coins", "immunohistochemistry", "stereo_motorcycle", "brick"),
     *("hubble_deep_field", "grass", "gravel", "moon", "clock", "text"),
 )
-_TEXTS = Path(__file__).with_name("unseen_texts.txt")
+_TEXTS, _MORE_TEXTS = (Path(__file__).with_name(f"{n}_texts.txt") for n in ("unseen", "seen"))
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,16 @@ SUBJECTS = {
 }
 
 
-def _photos(folder: Path) -> Iterator[Path]:
-    chance = np.random.default_rng(0)
-    for index, name in enumerate(_SEEN_PHOTOS + 3 * _OTHER_PHOTOS):
-        pixels = getattr(data, name)()
+def _photos(folder: Path, seen: int) -> Iterator[Path]:
+    """More seen ones than there are such photos are parts of those, a photo's together."""
+    each = seen // len(_SEEN_PHOTOS)
+    views = [(name, index > 0) for name in _SEEN_PHOTOS for index in range(each)]
+    views += [(name, index > 0) for index in range(3) for name in _OTHER_PHOTOS]
+    chances = np.random.default_rng(1), np.random.default_rng(0)
+    for index, (name, is_cut) in enumerate(views):
+        pixels, chance = getattr(data, name)(), chances[index >= seen]
         pixels = pixels[0] if isinstance(pixels, tuple) else pixels
-        if index >= SEEN + len(_OTHER_PHOTOS):
+        if is_cut:
             size = (np.array(pixels.shape[:2]) * chance.uniform(0.4, 0.8)).astype(int)
             top, left = chance.integers(0, pixels.shape[:2] - size)
             pixels = pixels[top : top + size[0], left : left + size[1]]
@@ -68,21 +72,22 @@ def _photos(folder: Path) -> Iterator[Path]:
         yield path
 
 
-def _write(subject: Subject, folder: Path) -> None:
+def _write(subject: Subject, folder: Path, seen: int = SEEN) -> None:
     if "sequence_length" in subject.sizes:
-        sources = Sources(texts=[*media.texts([])[:SEEN], str(_TEXTS)])
+        texts = [*media.texts([])[:SEEN], *media.texts([str(_MORE_TEXTS)])]
+        sources = Sources(texts=[*texts[:seen], str(_TEXTS)])
     else:
-        sources = Sources(images=list(_photos(folder)))
+        sources = Sources(images=list(_photos(folder, seen)))
     settings = HfSettings(subject.model, subject.task, sizes=subject.sizes, outputs=subject.outputs)
     recipe = hf_recipe(settings, sources)
     feeds = [dict(sample.inputs) for sample in recipe.samples]
-    for part, some in (("seen", feeds[:SEEN]), ("unseen", feeds[SEEN:])):
+    for part, some in (("seen", feeds[:seen]), ("unseen", feeds[seen:])):
         (folder / part).mkdir(exist_ok=True)
         for index, feed in enumerate(some):
-            np.savez(folder / part / f"{index}.npz", allow_pickle=False, **feed)
-    save_json(feeds[:SEEN], str(folder / "seen.json"))
+            np.savez(folder / part / f"{index:03}.npz", allow_pickle=False, **feed)
+    save_json(feeds[:seen], str(folder / "seen.json"))
     save_model(export_graph(recipe, recipe.outputs).model, folder / "model.onnx")
 
 
 if __name__ == "__main__":
-    _write(SUBJECTS[sys.argv[1]], Path(sys.argv[2]))
+    _write(SUBJECTS[sys.argv[1]], Path(sys.argv[2]), *map(int, sys.argv[3:]))

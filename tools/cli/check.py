@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.precision.options import NARROW_FORMATS
 from enginesmith.common.report.failure import GateError
 from enginesmith.tools.cli import engine_flags, flags
 from enginesmith.tools.cli.summary import Result
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
         type=Path,
         metavar="FP16.onnx",
         help="the engine's graph, to show what the emulation predicts; by default STEM_fp16.onnx "
-        "beside STEM.engine",
+        "or its like, beside STEM.engine",
     )
     add("-o", "--output", type=Path, metavar="PAGE.html", help="by default CANDIDATE.check.html")
     flags.add_common(parser)
@@ -61,8 +62,6 @@ def execute(args: argparse.Namespace) -> Result:
 
 
 def _judged(args: argparse.Namespace) -> "Report":
-    from enginesmith.common.gates.coverage import Criteria
-    from enginesmith.common.gates.metrics import relative_error
     from enginesmith.common.gates.trials import trials_of
     from enginesmith.common.graph.contract import Contract
     from enginesmith.common.graph.files import load_model
@@ -75,16 +74,18 @@ def _judged(args: argparse.Namespace) -> "Report":
 
     reference = prepare(load_model(args.reference))
     contract = Contract.of(reference).with_ranges(engine_flags.ranges(args))
-    criteria = Criteria([relative_error(args.budget)])
     samples = flags.samples(args, contract)
+    criteria = flags.criteria(args, samples)
     report = Report("check", args.candidate.name, samples=[sample.name for sample in samples])
     report.contract = contract.stored()
     examiner = Examiner(args.reference, samples, criteria)
     if is_engine(args.candidate):
         if args.shapes:
             raise InputError("--axis is for an ONNX file; an engine is tried on its own profiles.")
-        beside = args.candidate.with_name(f"{args.candidate.stem}_fp16.onnx")
-        fp16 = args.built_from or (beside if beside.is_file() else None)
+        beside = (
+            args.candidate.with_name(f"{args.candidate.stem}_{n}.onnx") for n in NARROW_FORMATS
+        )
+        fp16 = args.built_from or next(filter(Path.is_file, beside), None)
         if args.device == "cpu":
             raise InputError("--device cpu is for an ONNX file; an engine runs on the GPU.")
         found = examiner.engine(args.candidate, args.backend, (), fp16)
@@ -92,12 +93,12 @@ def _judged(args: argparse.Namespace) -> "Report":
     elif args.backend != "auto" or args.built_from:
         raise InputError("--backend and --built-from are for an engine, and this is an ONNX file.")
     elif args.device == "cuda":
-        kind = described(load_model(args.candidate)).removesuffix(" (emulated rounding)")
+        kind = described(prepare(load_model(args.candidate))).removesuffix(" (emulated rounding)")
         names = "cuda", f"{kind} on the GPU against {described(reference)}"
         found = examiner.on_cuda(args.candidate, contract, names)
         gate = found.gate
     else:
-        model = load_model(args.candidate)
+        model = prepare(load_model(args.candidate))
         compares = f"{described(model)} against {described(reference)}"
         candidate = GraphGate(
             (args.reference, reference), args.candidate, format_of(model), compares

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from enginesmith.models.pipeline.command import OwnExport, RecipeExport, add_limit
-from enginesmith.models.pipeline.options import STAGES, ExportOptions
+from enginesmith.models.pipeline.options import PRECISIONS, STAGES, ExportOptions
 from enginesmith.tools.cli import engine_flags, flags
 from enginesmith.tools.cli.models import model_parsers
 from enginesmith.tools.cli.summary import Result
@@ -26,7 +26,7 @@ def _add_pipeline(choice: argparse.ArgumentParser) -> None:
     add("--until", choices=STAGES, default="engine", help="the last stage (%(default)s)")
     add(
         "--precision",
-        choices=("fp16", "fp32"),
+        choices=PRECISIONS,
         default="fp16",
         help="of the engine (%(default)s)",
     )
@@ -45,7 +45,7 @@ def _add_pipeline(choice: argparse.ArgumentParser) -> None:
             metavar="FILE",
             help="gate this file in place of making one",
         )
-    flags.add_fp16(choice)
+    flags.add_planning(choice, has_fp16_fallback=True)
     engine_flags.add_engine(choice)
 
 

@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from enginesmith.models.pipeline.command import not_negative
 
 if TYPE_CHECKING:
     from enginesmith.common.base.arrays import Sample
+    from enginesmith.common.gates.coverage import Criteria
     from enginesmith.common.graph.contract import Contract
 
 
@@ -54,17 +56,31 @@ def samples(args: argparse.Namespace, contract: "Contract") -> "list[Sample]":
         raise InputError(f"{error}\nFor a first try without any, give --random-samples.") from error
 
 
-def add_budget(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--budget",
-        type=not_negative,
-        default=FP16_BUDGET,
-        help="the largest relative L2 error of any output on any sample (%(default)s)",
-    )
+def add_budget(parser: argparse.ArgumentParser, usual: float = FP16_BUDGET) -> None:
+    add = parser.add_argument
+    text = "the largest relative L2 error of any output on any sample (%(default)s)"
+    add("--budget", type=not_negative, default=usual, help=text)
+    text = "also limit the fall of top-1 accuracy on the samples' `labels`"
+    add("--max-accuracy-drop", type=not_negative, metavar="PERCENT", help=text)
 
 
-def add_fp16(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("FP16").add_argument
+def criteria(args: argparse.Namespace, samples: "Sequence[Sample]") -> "Criteria":
+    from enginesmith.common.gates.accuracy import accuracy_drop
+    from enginesmith.common.gates.coverage import Criteria
+    from enginesmith.common.gates.metrics import relative_error
+
+    if args.max_accuracy_drop is None:
+        return Criteria([relative_error(args.budget)])
+    if all(sample.labels is None for sample in samples):
+        raise InputError(
+            "--max-accuracy-drop needs samples with their right classes, saved as labels=... "
+            "beside the inputs."
+        )
+    return Criteria([relative_error(args.budget), accuracy_drop(args.max_accuracy_drop)])
+
+
+def add_planning(parser: argparse.ArgumentParser, has_fp16_fallback: bool) -> None:
+    add = parser.add_argument_group("precision").add_argument
     add("--plan", type=Path, help="apply this saved plan (or report) in place of searching")
     add(
         "--keep-fp32",
@@ -73,14 +89,19 @@ def add_fp16(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="pin the nodes whose name, operator or module matches this glob; repeatable",
     )
+    parser.set_defaults(keep_fp16=[])
+    if has_fp16_fallback:
+        text = "the same, for nodes that get no INT8, FP8 or BF16"
+        add("--keep-fp16", action="append", metavar="PATTERN", help=text)
     add(
         "--strategy",
         choices=("measured", "blocklist"),
         default="measured",
         help="blocklist converts with onnxconverter-common, under the same gate",
     )
-    add("--min-share", type=float, metavar="0..1", help="the least share of multiply-adds in FP16")
+    add("--min-share", type=float, metavar="0..1", help="of the multiply-adds, in that format")
 
 
 def fp16_options(args: argparse.Namespace) -> Fp16Options:
-    return Fp16Options(args.strategy, args.plan, tuple(args.keep_fp32), args.min_share)
+    kept, halved = tuple(args.keep_fp32), tuple(args.keep_fp16)
+    return Fp16Options(args.strategy, args.plan, kept, args.min_share, halved)

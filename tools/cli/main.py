@@ -24,12 +24,13 @@ from enginesmith.tools.cli import (
     endings,
     export,
     fp16,
+    quantize,
     run,
     verify,
 )
 from enginesmith.tools.cli.console import Terminal
 
-_COMMANDS = (export, fp16, check, build, verify, compare, run, bench, bundle, doctor)
+_COMMANDS = (export, fp16, quantize, check, build, verify, compare, run, bench, bundle, doctor)
 # The files that a command may write. An export itself looks after those that it reuses.
 _WRITTEN = re.compile("output|timing_cache|plan|reuse_.*")
 

@@ -75,10 +75,12 @@ def gate_table(gates: Sequence[Gate]) -> Iterator[str]:
 
 def _precision(precision: Precision) -> str:
     parts = [str(precision), f"{precision.casts} Casts"]
+    for name in ("fp16", "fp32") if precision.format not in ("fp16", "fp32") else ():
+        parts.insert(-1, f"{name.upper()} {precision.shares.get(name, 0):.1%}")
     if precision.plan:
         parts.append(f"{len(precision.plan['fp32'])} nodes stay FP32")
         parts.append(f"{len(precision.plan['rescaled'])} products rescaled")
     if precision.strategy == "measured":
-        count = len(precision.held_out)
-        parts.append(f"{count or 'no'} sample{'s' * (count > 1)} held out of the search")
+        count, of = len(precision.held_out), "calibration" if precision.curve else "the search"
+        parts.append(f"{count or 'no'} sample{'s' * (count > 1)} held out of {of}")
     return ", ".join(parts)

@@ -1,5 +1,6 @@
 """Sorts a graph's nodes into the modules that they came from."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,17 +11,16 @@ _DEEPEST = 24  # A longer path is cut here, since the page is drawn by recursion
 
 @dataclass
 class Branch:
-    """The counts include the modules below."""
+    """The counts, by format, include the modules below."""
 
     name: str
-    narrow: int = 0
-    wide: int = 0
+    counts: collections.Counter[str] = field(default_factory=collections.Counter)
     children: dict[str, "Branch"] = field(default_factory=dict)
-    explained: list[tuple[NodeFacts, str]] = field(default_factory=list)  # FP32 or rescaled
+    explained: list[tuple[NodeFacts, str]] = field(default_factory=list)  # FP32, or with a reason
 
     @property
     def kind(self) -> str:
-        return "mixed" if self.narrow and self.wide else "narrow" if self.narrow else "wide"
+        return "mixed" if len(self.counts) > 1 else next(iter(self.counts), "fp32")
 
 
 def module_tree(nodes: Sequence[NodeFacts], reasons: Mapping[str, str]) -> Branch:
@@ -31,8 +31,7 @@ def module_tree(nodes: Sequence[NodeFacts], reasons: Mapping[str, str]) -> Branc
         for name in filter(None, node.module.split(mark, _DEEPEST)):
             path.append(path[-1].children.setdefault(name, Branch(name)))
         for branch in path:
-            branch.narrow += node.is_narrow
-            branch.wide += not node.is_narrow
+            branch.counts[node.format] += 1
         if not node.is_narrow or node.name in reasons:
             path[-1].explained.append((node, reasons.get(node.name, "")))
     return root

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from enginesmith.common.precision.formats import FORMATS, FP16, FP32
+from enginesmith.common.precision.formats import BF16, FORMATS, FP16
+from enginesmith.common.report.page.curve_chart import curve_chart
 from enginesmith.common.report.page.module_tree import module_tree
 from enginesmith.common.report.page.range_chart import range_chart
 from enginesmith.common.report.report import Report, library_versions, megabytes
@@ -16,16 +17,19 @@ def render(report: Report) -> bytes:
     """Every value is escaped, so that a name from a model stays text."""
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters |= {"megabytes": megabytes, "figure": lambda value: f"{value:.4g}"}
-    plan = (report.precision and report.precision.plan) or {"fp32": [], "rescaled": []}
-    reasons = {entry["node"]: entry["reason"] for entry in plan["fp32"]}
-    reasons |= {e["node"]: f"rescaled, because {e['reason']}" for e in plan["rescaled"]}
-    narrow = FORMATS[report.precision.format] if report.precision else FP32
-    narrow = FP16 if narrow == FP32 else narrow  # What an FP32 graph would have to fit
+    plan = (report.precision and report.precision.plan) or {}
+    reasons = {e["node"]: f"rescaled, because {e['reason']}" for e in plan.get("rescaled", ())}
+    reasons |= {entry["node"]: entry["reason"] for name in FORMATS for entry in plan.get(name, ())}
+    present = {node.format for node in report.details.nodes}
+    # The range chart shows what the narrowest floats hold, or what an FP32 graph would have to fit.
+    narrow = BF16 if BF16.name in present and FP16.name not in present else FP16
     text = pages.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
         report=report,
         details=report.details,
         chart=range_chart(report.details.nodes, narrow),
         narrow=narrow,
+        formats=[name for name in reversed(FORMATS) if name in present],
+        curve=curve_chart(report.precision.curve if report.precision else ()),
         tree=module_tree(report.details.nodes, reasons),
         libraries=library_versions(),
     )

@@ -1,0 +1,7 @@
+load("//common:layers.bzl", "layer")
+
+layer(
+    name = "quantisation",
+    test_deps = ["//common/graph:testing"],
+    deps = ["//common/precision"],
+)

@@ -1,0 +1,160 @@
+"""Makes a layer as good as it can be in 8 bits: smoothing, scales, rounding and bias."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from enginesmith.common.gates.metrics import relative_l2
+from enginesmith.common.precision.formats import FP8, FP16, Format, Scaled
+from enginesmith.common.quantisation.layers import Layer, Weight
+from enginesmith.common.quantisation.observation import Observer
+from enginesmith.common.quantisation.rounding import compensated
+
+# Other inputs reach higher than the samples do, and clipping costs far more than a coarser step.
+# FP8's steps are relative, so its room costs nothing.
+_HEADROOM, _FP8_HEADROOM = 1.4, 3.0
+_DAMPING = 0.2
+_STRENGTHS = (0.5, 0.8)  # How much of a channel's excess smoothing moves into the weights
+_WORTH_SMOOTHING = 0.9  # Of the error without it
+_MOST_SHRINKING = 256
+_ROWS_TRIED = 512
+_MOST_COMPENSATED, _MOST_GROUPS = 8192, 64  # Inputs of one output, and groups
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A weight as the file holds it."""
+
+    codes: np.ndarray  # In the 8-bit type, and the weight's own layout
+    scales: np.ndarray  # (outputs), or one for all
+    correction: np.ndarray | None  # (outputs), to add to its bias
+
+    def dequantised(self, axis: int) -> np.ndarray:
+        shape = [-1 if other == axis else 1 for other in range(self.codes.ndim)]
+        array = self.codes.astype(np.float32)
+        array *= self.scales.reshape(shape)
+        return array
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    layer: Layer
+    factors: (
+        np.ndarray | None
+    )  # (channels). Its inputs are multiplied by them, its weights divided.
+    scales: Mapping[ir.Value, float]  # Of each input, after the factors
+    stored: Mapping[Weight, Stored]
+    error: float  # Relative, of its own result
+
+
+def scale_for(peak: float, to: Scaled, around: Format) -> float:
+    """Of a tensor that reached `peak`."""
+    return float(
+        _scales(np.float32(peak * (_FP8_HEADROOM if to == FP8 else _HEADROOM)), to, around)
+    )
+
+
+def fit(layer: Layer, seen: Observer, to: Scaled, around: Format) -> Fitted:
+    """`around` is the type of the layer's scales, bias and result."""
+    matrix = np.concatenate([weight.as_matrix(layer.groups) for weight in layer.weights], axis=1)
+    rows, peaks = seen.rows(layer), seen.channel_peaks[layer]
+    trial = _Trial(layer, matrix, peaks, to, around)
+    factors = None if rows is None or not layer.can_be_smoothed else trial.smoothing(rows)
+    if factors is None:
+        scales = {value: scale_for(seen.peaks[value], to, around) for value in layer.inputs}
+    else:
+        scales = dict.fromkeys(layer.inputs, trial.input_scale(factors))
+    smoothed, steps = trial.weights(factors)
+    codes = to.nearest(smoothed / steps)
+    corrections, error = None, to.step / (1 if to == FP8 else to.largest)
+    if rows is not None:
+        given = trial.inputs(rows, factors)
+        has_biases = all(weight.biases for weight in layer.weights)
+        if matrix.shape[2] <= _MOST_COMPENSATED and layer.groups <= _MOST_GROUPS:
+            # With a bias to take up the mean error, only the rest matters.
+            varying = given - given.mean(axis=1, keepdims=True) if has_biases else given
+            varying = varying / (np.abs(varying).max() or 1)
+            for group, each in enumerate(varying):
+                wanted = smoothed[group] / steps[group]
+                codes[group] = compensated(wanted, each.T @ each, to.nearest, _DAMPING)
+        codes = codes.clip(-to.largest, to.largest)
+        exact, found = rows @ matrix.mT, given @ (codes * steps).mT
+        corrections = (exact - found).mean(axis=1, keepdims=True) * has_biases
+        error = relative_l2(exact, found + corrections)
+        corrections = corrections.mT if has_biases else None
+    stored = {
+        weight: Stored(
+            weight.from_matrix(codes[:, part]).astype(to.dtype.numpy()),
+            steps[0, 0, 0] if trial.has_one_scale else steps[:, part].reshape(-1),
+            None if corrections is None else corrections[:, part].reshape(-1),
+        )
+        for weight, part in _parts(layer)
+    }
+    return Fitted(layer, factors, scales, stored, error)
+
+
+class _Trial:
+    """One layer's arithmetic under any smoothing."""
+
+    def __init__(
+        self, layer: Layer, matrix: np.ndarray, peaks: np.ndarray, to: Scaled, around: Format
+    ) -> None:
+        self._matrix, self._peaks, self._to, self._around = matrix, peaks, to, around
+        # Before 10.6, TensorRT has no FP8 dense layer with a scale for each output.
+        self.has_one_scale = to == FP8 and layer.is_dense
+
+    def smoothing(self, rows: np.ndarray) -> np.ndarray | None:
+        """Factors that shrink the channels which stand out, if any lower the layer's error."""
+        rows = rows[:, :: -(-rows.shape[1] // _ROWS_TRIED)]
+        exact = rows @ self._matrix.mT
+
+        def error(factors: np.ndarray | None) -> float:
+            smoothed, steps = self.weights(factors)
+            weights = self._to.nearest(smoothed / steps) * steps
+            return relative_l2(exact, self.inputs(rows, factors) @ weights.mT)
+
+        # A channel that is quiet on the samples may not be on others, so none is enlarged.
+        usual = max(np.quantile(self._peaks, 0.25), self._peaks.max() / _MOST_SHRINKING, 1e-30)
+        excess = np.maximum(self._peaks / usual, 1)
+        tried = [FP16.rounded(excess**-strength).astype(np.float32) for strength in _STRENGTHS]
+        errors = [_WORTH_SMOOTHING * error(None), *map(error, tried)]
+        return [None, *tried][int(np.argmin(errors))]
+
+    def input_scale(self, factors: np.ndarray | None) -> float:
+        peaks = self._peaks if factors is None else self._peaks * factors
+        return scale_for(float(peaks.max()), self._to, self._around)
+
+    def inputs(self, rows: np.ndarray, factors: np.ndarray | None) -> np.ndarray:
+        scale = np.float32(self.input_scale(factors))
+        return self._to.nearest(rows * (self._by_column(factors) / scale)) * scale
+
+    def weights(self, factors: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The smoothed matrix, and its scales (groups, outputs, 1)."""
+        smoothed = self._matrix / self._by_column(factors)
+        peaks = np.abs(smoothed).max(axis=2, keepdims=True)
+        peaks[:] = peaks.max() if self.has_one_scale else peaks
+        return smoothed, _scales(peaks, self._to, self._around)
+
+    def _by_column(self, factors: np.ndarray | None) -> np.ndarray:
+        if factors is None:
+            return np.ones((), np.float32)
+        groups, _, width = self._matrix.shape
+        return np.repeat(factors, groups * width // len(factors)).reshape(groups, 1, width)
+
+
+def _scales(peaks: np.ndarray | np.float32, to: Scaled, around: Format) -> np.ndarray:
+    """Positive, exact in the type `around`, and rounded up so that `peaks` still fit."""
+    kind = around.dtype.numpy()
+    wanted = np.asarray(np.minimum(peaks, around.largest / 1.01) / np.float32(to.largest))
+    near = np.maximum(wanted, max(around.smallest_normal * around.step, 2.0**-100)).astype(kind)
+    return np.where(near < wanted, np.nextafter(near, kind.type(np.inf)), near).astype(np.float32)
+
+
+def _parts(layer: Layer) -> Iterator[tuple[Weight, slice]]:
+    """Each weight's outputs, among those of a group."""
+    start = 0
+    for weight in layer.weights:
+        count = weight.array.shape[weight.output_axis] // layer.groups
+        yield weight, slice(start, start := start + count)
