@@ -28,11 +28,10 @@ class Calibration:
         self.fitted: dict[Layer, Fitted] = {}
         self.refused: dict[ir.Node, str] = {}
         for layer in progress.track(seen.layers, f"Fitting the layers to {to}"):
-            peaks = [self._peaks.get(value, math.nan) for value in layer.inputs]
             if barred := next((node for node in layer.nodes if wide.get(node)), None):
                 reason = f"shares its weight or its input with {barred.name}, which stays FP32"
                 self.refused |= dict.fromkeys(layer.nodes, reason)
-            elif layer not in seen.channel_peaks or not all(0 < p < math.inf for p in peaks):
+            elif layer not in seen.channel_peaks or not all(map(self._has_scale, layer.inputs)):
                 reason = "its input is empty, zero or not finite on the samples, so it has no scale"
                 self.refused |= dict.fromkeys(layer.nodes, reason)
             else:
@@ -43,7 +42,7 @@ class Calibration:
         found = {}
         for node, index in residuals(self.model, layers).items():
             value = node.inputs[index]
-            if value and node not in self._wide and 0 < self._peaks.get(value, 0) < math.inf:
+            if value and node not in self._wide and self._has_scale(value):
                 found[node] = index, scale_for(self._peaks[value], self.to, FP16)
         return found
 
@@ -60,6 +59,9 @@ class Calibration:
         }
         hook = functools.partial(self._rounding, products, added)
         return functools.partial(self._interpreter, hook=hook)
+
+    def _has_scale(self, value: ir.Value) -> bool:
+        return value in self._peaks and 0 < self._peaks[value].max() < math.inf
 
     def _around(self, nodes: Collection[ir.Node]) -> Format:
         return FP32 if all(node in self._wide for node in nodes) else FP16

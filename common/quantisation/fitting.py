@@ -1,5 +1,7 @@
 """Makes a layer as good as it can be in 8 bits: smoothing, scales, rounding and bias."""
 
+import functools
+from enginesmith.common.quantisation.reach import Smoothing, reach
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -12,9 +14,7 @@ from enginesmith.common.quantisation.layers import Layer, Weight
 from enginesmith.common.quantisation.observation import Observer
 from enginesmith.common.quantisation.rounding import compensated
 
-# Other inputs reach higher than the samples do, and clipping costs far more than a coarser step.
-# FP8's steps are relative, so its room costs nothing.
-_HEADROOM, _FP8_HEADROOM = 1.4, 3.0
+_FP8_ROOM = 3  # Its steps are relative, so more room costs nothing.
 _DAMPING = 0.2
 _STRENGTHS = (0.5, 0.8)  # How much of a channel's excess smoothing moves into the weights
 _WORTH_SMOOTHING = 0.9  # Of the error without it
@@ -41,19 +41,18 @@ class Stored:
 @dataclass(frozen=True, eq=False)
 class Fitted:
     layer: Layer
-    factors: (
-        np.ndarray | None
-    )  # (channels). Its inputs are multiplied by them, its weights divided.
+    factors: np.ndarray | None  # (channels). They multiply its inputs, and divide its weights.
     scales: Mapping[ir.Value, float]  # Of each input, after the factors
     stored: Mapping[Weight, Stored]
     error: float  # Relative, of its own result
 
 
-def scale_for(peak: float, to: Scaled, around: Format) -> float:
-    """Of a tensor that reached `peak`."""
-    return float(
-        _scales(np.float32(peak * (_FP8_HEADROOM if to == FP8 else _HEADROOM)), to, around)
-    )
+def scale_for(
+    peaks: np.ndarray, to: Scaled, around: Format, smoothing: Smoothing = np.ones_like
+) -> float:
+    """Of a tensor with these `peaks` (blocks, ...) on blocks of samples."""
+    largest = reach(peaks, smoothing) * (_FP8_ROOM if to == FP8 else 1)
+    return float(_scales(np.float32(min(largest, around.largest)), to, around))
 
 
 def fit(layer: Layer, seen: Observer, to: Scaled, around: Format) -> Fitted:
@@ -61,16 +60,17 @@ def fit(layer: Layer, seen: Observer, to: Scaled, around: Format) -> Fitted:
     matrix = np.concatenate([weight.as_matrix(layer.groups) for weight in layer.weights], axis=1)
     rows, peaks = seen.rows(layer), seen.channel_peaks[layer]
     trial = _Trial(layer, matrix, peaks, to, around)
-    factors = None if rows is None or not layer.can_be_smoothed else trial.smoothing(rows)
+    strength = 0 if rows is None or not layer.can_be_smoothed else trial.best_strength(rows)
+    factors = trial.factors(strength)
     if factors is None:
         scales = {value: scale_for(seen.peaks[value], to, around) for value in layer.inputs}
     else:
-        scales = dict.fromkeys(layer.inputs, trial.input_scale(factors))
-    smoothed, steps = trial.weights(factors)
+        scales = dict.fromkeys(layer.inputs, trial.input_scale(strength))
+    smoothed, steps = trial.weights(strength)
     codes = to.nearest(smoothed / steps)
     corrections, error = None, to.step / (1 if to == FP8 else to.largest)
     if rows is not None:
-        given = trial.inputs(rows, factors)
+        given = trial.inputs(rows, strength)
         has_biases = all(weight.biases for weight in layer.weights)
         if matrix.shape[2] <= _MOST_COMPENSATED and layer.groups <= _MOST_GROUPS:
             # With a bias to take up the mean error, only the rest matters.
@@ -105,43 +105,48 @@ class _Trial:
         # Before 10.6, TensorRT has no FP8 dense layer with a scale for each output.
         self.has_one_scale = to == FP8 and layer.is_dense
 
-    def smoothing(self, rows: np.ndarray) -> np.ndarray | None:
-        """Factors that shrink the channels which stand out, if any lower the layer's error."""
+    def best_strength(self, rows: np.ndarray) -> float:
+        """Of smoothing, or 0 if none lowers the layer's error."""
         rows = rows[:, :: -(-rows.shape[1] // _ROWS_TRIED)]
         exact = rows @ self._matrix.mT
 
-        def error(factors: np.ndarray | None) -> float:
-            smoothed, steps = self.weights(factors)
+        def error(strength: float) -> float:
+            smoothed, steps = self.weights(strength)
             weights = self._to.nearest(smoothed / steps) * steps
-            return relative_l2(exact, self.inputs(rows, factors) @ weights.mT)
+            found = relative_l2(exact, self.inputs(rows, strength) @ weights.mT)
+            return found if strength else _WORTH_SMOOTHING * found
 
-        # A channel that is quiet on the samples may not be on others, so none is enlarged.
-        usual = max(np.quantile(self._peaks, 0.25), self._peaks.max() / _MOST_SHRINKING, 1e-30)
-        excess = np.maximum(self._peaks / usual, 1)
-        tried = [FP16.rounded(excess**-strength).astype(np.float32) for strength in _STRENGTHS]
-        errors = [_WORTH_SMOOTHING * error(None), *map(error, tried)]
-        return [None, *tried][int(np.argmin(errors))]
+        return min((0, *_STRENGTHS), key=error)
 
-    def input_scale(self, factors: np.ndarray | None) -> float:
-        peaks = self._peaks if factors is None else self._peaks * factors
-        return scale_for(float(peaks.max()), self._to, self._around)
+    def factors(self, strength: float) -> np.ndarray | None:
+        return _factors(self._peaks.max(axis=0), strength) if strength else None
 
-    def inputs(self, rows: np.ndarray, factors: np.ndarray | None) -> np.ndarray:
-        scale = np.float32(self.input_scale(factors))
-        return self._to.nearest(rows * (self._by_column(factors) / scale)) * scale
+    def input_scale(self, strength: float) -> float:
+        smoothing = functools.partial(_factors, strength=strength)
+        return scale_for(self._peaks, self._to, self._around, smoothing)
 
-    def weights(self, factors: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def inputs(self, rows: np.ndarray, strength: float) -> np.ndarray:
+        scale = np.float32(self.input_scale(strength))
+        return self._to.nearest(rows * (self._by_column(strength) / scale)) * scale
+
+    def weights(self, strength: float) -> tuple[np.ndarray, np.ndarray]:
         """The smoothed matrix, and its scales (groups, outputs, 1)."""
-        smoothed = self._matrix / self._by_column(factors)
+        smoothed = self._matrix / self._by_column(strength)
         peaks = np.abs(smoothed).max(axis=2, keepdims=True)
         peaks[:] = peaks.max() if self.has_one_scale else peaks
         return smoothed, _scales(peaks, self._to, self._around)
 
-    def _by_column(self, factors: np.ndarray | None) -> np.ndarray:
-        if factors is None:
+    def _by_column(self, strength: float) -> np.ndarray:
+        if (factors := self.factors(strength)) is None:
             return np.ones((), np.float32)
         groups, _, width = self._matrix.shape
         return np.repeat(factors, groups * width // len(factors)).reshape(groups, 1, width)
+
+
+def _factors(peaks: np.ndarray, strength: float) -> np.ndarray:
+    """They shrink the channels that stand out. None is enlarged: a quiet one may not stay so."""
+    usual = max(np.quantile(peaks, 0.25), peaks.max() / _MOST_SHRINKING, 1e-30)
+    return FP16.rounded(np.maximum(peaks / usual, 1) ** -strength).astype(np.float32)
 
 
 def _scales(peaks: np.ndarray | np.float32, to: Scaled, around: Format) -> np.ndarray:

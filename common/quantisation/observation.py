@@ -19,6 +19,7 @@ from enginesmith.common.runners.kernels import Kernel
 
 # A row is all the values that one output position reads.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 4096, 256, 2**27
+_BLOCKS = 8  # Of neighbouring samples, each with its own peaks
 _KEPT_AS = ml_dtypes.bfloat16  # Its steps are finer than those that are chosen with it.
 
 
@@ -27,13 +28,13 @@ class Observer:
 
     def __init__(self, model: ir.Model, layers: Sequence[Layer]) -> None:
         self.layers = layers
-        self.peaks: dict[ir.Value, float] = {}
-        self.channel_peaks: dict[Layer, np.ndarray] = {}
+        self.peaks: dict[ir.Value, np.ndarray] = {}  # (blocks)
+        self.channel_peaks: dict[Layer, np.ndarray] = {}  # (blocks, channels)
         self._rows: dict[Layer, list[np.ndarray]] = collections.defaultdict(list)
         self._layers = {node: layer for layer in layers for node in layer.weights[0].nodes}
         added = sums(model, {n for layer in layers for n in layer.nodes if not layer.is_dense})
         self._added = {node.inputs[index] for node, index in added.items()}
-        self._rows_per_run = 0.0
+        self._rows_per_run, self._block, self._blocks = 0.0, 0, 1
         self._chance = np.random.default_rng(0)
 
     def watch(
@@ -42,10 +43,13 @@ class Observer:
         samples: Sequence[Sample],
         rare: Sequence[Sample],
     ) -> None:
-        """The `rare` inputs only widen the peaks."""
+        """The `rare` inputs only widen the peaks, and are a block of their own."""
         width = sum(layer.groups * layer.weights[0].as_matrix(1).shape[2] for layer in self.layers)
         rows = min(max(_MOST_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)
-        for sample in progress.track([*samples, *rare], "Calibrating"):
+        blocks = min(_BLOCKS, len(samples))
+        self._blocks = blocks + bool(rare)
+        for index, sample in enumerate(progress.track([*samples, *rare], "Calibrating")):
+            self._block = min(index * blocks // len(samples), blocks)
             self._rows_per_run = 0 if sample in rare else rows / len(samples)
             with contextlib.suppress(InputError):  # A derived one may not suit the graph.
                 run(sample.inputs, self._note)
@@ -61,22 +65,24 @@ class Observer:
         results = compute(arguments)
         for value, array in zip(node.inputs, arguments, strict=True):
             if value is not None and value in self._added and node.op_type == "Add":
-                self._widen(value, np.maximum(array.max(initial=0), -array.min(initial=0)))
+                peak = np.maximum(array.max(initial=0), -array.min(initial=0))
+                self._widen(self.peaks, value, peak)
         if (layer := self._layers.get(node)) and (data := arguments[0]).size and results[0].size:
             axis = data.ndim - 1 if layer.is_dense else 1
             rest = tuple(other for other in range(data.ndim) if other != axis)
             peaks = np.maximum(data.max(rest), -data.min(rest))
-            self.channel_peaks[layer] = np.maximum(self.channel_peaks.get(layer, 0), peaks)
-            self._widen(node.inputs[0], peaks.max())
+            self._widen(self.channel_peaks, layer, peaks)
+            self._widen(self.peaks, node.inputs[0], peaks.max())
             if self._rows_per_run and node.op_type != "ConvTranspose":
                 count = math.ceil(self._rows_per_run / len(layer.weights[0].nodes))
                 rows = self._some_rows(node, arguments, results[0], count)
                 self._rows[layer].append(rows.astype(_KEPT_AS))
         return results
 
-    def _widen(self, value: ir.Value | None, peak: float) -> None:
-        assert value is not None
-        self.peaks[value] = float(np.maximum(self.peaks.get(value, 0.0), peak))
+    def _widen(self, known: dict[Any, np.ndarray], key: object, peaks: np.ndarray) -> None:
+        if key not in known:
+            known[key] = np.zeros((self._blocks, *peaks.shape), np.float32)
+        known[key][self._block] = np.maximum(known[key][self._block], peaks)
 
     def _some_rows(
         self, node: ir.Node, arguments: list[Any], result: np.ndarray, count: int

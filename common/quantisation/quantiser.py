@@ -30,9 +30,10 @@ OPSET = 19  # The first with FP8, and with scales in FP16
 _HELD_OUT = 4  # One sample in this many. They are the last, since neighbours are often alike.
 _FOR_FP16 = 0.5  # Of the limits, at most
 _FEWEST_CALIBRATED = 24  # Derived samples make up the number.
+_MOST_RARE = 12  # Derived samples that only widen the scales
 # The work that each part may take, in multiply-adds; a CPU does about 5e10 in a second.
-_CALIBRATING, _RANKING, _ONE_TRIAL, _VERIFYING = 2e12, 2.4e12, 2e11, 8e11
-_MOST_JUDGED, _MOST_DERIVED, _FEWEST_RUNS = 8, 12, 24
+_CALIBRATING, _RANKING, _ONE_TRIAL, _VERIFYING = 2e12, 2.4e12, 3e11, 8e11
+_MOST_JUDGED, _MOST_DERIVED, _FEWEST_RUNS = 8, 24, 24
 _JOINING = 2  # Of the cases that miss, in each round
 
 
@@ -68,6 +69,7 @@ class Quantiser:
         missing = min(int(_CALIBRATING / self._work / 4), _FEWEST_CALIBRATED) - len(samples)
         seen = Observer(self._model, layers)
         others = [case.sample for case in planner.trials.others]  # At the ends of the ranges
+        others += variants(samples, min(int(_CALIBRATING / self._work / 4), _MOST_RARE), seed=3)
         seen.watch(self._survey.ranges, [*samples, *variants(samples, missing, seed=2)], others)
 
         self._base = saved or planner.rough_plan()
@@ -128,7 +130,9 @@ class Quantiser:
     def _new_search(self) -> LayerSearch:
         affordable = max(int(_ONE_TRIAL / self._work), 2)
         judged = _spaced(self._held, min(_MOST_JUDGED, affordable // 2))
-        sources, count = [case.sample for case in judged], affordable - len(judged)
+        # Held-out samples may all be alike, as the parts of one photo are.
+        sources = [case.sample for case in _spaced(self._trials.cases, _MOST_DERIVED)]
+        count = affordable - len(judged)
         derived = self._trials.derived(sources, seed=0, most=min(count, _MOST_DERIVED))
         if any(metric.pooled for metric in self._metrics):
             judged = list(self._trials.cases)

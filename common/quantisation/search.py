@@ -1,6 +1,7 @@
 """Puts as many multiply-adds into 8 bits as the limits allow."""
 
 import bisect
+import collections
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -43,14 +44,16 @@ class LayerSearch:
         self.ranking = Ranking(calibration, shares, self._metrics)
         self._values: dict[tuple[frozenset[Layer], Case], list[float]] = {}
         self._tried: list[list[Layer]] = []
+        self._missed: dict[Case, int] = collections.Counter()
 
     def choose(self, least: float, aim: float) -> list[Layer]:
         """Those that hold at least the share `least`, even if they then miss."""
         self._tried = []
         everything = self.ranking.ranked()
-        if self._level(everything) <= aim:
+        if self._holds(everything, aim):
             return everything
-        worst = sorted((*self.judged, *self._derived), key=lambda c: -self._used(everything, c))
+        some = (*self.judged, *self._derived[: len(self.judged)])
+        worst = sorted(some, key=lambda case: -self._used(everything, case))
         affordable = max(self._runs // len(everything), 1)
         for case in worst[: min(_CASES_RANKED, affordable)] if not self.ranking.impacts else ():
             self.ranking.measure(case, self._runs)
@@ -61,9 +64,7 @@ class LayerSearch:
         if is_new and len(self.ranking.impacts) < min(_MOST_CASES_RANKED, affordable):
             self.ranking.measure(deciding, self._runs)
             other = self._longest_prefix(least, aim)[0]
-            chosen = max(
-                chosen, other, key=lambda some: (self._level(some) <= aim, self.share(some))
-            )
+            chosen = max(chosen, other, key=lambda s: (self._holds(s, aim), self.share(s)))
         return self._with_extras(chosen, aim)
 
     def misses(self, layers: Sequence[Layer], cases: Sequence[Case], aim: float) -> list[Case]:
@@ -77,7 +78,12 @@ class LayerSearch:
         """The tightest figure of each set that was tried, and of some at regular shares."""
         ranked = self.ranking.ranked()
         regular = [ranked[: self._count(ranked, share)] for share in _ALWAYS_PLOTTED]
-        tried = [some for some in self._tried if some == ranked[: len(some)]]
+        tried = [
+            some
+            for some in self._tried
+            if all((frozenset(some), case) in self._values for case in self.judged)
+            and some == ranked[: len(some)]
+        ]
         points = {}
         for some in progress.track([*regular, *tried, chosen], "Measuring error against share"):
             figure = max(self._figures(some), key=lambda each: each.limit_used)
@@ -92,7 +98,7 @@ class LayerSearch:
         with progress.task("Choosing the layers") as advance:
             while high - low > 1:
                 middle = (low + high) // 2
-                low, high = (middle, high) if self._level(ranked[:middle]) <= aim else (low, middle)
+                low, high = (middle, high) if self._holds(ranked[:middle], aim) else (low, middle)
                 advance()
         return ranked[:low], ranked[:high]
 
@@ -108,7 +114,7 @@ class LayerSearch:
             )
             if (extra := next(fitting, None)) is None:
                 break
-            chosen = [*chosen, extra] if self._level([*chosen, extra]) <= aim else chosen
+            chosen = [*chosen, extra] if self._holds([*chosen, extra], aim) else chosen
         return chosen
 
     def _count(self, ranked: Sequence[Layer], share: float) -> int:
@@ -116,10 +122,21 @@ class LayerSearch:
         totals = list(itertools.accumulate(map(self._shares.__getitem__, ranked)))
         return min(bisect.bisect_left(totals, share) + 1, len(ranked))
 
+    def _holds(self, layers: Sequence[Layer], aim: float) -> bool:
+        """Stops at the first sign that it does not. What often missed is tried first."""
+        self._tried.append(list(layers))
+        over = spread.allowed_over(len(self._derived))
+        for case in sorted((*self.judged, *self._derived), key=lambda c: -self._missed[c]):
+            if self._used(layers, case) > aim:
+                self._missed[case] += 1
+                if case in self.judged or (over := over - 1) < 0:
+                    return False
+        return self._level(layers) <= aim
+
     def _level(self, layers: Sequence[Layer]) -> float:
         """The share of the limits that the judged cases, and nine in ten like them, stay within."""
-        self._tried.append(list(layers))
-        errors = [self._used(layers, case) for case in (*self.judged, *self._derived)]
+        like = self._derived if len(self._derived) >= spread.ENOUGH else None
+        errors = [self._used(layers, case) for case in like or (*self.judged, *self._derived)]
         own = (share_of_limit(figure.value, figure.limit) for figure in self._figures(layers))
         return max(spread.likely_error(errors), *own)
 
