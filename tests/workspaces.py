@@ -117,17 +117,19 @@ class CacheTest(WorkspaceCase):
 class ExampleTest(WorkspaceCase):
     def check_example(self, checkout: Path, *flags: str) -> None:
         printed = self.bazel(checkout, "test", *flags, "//...", inside="tests/example")
-        self.assertLen(re.findall(r"parity_test +PASSED", printed), 3, printed)
+        self.assertLen(re.findall(r"parity_test +PASSED", printed), 6, printed)
         self.assertTrue(
             (checkout / "tests/example/bazel-bin/norm.engine_files/norm.engine").is_file()
         )
         for made in (
+            "bin/small_norm.int8_files/small_norm_int8.onnx",
+            "bin/wide_edges.bf16_files/wide_edges_bf16.onnx",
             "bin/norm.triton_files/norm/config.pbtxt",
             "testlogs/norm.fp16_parity_test/test.outputs/check.html",
         ):
             self.assertTrue((checkout / f"tests/example/bazel-{made}").is_file(), made)
         if not shutil.which("nvidia-smi"):
-            self.assertLen(re.findall(r"(trt|cuda)_parity_test +SKIPPED", printed), 4, printed)
+            self.assertLen(re.findall(r"(trt|cuda)_parity_test +SKIPPED", printed), 8, printed)
             required = (
                 "--define=enginesmith_gpu=required",
                 "--test_output=errors",

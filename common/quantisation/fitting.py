@@ -1,7 +1,6 @@
 """Makes a layer as good as it can be in 8 bits: smoothing, scales, rounding and bias."""
 
 import functools
-from enginesmith.common.quantisation.reach import Smoothing, reach
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from enginesmith.common.gates.metrics import relative_l2
 from enginesmith.common.precision.formats import FP8, FP16, Format, Scaled
 from enginesmith.common.quantisation.layers import Layer, Weight
 from enginesmith.common.quantisation.observation import Observer
+from enginesmith.common.quantisation.reach import Smoothing, reach
 from enginesmith.common.quantisation.rounding import compensated
 
 _FP8_ROOM = 3  # Its steps are relative, so more room costs nothing.

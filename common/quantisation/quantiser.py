@@ -115,6 +115,14 @@ class Quantiser:
     def curve(self) -> list[Point]:
         return self._search.curve(self._chosen) if self._search else []
 
+    def remarks(self) -> list[str]:
+        if not self._search or not (found := self._search.odd_one()):
+            return []
+        return [
+            f"{self._to} moves the result of {found[0].sample.name} {found[1]:.0f} times as much "
+            "as any other's, so it decides the share. Leave it out if it is unlike real inputs."
+        ]
+
     def converted(self, plan: Plan) -> ir.Model:
         wanted = {name for name, choice in plan.chosen.items() if choice.format == self._to}
         fitted = self._calibration.fitted

@@ -20,6 +20,7 @@ from enginesmith.common.quantisation.ranking import Ranking
 
 _CASES_RANKED, _MOST_CASES_RANKED = 2, 3
 _EXTRAS_TRIED = 3
+_STANDS_OUT = 4  # Times the error of the next sample
 _ALWAYS_PLOTTED = (0.25, 0.5, 0.75, 1.0)
 
 
@@ -70,6 +71,13 @@ class LayerSearch:
     def misses(self, layers: Sequence[Layer], cases: Sequence[Case], aim: float) -> list[Case]:
         tracked = progress.track(cases, "Trying the other samples")
         return [case for case in tracked if self._used(layers, case) > aim]
+
+    def odd_one(self) -> tuple[Case, float] | None:
+        """A sample that misses with every layer, by far more than the next, and by what factor."""
+        used = {case: self._used(list(self._shares), case) for case in self.judged}
+        *others, worst = sorted(used, key=used.__getitem__)
+        factor = used[worst] / max(used[others[-1]], 1e-9) if others else 0
+        return (worst, factor) if used[worst] > 1 and _STANDS_OUT <= factor < math.inf else None
 
     def share(self, layers: Sequence[Layer]) -> float:
         return sum(self._shares[layer] for layer in layers)

@@ -47,6 +47,12 @@ def fp16_metrics(masks: bool, at_least: int = 0) -> list[Metric]:
     return metrics_of(partial(_worst_page, at_least, _NEAR_THE_CUT_FP16), limits)
 
 
+def quantized_metrics(masks: bool, at_least: int = 0) -> list[Metric]:
+    """The regions and their order stay. A box may move by 1 % of the page, under a line of text."""
+    limits = _seen(masks, box_px=8, mask_percent=20)
+    return metrics_of(partial(_worst_page, at_least, _NEAR_THE_CUT_FP16), limits)
+
+
 def _seen(masks: bool, box_px: float, mask_percent: float) -> dict[str, tuple[float, str]]:
     limits = {"regions_changed": (0.0, "%"), "box_px": (box_px, "px")}
     limits |= {"mask_mismatch": (mask_percent, "%")} if masks else {}

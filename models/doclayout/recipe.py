@@ -16,7 +16,12 @@ from enginesmith.common.inputs.text_file import one_to_a_line
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.doclayout import conventions as graph
 from enginesmith.models.doclayout.bundled import bundled_pages
-from enginesmith.models.doclayout.metrics import fp16_metrics, judged_queries, onnx_metrics
+from enginesmith.models.doclayout.metrics import (
+    fp16_metrics,
+    judged_queries,
+    onnx_metrics,
+    quantized_metrics,
+)
 from enginesmith.models.doclayout.network import Deployed, Original
 from enginesmith.models.doclayout.overlay import compared
 from enginesmith.models.doclayout.pages import Page, network_input
@@ -65,6 +70,7 @@ def doclayout_recipe(
         dynamic_axes={graph.INPUT: {0: BATCH}} if dynamic_batch else {},
         onnx_metrics=onnx_metrics(masks, at_least),
         fp16_metrics=fp16_metrics(masks, at_least),
+        quantized_metrics=quantized_metrics(masks, at_least),
         keep_fp32=_BOX_ARITHMETIC,
         min_fp16_share=MIN_FP16_SHARE,
         opset=OPSET,

@@ -10,13 +10,18 @@ import numpy as np
 
 from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.gates import detections
-from enginesmith.common.gates.budgets import EXPORT_BUDGET, FP16_BUDGET
+from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, worst_output
 from enginesmith.models.hf.tasks import Task
 
 SCORE_THRESHOLD = 0.5
 _BEST_QUERIES = 10
 _TIE = 0.05  # Logits this close are chances within 5 % of each other; either may win.
+# Eight bits move a logit by about a tenth, so a lead of odds under 3 to 2 may be lost.
+_WIDE_TIE = 0.4
+# Vectors are compared by their angle. These are both 8 degrees; unrelated ones are 60 apart.
+_VECTOR_ERROR, _VECTOR_DISTANCE = 0.14, 0.01
+_BOX_PX = 8  # A hundredth of a detector's usual 800 px
 _PER_TOKEN = {"last_hidden_state", "logits", "start_logits", "end_logits"}
 
 
@@ -42,6 +47,16 @@ class TaskMetrics:
         objects, *others = metrics_of(figures, limits | self._own_limits(1))
         return [dataclasses.replace(objects, formerly="fp16_error"), *others]
 
+    def for_8_bits(self) -> list[Metric]:
+        error, own = "quantized_error", self._own_limits(1)
+        limits = {error: (_VECTOR_ERROR if "cosine_distance" in own else EIGHT_BIT_BUDGET, "")}
+        if self.detects:
+            error = "all_queries_error"
+            limits = {"objects_error": (EIGHT_BIT_BUDGET, ""), error: (math.inf, "")}
+        wider = {"box_px": _BOX_PX, "cosine_distance": _VECTOR_DISTANCE}
+        limits |= {name: (wider.get(name, limit), unit) for name, (limit, unit) in own.items()}
+        return metrics_of(functools.partial(self._figures, error, tie=_WIDE_TIE), limits)
+
     def look_for_objects(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
         """If a detector finds nothing on any sample, its best queries are judged. Returns notes."""
         for sample in samples if self.detects else ():
@@ -66,13 +81,15 @@ class TaskMetrics:
             return {"top1_disagreement": (0, "%")}
         return {f"{'pixel' if kind == 'map' else 'token'}_disagreement": (scale, "%")}
 
-    def _figures(self, error: str, c: Comparison) -> dict[str, float]:
+    def _figures(self, error: str, c: Comparison, tie: float = _TIE) -> dict[str, float]:
         figures = {error: self._error(c, every_query=True)}
         if self.detects:
             figures["objects_error"] = self._error(c, every_query=False)
             each = [(100 * m.changed_share, m.box_error) for m in self._matchings(c)]
             return figures | dict(zip(self._own_limits(1), np.fmax.reduce(each), strict=True))
-        own = self._cosine_distance if self._task.kind == "vectors" else self._disagreement
+        own = functools.partial(self._disagreement, tie=tie)
+        if self._task.kind == "vectors":
+            own = functools.partial(self._cosine_distance)
         return figures | {name: own(c) for name in self._own_limits(1)}
 
     def _real(self, c: Comparison) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -110,13 +127,13 @@ class TaskMetrics:
         reference, candidate = ({k: both[side] for k, both in pairs.items()} for side in (0, 1))
         return worst_output(Comparison(c.inputs, reference, candidate))
 
-    def _disagreement(self, c: Comparison) -> float:
+    def _disagreement(self, c: Comparison, tie: float) -> float:
         """The percentage of choices that differ, and are not ties."""
         axis, wrong = 1 if self._task.kind == "map" else -1, []
         for own, expected, found in self._real(c):
             if own.endswith("logits"):
                 picked = np.take_along_axis(expected, found.argmax(axis, keepdims=True), axis)
-                wrong.append((expected.max(axis, keepdims=True) - picked > _TIE).reshape(-1))
+                wrong.append((expected.max(axis, keepdims=True) - picked > tie).reshape(-1))
         choices = np.concatenate(wrong)
         return 100 * float(choices.mean()) if choices.size else math.nan
 

@@ -64,6 +64,7 @@ def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
         dynamic_axes=sizes.dynamic_axes(settings, model, first),
         onnx_metrics=metrics.for_onnx(),
         fp16_metrics=metrics.for_fp16(),
+        quantized_metrics=metrics.for_8_bits(),
         opset=settings.opset,
         exporter="dynamo" if settings.dynamo else "torchscript",
         optimize=settings.fold_constants,

@@ -1,8 +1,6 @@
 """Rounds the weights of fewer than 8 bits so that their errors cancel in the layer's output.
 
-A layer's inputs are correlated. So when one weight is rounded, those not yet rounded can take up
-most of its error, by least squares (Frantar and Alistarh's optimal brain quantisation). The grid
-stays the toolkit's, and nothing is trained.
+The grid stays the toolkit's, and nothing is trained.
 """
 
 from typing import Any
@@ -14,12 +12,12 @@ from mct_quantizers import PytorchQuantizationWrapper
 from torch import Tensor, nn
 
 from enginesmith.common.base import progress
+from enginesmith.common.quantisation.rounding import compensated
 from enginesmith.models.imx.preprocessing import as_input
 
 _MOST_ROWS = 2**14  # Of inputs, for each layer. More cost time, and change little.
 _MOST_PIXELS = 10**7
 _DAMPING = 0.1  # Of the mean variance; it stops the fit from trusting so few photos too far.
-_BLOCK = 128
 _BATCH = 8
 
 
@@ -79,22 +77,11 @@ def _is_narrow(part: nn.Module) -> bool:
 
 
 def _rounded(weight: Tensor, covariance: Tensor, steps: Tensor, bits: int) -> Tensor:
-    """(outputs, inputs), on each output's grid. The inputs that vary most are rounded first."""
-    order = covariance.diagonal().argsort(descending=True, stable=True)
-    damped = covariance[order][:, order]
-    damped.diagonal().add_(_DAMPING * damped.diagonal().mean() + 1e-12)
-    # Row i says how the later weights best take up an error in weight i.
-    spread = torch.linalg.cholesky(
-        torch.cholesky_inverse(torch.linalg.cholesky(damped)), upper=True
-    )
-    spread /= spread.diagonal().clone()[:, None]
-    units, half = (weight[:, order].T / steps).contiguous(), 2 ** (bits - 1)
-    for start in range(0, len(units), _BLOCK):
-        end = min(start + _BLOCK, len(units))
-        errors = torch.empty_like(units[start:end])
-        for index in range(start, end):
-            whole = units[index].round().clamp(-half, half - 1)
-            errors[index - start], units[index] = units[index] - whole, whole
-            units[index + 1 : end] -= spread[index, index + 1 : end, None] * errors[index - start]
-        units[end:] -= spread[start:end, end:].T @ errors
-    return (units * steps).T[:, order.argsort()]
+    """(outputs, inputs), on each output's grid."""
+    half, grid = 2 ** (bits - 1), steps.reshape(-1, 1)
+
+    def nearest(units: np.ndarray) -> np.ndarray:
+        return units.round().clip(-half, half - 1)
+
+    whole = compensated((weight / grid).numpy(), covariance.numpy(), nearest, _DAMPING)
+    return torch.from_numpy(whole) * grid

@@ -130,7 +130,7 @@ def _criteria(recipe: Recipe, options: ExportOptions) -> tuple[Criteria, Criteri
     rounded = [*recipe.fp16_metrics, relative_error(FP16_BUDGET, _OTHERS)]
     if options.precision in QUANTIZED:
         rounded = [*recipe.metrics_for_8_bits, relative_error(EIGHT_BIT_BUDGET, _OTHERS)]
-    rounds = options.narrows or options.engine.tf32
+    rounds = options.narrows or options.engine.tf32 or options.precision in QUANTIZED
     with_known_limits([*exact, *rounded * rounds], options.limits)
     first, second = (with_limits(metrics, options.limits) for metrics in (exact, rounded))
     return Criteria(first[:-1], first[-1]), Criteria(second[:-1], second[-1])

@@ -45,6 +45,7 @@ def stage_for(
 class QuantisedStage(PrecisionStage):
     _quantiser: Quantiser | None = None
     _searched: Plan | None = None
+    _remarks: Sequence[str] = ()
     _attempts, _aim = 1, AIM
 
     def _opset(self) -> int:
@@ -70,7 +71,6 @@ class QuantisedStage(PrecisionStage):
         plan = saved or self._quantiser.searched_plan(self._min_share)
         self._searched = None if saved else plan
         self._apply(plan)
-        self._how["curve"] = tuple(self._quantiser.curve())
 
     def improve(self, found: Finding) -> bool:
         """The search tries only some samples, and without FP16's roundings, so a file may miss."""
@@ -87,15 +87,19 @@ class QuantisedStage(PrecisionStage):
             plan = quantiser.searched_plan(self._min_share, self._aim, missed)
             if _formats(plan) != _formats(self._searched):
                 progress.note(f"That file used {worst:.0%} of a limit. Trying fewer layers.")
-                self._searched, self._gate, self._how["curve"] = (
-                    plan,
-                    None,
-                    tuple(quantiser.curve()),
-                )
+                self._searched, self._gate = plan, None
                 self._apply(plan)
                 return True
             self._aim *= _TIGHTER
         return False
+
+    def _apply(self, plan: Plan) -> None:
+        assert self._quantiser is not None
+        super()._apply(plan)
+        self._how["curve"], known = tuple(self._quantiser.curve()), self._trials().remarks
+        known[:] = [remark for remark in known if remark not in self._remarks]
+        self._remarks = self._quantiser.remarks()
+        known += self._remarks
 
     def _converted(self, plan: Plan) -> ir.Model:
         assert self._quantiser is not None

@@ -43,6 +43,22 @@ FP16_LIMITS = {
     "colour_max": 0.02,
     "opacity_max": 0.02,
 }
+# A splat is seen from near its camera. There 3 % of depth is under a pixel of parallax for each 30,
+# and a Gaussian is about a pixel wide, so 5 % of its size or 3 degrees of its turn do not show.
+QUANTIZED_LIMITS = {
+    "position_p99": 3,
+    "position_p99_9": 10,
+    "position_max": 50,
+    "scale_p99": 5,
+    "scale_p99_9": 15,
+    "scale_max": 50,
+    "rotation_p99": 3,
+    "rotation_p99_9": 15,
+    "colour_p99": 0.01,
+    "colour_max": 0.1,
+    "opacity_p99": 0.02,
+    "opacity_max": 0.1,
+}
 
 
 def metrics(limits: Mapping[str, float], prefix: str = "") -> list[Metric]:

@@ -8,7 +8,7 @@ from enginesmith.common.base.digests import origin_of
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.models.sharp.checkpoint import load_sharp
 from enginesmith.models.sharp.conventions import OUTPUTS
-from enginesmith.models.sharp.metrics import FP16_LIMITS, ONNX_LIMITS, metrics
+from enginesmith.models.sharp.metrics import FP16_LIMITS, ONNX_LIMITS, QUANTIZED_LIMITS, metrics
 from enginesmith.models.sharp.photo import Photo, bundled
 from enginesmith.models.sharp.preview import compared
 
@@ -36,6 +36,7 @@ def sharp_recipe(
         outputs=OUTPUTS,
         onnx_metrics=metrics(ONNX_LIMITS, "onnx_"),
         fp16_metrics=metrics(FP16_LIMITS),
+        quantized_metrics=metrics(QUANTIZED_LIMITS),
         min_fp16_share=_MIN_FP16_SHARE if wide else None,
         opset=OPSET,
         origin=origin,

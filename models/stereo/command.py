@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.precision.options import QUANTIZED
 from enginesmith.models.pipeline.command import PATHS, ModelCommand, RecipeExport, Run
 from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.stereo.settings import StereoSettings
@@ -67,7 +68,7 @@ def recipe(args: argparse.Namespace) -> Recipe:
     pairs = [read_pair(*both).resized(settings.height, settings.width) for both in files]
     from enginesmith.models.stereo.recipe import stereo_recipe
 
-    return stereo_recipe(args.checkpoint, settings, pairs)
+    return stereo_recipe(args.checkpoint, settings, pairs, args.precision in QUANTIZED)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:

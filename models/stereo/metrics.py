@@ -1,8 +1,10 @@
 """Errors in pixels of disparity."""
 
+import math
+
 import numpy as np
 
-from enginesmith.common.gates.metrics import Comparison, metrics_of
+from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of
 from enginesmith.models.stereo.conventions import OUTPUT
 
 BAD_PIXEL = 2.0  # Middlebury's threshold
@@ -21,9 +23,22 @@ def _drift(comparison: Comparison) -> dict[str, float]:
 ONNX_METRICS = metrics_of(_drift, {"mean_px": (0.001, "px"), "p99_9_px": (0.01, "px")}, "onnx_")
 # A tenth of a good model's own error, and a few pixels along the edges.
 FP16_METRICS = metrics_of(_drift, {"mean_px": (0.15, "px"), "over_1px_percent": (0.5, "%")})
+# Errors add in squares, so this much drift adds a tenth of a pixel to a good model's own 0.9.
+QUANTIZED_METRICS = metrics_of(_drift, {"mean_px": (0.4, "px"), "over_1px_percent": (6, "%")})
 
 
 def accuracy(disparity: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     """The mean error in pixels and the percentage off by over 2, where the truth is finite."""
     errors = np.abs(disparity - truth)[np.isfinite(truth)]
     return float(errors.mean()), 100 * float(np.mean(errors > BAD_PIXEL))
+
+
+def _added_error(c: Comparison) -> float:
+    if c.labels is None:
+        return math.nan
+    before, after = (accuracy(side[OUTPUT], c.labels)[0] for side in (c.reference, c.candidate))
+    return max(after - before, 0)
+
+
+# For samples whose labels are their true disparity
+ADDED_ERROR = Metric("added_error_px", 0.1, _added_error, "px")

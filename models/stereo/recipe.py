@@ -12,12 +12,18 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import full_batches
 from enginesmith.common.runners.torch_failure import explained
+from enginesmith.models.stereo.bundled import bundled_samples
 from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
 from enginesmith.models.stereo.conventions import OUTPUT
-from enginesmith.models.stereo.metrics import FP16_METRICS, ONNX_METRICS
+from enginesmith.models.stereo.metrics import (
+    ADDED_ERROR,
+    FP16_METRICS,
+    ONNX_METRICS,
+    QUANTIZED_METRICS,
+)
 from enginesmith.models.stereo.network.model import StereoNetwork, normalized
 from enginesmith.models.stereo.network.transformer import TooDeepError
-from enginesmith.models.stereo.pairs import Pair, graph_inputs, motorcycle, near_scene
+from enginesmith.models.stereo.pairs import Pair, graph_inputs
 from enginesmith.models.stereo.settings import StereoSettings
 
 OPSET = 17  # As NVIDIA's script writes, which JetPack's TensorRT reads.
@@ -52,8 +58,9 @@ def stereo_recipe(
     checkpoint: str | None = None,
     settings: StereoSettings | None = None,
     pairs: Sequence[Pair] = (),
+    calibrates: bool = False,
 ) -> Recipe:
-    """With no checkpoint, the starter; with no pairs, two bundled ones."""
+    """With no checkpoint, the starter. With no pairs, bundled ones; more if it `calibrates`."""
     settings = settings or StereoSettings()
     loaded, origin = load_checkpoint(str(STARTER) if checkpoint is None else checkpoint)
     volume = loaded.network.volume
@@ -68,19 +75,21 @@ def stereo_recipe(
 
     size = settings.height, settings.width
     if pairs:
-        batches = list(full_batches([pair.resized(*size) for pair in pairs], settings.batch))
-    else:  # The second is held out of the planning.
-        bundled = motorcycle(*size)[0], near_scene(*size, settings.max_disp)
-        batches = [[pair] * settings.batch for pair in bundled]
+        batches = full_batches([pair.resized(*size) for pair in pairs], settings.batch)
+        samples = [Sample(batch[0].name, graph_inputs(batch, settings.uint8)) for batch in batches]
+    else:
+        samples = bundled_samples(settings, calibrates)
+    has_truth = any(sample.labels is not None for sample in samples)
     overrides = {"max_disp": settings.max_disp, "valid_iters": settings.iterations}
     overrides |= {"normalize": volume.normalize}
     return Recipe(
         name="stereo",
         module=Deployed(loaded.network, settings),
-        samples=[Sample(batch[0].name, graph_inputs(batch, settings.uint8)) for batch in batches],
+        samples=samples,
         outputs=[OUTPUT],
         onnx_metrics=ONNX_METRICS,
         fp16_metrics=FP16_METRICS,
+        quantized_metrics=[*QUANTIZED_METRICS, *[ADDED_ERROR] * has_truth],
         keep_fp32=_PIXEL_ARITHMETIC,
         min_fp16_share=MIN_FP16_SHARE,
         opset=OPSET,

@@ -13,3 +13,20 @@ enginesmith_model(
     data = ["edges.py"],
     engine_args = ["--axis=batch=1:4:16"],
 )
+
+enginesmith_onnx(
+    name = "small_norm",
+    src = "model.onnx",
+    precision = "int8",
+    samples = glob(["*.npz"]),
+)
+
+enginesmith_model(
+    name = "wide_edges",
+    args = [
+        "$(location edges.py):recipe",
+        "--limit=worst_level=16",
+    ],
+    data = ["edges.py"],
+    precision = "bf16",
+)

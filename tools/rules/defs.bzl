@@ -4,10 +4,16 @@ load("//tools/rules/private:command.bzl", "command", "command_test")
 load("//tools/rules/private:engine.bzl", "BACKEND", "engine", "on_gpu", "triton")
 load("//tools/rules/private:stage.bzl", "stage")
 
+_NARROW = ["fp16", "int8", "fp8", "bf16"]
 _PAGE = ["--output={scratch}/check.html"]
 
 # `enginesmith` with its first arguments fixed by `words`.
 enginesmith_command = command
+
+def _is_fp16(precision):
+    if precision not in _NARROW:
+        fail("precision is one of {}, not {}".format(", ".join(_NARROW), repr(precision)))
+    return precision == "fp16"
 
 def enginesmith_model(
         name,
@@ -23,7 +29,8 @@ def enginesmith_model(
         gpu_exec_properties = {},
         tags = [],
         visibility = None,
-        triton_args = []):
+        triton_args = [],
+        precision = "fp16"):
     """Declares a model's family of targets.
 
     They are `export`, `onnx`, `fp16`, `engine`, `triton`, `onnx_parity_test`, `fp16_parity_test`,
@@ -34,7 +41,7 @@ def enginesmith_model(
       model: The word after `enginesmith export`.
       args: Flags for every target; `$(location)` of a `data` file is expanded.
       artifact_args: Further flags for all but `export`.
-      fp16_args: Flags for the FP16 stage alone, such as `--plan`.
+      fp16_args: Flags for the stage of that precision alone, such as `--plan`.
       engine_args: Flags of `enginesmith build`.
       data: The files that `args` name.
       artifact_data: The files that `artifact_args` and `fp16_args` name.
@@ -44,21 +51,23 @@ def enginesmith_model(
       tags: For all but `export`.
       visibility: Of every target.
       triton_args: Flags of `enginesmith bundle triton`.
+      precision: `fp16`, `int8`, `fp8` or `bf16`. It stands for `fp16` in the targets' names.
     """
     prefix = name + "." if prefix == None else prefix
     deps = (deps or []) + [Label("//models/" + ("custom" if model == "torch" else model))]
-    export, onnx, fp16, built = [prefix + target for target in ("export", "onnx", "fp16", "engine")]
+    export, onnx, narrowed, built = [prefix + target for target in ("export", "onnx", precision, "engine")]
     common = {"tags": tags, "visibility": visibility}
-    words = ["export", model] + args
+    words = ["export", model] + args + ([] if _is_fp16(precision) else ["--precision=" + precision])
+    narrow = "{}_{}.onnx".format(name, precision)
     command(name = export, words = words, data = data, deps = deps, visibility = visibility)
 
     words, data = words + artifact_args, data + artifact_data
     reuse = {
         onnx: "--reuse-onnx=$(location :{})/{}.onnx".format(onnx, name),
-        fp16: "--reuse-fp16=$(location :{})/{}_fp16.onnx".format(fp16, name),
+        narrowed: "--reuse-{}=$(location :{})/{}".format(precision, narrowed, narrow),
         built: "--reuse-engine=$(location :{})/{}.engine".format(built, name),
     }
-    for target, until, extra, before in ((onnx, "onnx", [], []), (fp16, "fp16", fp16_args, [onnx])):
+    for target, until, extra, before in ((onnx, "onnx", [], []), (narrowed, precision, fp16_args, [onnx])):
         command(name = target + "_tool", words = words + extra, data = data, deps = deps, tags = ["manual"])
         stage(
             name = target,
@@ -69,7 +78,7 @@ def enginesmith_model(
             mnemonic = "Enginesmith" + until.capitalize(),
             **common
         )
-    engine(built, ":" + fp16, name + "_fp16.onnx", name, engine_args, gpu_exec_properties, **common)
+    engine(built, ":" + narrowed, narrow, name, engine_args, gpu_exec_properties, **common)
 
     # One report has to vouch for the graphs and the engine together.
     whole = prefix + "verified"
@@ -77,7 +86,7 @@ def enginesmith_model(
         name = whole,
         tool = onnx + "_tool",
         words = reuse.values(),
-        srcs = [onnx, fp16, built],
+        srcs = [onnx, narrowed, built],
         output = name + ".onnx",
         mnemonic = "EnginesmithVerify",
         tags = tags + ["manual"],
@@ -87,9 +96,9 @@ def enginesmith_model(
 
     for test, stages, flags, attributes in (
         ("onnx", [onnx], ["--until=onnx"], {"tags": tags}),
-        ("fp16", [onnx, fp16], ["--until=fp16"], {"tags": tags}),
-        ("cuda", [onnx, fp16], ["--until=fp16", "--require-gpu"], on_gpu(tags, gpu_exec_properties, "any_gpu")),
-        ("trt", [onnx, fp16, built], ["--require-gpu"] + BACKEND, on_gpu(tags, gpu_exec_properties)),
+        (precision, [onnx, narrowed], ["--until=" + precision], {"tags": tags}),
+        ("cuda", [onnx, narrowed], ["--until=" + precision, "--require-gpu"], on_gpu(tags, gpu_exec_properties, "any_gpu")),
+        ("trt", [onnx, narrowed, built], ["--require-gpu"] + BACKEND, on_gpu(tags, gpu_exec_properties)),
     ):
         command_test(
             name = prefix + test + "_parity_test",
@@ -105,65 +114,69 @@ def enginesmith_onnx(
         name,
         src,
         samples,
-        budget = "0.01",
+        budget = None,
         data = [],
         fp16_args = [],
         engine_args = [],
         gpu_exec_properties = {},
         tags = [],
         visibility = None,
-        triton_args = []):
+        triton_args = [],
+        precision = "fp16"):
     """Declares `NAME.fp16`, `.engine`, `.triton`, and `.fp16_`, `.cuda_` and `.trt_parity_test`.
 
     Args:
       name: The stem of the files.
       src: An FP32 ONNX file.
       samples: A list of `.npz` files, or of Polygraphy's input JSON.
-      budget: The largest relative L2 error.
+      budget: The largest relative L2 error. By default 0.01 for FP16, and else 0.05.
       data: The graph's external weights, and the files that `fp16_args` name.
-      fp16_args: Further flags of `enginesmith fp16`.
+      fp16_args: Further flags of `enginesmith fp16`, or of `quantize`.
       engine_args: Flags of `enginesmith build`.
       gpu_exec_properties: Sends the actions that need a GPU to the right remote executors.
       tags: For every target.
       visibility: Of every target.
       triton_args: Flags of `enginesmith bundle triton`.
+      precision: `fp16`, `int8`, `fp8` or `bf16`. It stands for `fp16` in the targets' names.
     """
-    fp16, built, files = name + ".fp16", name + ".engine", [src] + samples + data
+    verb, usual = (["fp16"], "0.01") if _is_fp16(precision) else (["quantize", "--precision=" + precision], "0.05")
+    budget, narrow = usual if budget == None else budget, "{}_{}.onnx".format(name, precision)
+    narrowed, built, files = name + "." + precision, name + ".engine", [src] + samples + data
     common = {"tags": tags, "visibility": visibility}
     graph = "$(location {})".format(src)
     flags = ["--budget={}".format(budget)] + ["--samples=$(location {})".format(s) for s in samples]
     stage(
-        name = fp16,
+        name = narrowed,
         tool = Label("//tools/rules:enginesmith"),
-        words = ["fp16", graph] + flags + fp16_args,
+        words = verb + [graph] + flags + fp16_args,
         srcs = files,
-        output = name + "_fp16.onnx",
-        mnemonic = "EnginesmithFp16",
+        output = narrow,
+        mnemonic = "Enginesmith" + precision.capitalize(),
         **common
     )
-    engine(built, ":" + fp16, name + "_fp16.onnx", name, engine_args, gpu_exec_properties, **common)
+    engine(built, ":" + narrowed, narrow, name, engine_args, gpu_exec_properties, **common)
 
-    report = "$(location :{})/{}_fp16.report.json".format(fp16, name)
-    triton(name + ".triton", [fp16], report, ["--name=" + name] + triton_args, **common)
+    report = "$(location :{})/{}_{}.report.json".format(narrowed, name, precision)
+    triton(name + ".triton", [narrowed], report, ["--name=" + name] + triton_args, **common)
 
-    half = "$(location :{})/{}_fp16.onnx".format(fp16, name)
+    half = "$(location :{})/{}".format(narrowed, narrow)
     command_test(
-        name = name + ".fp16_parity_test",
+        name = narrowed + "_parity_test",
         words = ["check", graph, half] + flags + _PAGE,
-        data = files + [fp16],
+        data = files + [narrowed],
         **common
     )
     command_test(
         name = name + ".cuda_parity_test",
         words = ["check", graph, half, "--device=cuda"] + flags + _PAGE,
-        data = files + [fp16],
+        data = files + [narrowed],
         visibility = visibility,
         **on_gpu(tags, gpu_exec_properties, "any_gpu")
     )
     command_test(
         name = name + ".trt_parity_test",
         words = ["check", graph, "$(location :{})/{}.engine".format(built, name), "--built-from=" + half] + flags + _PAGE + BACKEND,
-        data = files + [fp16, built],
+        data = files + [narrowed, built],
         visibility = visibility,
         **on_gpu(tags, gpu_exec_properties)
     )
