@@ -62,6 +62,7 @@ class Search:
             margin = layout.between_products() | margin
         self._kept = margin | self._kept | dict(pins)
         self._tried: dict[frozenset[str], dict[Case, float]] = collections.defaultdict(dict)
+        self._choices: dict[frozenset[str], list[Group]] = {}  # That gave each of those plans
 
     def first_plan(self) -> Plan:
         """What needs no trial: the ranges' verdicts and the pins."""
@@ -103,7 +104,7 @@ class Search:
                 break
             tried.append(chosen := self._for_likely_inputs(groups, spare, AIM))
             if self._holds(chosen, AIM, self._cases):
-                if self._survey.share({n for group in chosen for n in group.nodes}) > _MUCH:
+                if self._share(chosen) > _MUCH:
                     safer = self._for_likely_inputs(groups, spare, _CAUTIOUS_AIM)
                     chosen = safer if self._holds(safer, _CAUTIOUS_AIM, self._cases) else chosen
                 return self._plan(chosen), AIM
@@ -118,12 +119,17 @@ class Search:
     def _own(self) -> list[Case]:
         return [case for case in self._cases if case in self._judged]
 
+    def _share(self, groups: Sequence[Group]) -> float:
+        return self._survey.share({node for group in groups for node in group.nodes})
+
     def _best_for_own(
         self, tried: Sequence[list[Group]], groups: Sequence[Group], spare: float
     ) -> tuple[Plan, float] | None:
         """Where rounding flips choices, more FP32 is not always better, so no plan is forgotten."""
+        passed_by = sorted(self._choices.values(), key=self._share)
+        candidates = [*tried[::-1], *passed_by]
         for aim in (AIM, 1):
-            for chosen in (some for some in tried[::-1] if self._holds(some, aim, self._own())):
+            for chosen in (some for some in candidates if self._holds(some, aim, self._own())):
                 fewer = self._choose(groups, spare, aim, self._own())
                 return self._plan(fewer if self._holds(fewer, aim, self._own()) else chosen), aim
         return None
@@ -163,8 +169,10 @@ class Search:
     def _holds(self, groups: Sequence[Group], aim: float, cases: Sequence[Case]) -> bool:
         """Stops at the first sign that it does not. What missed is tried first the next time."""
         plan, over = self._plan(groups), spread.allowed_over(len(self._cases))
-        errors = []
-        for case, error in self._each_error(plan, [c for c in self._cases if c in cases]):
+        self._choices.setdefault(frozenset(plan.chosen), list(groups))
+        known, errors = self._tried[frozenset(plan.chosen)], []
+        in_turn = sorted((c for c in self._cases if c in cases), key=lambda c: c not in known)
+        for case, error in self._each_error(plan, in_turn):
             errors.append(error)
             if error > aim:
                 self._cases.insert(0, self._cases.pop(self._cases.index(case)))
