@@ -224,7 +224,7 @@ class PlanTest(StageCase):
             )
         with self.assertRaisesRegex(InputError, "another graph"):
             self.convert(self.graph(MLP.replace("Relu", "Tanh")), plan=plan)
-        plan.write_text(json.dumps(json.loads(plan.read_text()) | {"version": 2}))
+        plan.write_text(json.dumps(json.loads(plan.read_text()) | {"version": 3}))
         with self.assertRaisesRegex(InputError, "Upgrade"):
             self.convert(self.graph(MLP), plan=plan)
 
