@@ -16,7 +16,7 @@ from enginesmith.common.quantisation.rounding import compensated
 
 _FP8_ROOM = 3  # Its steps are relative, so more room costs nothing.
 _DAMPING = 0.2
-_STRENGTHS = (0.5, 0.8)  # How much of a channel's excess smoothing moves into the weights
+_STRENGTHS = (0.5, 0.8, 1.0)  # How much of a channel's excess smoothing moves into the weights
 _WORTH_SMOOTHING = 0.9  # Of the error without it
 _MOST_SHRINKING = 256
 _ROWS_TRIED = 512
