@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import enginesmith
+from enginesmith.common.graph.files import content_digest, load_model
 from enginesmith.tests import commands, tiny_models
 
 
@@ -37,7 +38,7 @@ class ExportTest(parameterized.TestCase):
         self.assertIn("accuracy_drop", [figure.metric for figure in report.gates[1].figures])
         self.assertEqual(report.precision.share, 1)
         graph = f"m_{name}.onnx"
-        self.assertEqual(report.engine.graph, report.files[graph].sha256)
+        self.assertEqual(report.engine.graph, content_digest(load_model(self.folder / graph)))
         commands.succeeding("verify", self.folder / "m.report.json")
 
         x = next(iter(loader))[0]

@@ -22,14 +22,14 @@ def weight(seed: int, *shape: int) -> np.ndarray:
     return testing.noise(seed, *shape, scale=float(inputs) ** -0.5)
 
 
-def dense(body: str = "", opset: int = 17, **weights: np.ndarray) -> onnx.ModelProto:
+def dense(body: str = "", **weights: np.ndarray) -> onnx.ModelProto:
     body = body or (
         "[first] a = MatMul(x, u)  s = Add(a, b)  r = Relu(s)  [second] y = Gemm<transB=1>(r, v, c)"
     )
     bias = testing.noise(3, 64, scale=0.1)
     usual = {"u": weight(1, 64, 64), "v": weight(2, 64, 64), "b": bias, "c": -bias}
     used = {n: a for n, a in (usual | weights).items() if f" {n})" in body or f" {n}," in body}
-    return testing.proto(f"g (float[N,64] x) => (float[N,64] y) {{ {body} }}", opset, **used)
+    return testing.proto(f"g (float[N,64] x) => (float[N,64] y) {{ {body} }}", 17, **used)
 
 
 def residual(channels: int = 16, side: int = 12, blocks: int = 2) -> onnx.ModelProto:

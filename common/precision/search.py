@@ -29,7 +29,8 @@ _COMFORTABLE = 0.5  # Above this share, sums and activations are tried in FP32 f
 _WORTH_CASTS = 0.92  # and stay so if the error falls to this share of what it was.
 _HELPS_AT_BEST = 0.65  # It hardly ever falls further than this.
 # A graph that needs this share of its multiply-adds in FP32 is ill-conditioned all over, and which
-# nodes matter depends on the input. A plan that just fits these inputs then misses on others.
+# nodes matter depends on the input. A plan that just fits these inputs then misses on others,
+# so it gets a lower aim, and none of its variants may be over the usual one.
 _MUCH, _CAUTIOUS_AIM = 0.1, 0.4
 # A size that is off by one ruins a result, and only on some inputs, so a search may not see it.
 _MOST_FOR_SIZES = 0.5  # Of the multiply-adds
@@ -176,7 +177,7 @@ class Search:
             errors.append(error)
             if error > aim:
                 self._cases.insert(0, self._cases.pop(self._cases.index(case)))
-                if case in self._judged or (over := over - 1) < 0:
+                if case in self._judged or aim < AIM < error or (over := over - 1) < 0:
                     return False
         are_few = len(cases) == len(self._cases) < spread.ENOUGH
         return not (are_few and aim < 1 and spread.likely_error(errors) > aim)

@@ -52,7 +52,7 @@ def eight_bit_format(node: ir.Node) -> Format | None:
     if is_counted(node) and any(word in node.op_type for word in _ON_INTEGERS):
         return INT8
     sources = [dequantiser(value) for value in node.inputs[:2]] if is_product(node) else [None]
-    found = {source and _stored_format(source) for source in sources}
+    found = {None if source is None else _stored_format(source) for source in sources}
     return found.pop() if len(found) == 1 else None
 
 

@@ -42,7 +42,8 @@ class Ranking:
 
     def measure(self, case: Case, most_runs: int) -> None:
         """With fewer runs than layers, neighbours share one, and its result by their own errors."""
-        layers, found = list(self._shares), {}
+        layers = list(self._shares)
+        found: dict[Layer, float] = {}
         parts = np.array_split(np.arange(len(layers)), min(most_runs, len(layers)))
         for part in progress.track(parts, "Measuring which layers move the output"):
             some = [layers[index] for index in part]

@@ -8,7 +8,7 @@ import onnx
 from onnxruntime import quantization
 
 
-class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+class _Reader(quantization.CalibrationDataReader):
     def __init__(self, folder: str) -> None:
         self._files = sorted(Path(folder).glob("*.npz"))
         self.rewind()
