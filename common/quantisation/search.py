@@ -20,6 +20,8 @@ from enginesmith.common.quantisation.ranking import Ranking
 
 _CASES_RANKED, _MOST_CASES_RANKED = 2, 3
 _EXTRAS_TRIED = 3
+# Of the derived samples. A scale suits the inputs that it saw, so the tail is longer than FP16's.
+_ONE_OVER_IN = 20
 _STANDS_OUT = 4  # Times the error of the next sample
 _ALWAYS_PLOTTED = (0.25, 0.5, 0.75, 1.0)
 
@@ -111,7 +113,10 @@ class LayerSearch:
         return ranked[:low], ranked[:high]
 
     def _with_extras(self, chosen: list[Layer], aim: float) -> list[Layer]:
-        """The list stops at one layer that is too much, and later ones may still fit."""
+        """The list stops at one layer that is too much, and later ones may still fit.
+
+        Of several tries one may hold by luck, so here no derived sample may be over the aim.
+        """
         for _ in range(_EXTRAS_TRIED):
             room = aim**2 - self._level(chosen) ** 2
             fitting = (
@@ -122,7 +127,7 @@ class LayerSearch:
             )
             if (extra := next(fitting, None)) is None:
                 break
-            chosen = [*chosen, extra] if self._holds([*chosen, extra], aim) else chosen
+            chosen = [*chosen, extra] if self._holds([*chosen, extra], aim, over=0) else chosen
         return chosen
 
     def _count(self, ranked: Sequence[Layer], share: float) -> int:
@@ -130,10 +135,10 @@ class LayerSearch:
         totals = list(itertools.accumulate(map(self._shares.__getitem__, ranked)))
         return min(bisect.bisect_left(totals, share) + 1, len(ranked))
 
-    def _holds(self, layers: Sequence[Layer], aim: float) -> bool:
+    def _holds(self, layers: Sequence[Layer], aim: float, over: int | None = None) -> bool:
         """Stops at the first sign that it does not. What often missed is tried first."""
         self._tried.append(list(layers))
-        over = spread.allowed_over(len(self._derived))
+        over = len(self._derived) // _ONE_OVER_IN if over is None else over
         for case in sorted((*self.judged, *self._derived), key=lambda c: -self._missed[c]):
             if self._used(layers, case) > aim:
                 self._missed[case] += 1
