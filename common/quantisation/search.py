@@ -115,10 +115,12 @@ class LayerSearch:
     def _with_extras(self, chosen: list[Layer], aim: float) -> list[Layer]:
         """The list stops at one layer that is too much, and later ones may still fit.
 
-        Of several tries one may hold by luck, so here no derived sample may be over the aim.
+        Of many tries one would hold by luck, so only those that are expected to are made.
         """
         for _ in range(_EXTRAS_TRIED):
-            room = aim**2 - self._level(chosen) ** 2
+            # Errors add in squares, and every input's is taken to grow by the same factor.
+            measured = np.mean([self._used(chosen, case) ** 2 for case in self.ranking.impacts])
+            room = measured * ((aim / max(self._level(chosen), 1e-9)) ** 2 - 1)
             fitting = (
                 layer
                 for layer in self.ranking.ranked()
@@ -127,7 +129,7 @@ class LayerSearch:
             )
             if (extra := next(fitting, None)) is None:
                 break
-            chosen = [*chosen, extra] if self._holds([*chosen, extra], aim, over=0) else chosen
+            chosen = [*chosen, extra] if self._holds([*chosen, extra], aim) else chosen
         return chosen
 
     def _count(self, ranked: Sequence[Layer], share: float) -> int:
@@ -135,10 +137,10 @@ class LayerSearch:
         totals = list(itertools.accumulate(map(self._shares.__getitem__, ranked)))
         return min(bisect.bisect_left(totals, share) + 1, len(ranked))
 
-    def _holds(self, layers: Sequence[Layer], aim: float, over: int | None = None) -> bool:
+    def _holds(self, layers: Sequence[Layer], aim: float) -> bool:
         """Stops at the first sign that it does not. What often missed is tried first."""
         self._tried.append(list(layers))
-        over = len(self._derived) // _ONE_OVER_IN if over is None else over
+        over = len(self._derived) // _ONE_OVER_IN
         for case in sorted((*self.judged, *self._derived), key=lambda c: -self._missed[c]):
             if self._used(layers, case) > aim:
                 self._missed[case] += 1
@@ -147,11 +149,13 @@ class LayerSearch:
         return self._level(layers) <= aim
 
     def _level(self, layers: Sequence[Layer]) -> float:
-        """The share of the limits that the judged cases, and nine in ten like them, stay within."""
-        like = self._derived if len(self._derived) >= spread.ENOUGH else None
-        errors = [self._used(layers, case) for case in like or (*self.judged, *self._derived)]
-        own = (share_of_limit(figure.value, figure.limit) for figure in self._figures(layers))
-        return max(spread.likely_error(errors), *own)
+        """The share of the limits that the judged cases, and most like them, stay within."""
+        errors = sorted(self._used(layers, case) for case in self._derived)
+        if len(errors) >= spread.ENOUGH:
+            likely = errors[-1 - len(errors) // _ONE_OVER_IN]
+        else:
+            likely = spread.likely_error([*errors, *(self._used(layers, c) for c in self.judged)])
+        return max(likely, *(figure.limit_used for figure in self._figures(layers)))
 
     def _used(self, layers: Sequence[Layer], case: Case) -> float:
         pairs = zip(self._metrics, self._measured(layers, case), strict=True)

@@ -21,7 +21,7 @@ from enginesmith.tools.benchmarks import fp16_subjects, measuring, quantize_peer
 from enginesmith.tools.benchmarks.measuring import ContenderError, Cost, Row, enginesmith, measure
 
 BUDGETS = {"resnet-50": 0.05, "dinov2-small": 0.2, "t5-small": 0.12}
-TOOLS = ("enginesmith", "ModelOpt", "ModelOpt max", "ONNX Runtime")
+TOOLS = ("enginesmith", "ModelOpt", "ModelOpt max", "ModelOpt FP32", "ONNX Runtime")
 
 
 def _convert(tool: str, precision: str, folder: Path, budget: float, python: Path) -> Cost:
@@ -47,7 +47,7 @@ def _agreement(comparisons: Sequence[Comparison]) -> str:
         if name == "logits":
             return np.stack(outputs).argmax(-1)
         vectors = np.stack([output[0].mean(0, dtype=np.float32) for output in outputs])
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30)
         return (vectors @ vectors.T - 2 * np.eye(len(vectors))).argmax(1)
 
     sides = [c.reference[name] for c in comparisons], [c.candidate[name] for c in comparisons]

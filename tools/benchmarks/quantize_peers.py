@@ -44,6 +44,7 @@ def convert(tool: str, precision: str, source: str, samples: str, target: str) -
         precision,
         calibration_data_reader=_Reader(samples),
         calibration_method="max" if tool.endswith("max") else None,
+        high_precision_dtype="fp32" if tool.endswith("FP32") else "fp16",
         calibration_eps=["cpu"],
         output_path=target,
     )
