@@ -36,11 +36,14 @@ TINY: dict[str, Any] = {
 }
 
 
-def write_model(folder: Path, classes: int = 25, unit_gains: bool = True, **sizes: Any) -> Path:
+def write_model(
+    folder: Path, classes: int = 25, unit_gains: bool = True, doubt: float = 0, **sizes: Any
+) -> Path:
     """He-normal convolutions, and norms whose statistics are those of one page.
 
     Such a network magnifies every rounding, layer by layer. At full depth FP16 is out of reach
     unless the encoder's norms keep the small gains that transformers starts them with.
+    Nearly every query scores as a region, unless `doubt` is taken off the logits.
     """
     torch.manual_seed(0)
     names = {index: f"class {index}" for index in range(classes)}
@@ -49,6 +52,8 @@ def write_model(folder: Path, classes: int = 25, unit_gains: bool = True, **size
     for part in model.modules():
         if isinstance(part, nn.Conv2d):
             nn.init.kaiming_normal_(part.weight)
+        elif isinstance(part, nn.Linear) and part.out_features == classes:
+            part.bias.data -= doubt
         elif hasattr(part, "running_var"):
             if unit_gains:
                 nn.init.ones_(part.weight)

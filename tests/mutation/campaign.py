@@ -22,6 +22,8 @@ class Mutant:
 
 
 def mutants(subject: Subject, count: int, folder: Path) -> Iterator[Mutant]:
+    if _matters(subject, subject.path):
+        raise AssertionError(f"{subject.path.name} is past the task's limit with no damage.")
     for seed in range(count):
         model, kind = onnx.load(subject.path), damage.KINDS[seed % len(damage.KINDS)]
         try:

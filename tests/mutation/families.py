@@ -111,7 +111,8 @@ def sharp(folder: Path) -> Iterator[Subject]:
 
 
 def doclayout(folder: Path) -> Iterator[Subject]:
-    source = seeded_doclayout.write_model(folder / "model", **seeded_doclayout.TINY)
+    """With few regions, as a real page has. Where they fill the queries, the last is a tie."""
+    source = seeded_doclayout.write_model(folder / "model", doubt=0.79, **seeded_doclayout.TINY)
     recipe = doclayout_recipe(str(source), [next(bundled_pages())], dynamic_batch=False)
     return _exported(recipe, folder, tasks.regions)
 
