@@ -92,6 +92,8 @@ class NodeTests(absltest.TestCase):
         wanted = run_whole(source, feed)
         if done.status:
             return self.refusal(done.err, model, wanted)
+        if wanted is None and any(array.dtype.name == "bfloat16" for array in arrays.values()):
+            return "passed its gate; a plain session cannot be fed bfloat16"
         found = run_whole(half, feed)
         self.assertIsNotNone(found)
         for a, b in () if RANDOM.search(case.name) else zip(wanted, found, strict=True):
