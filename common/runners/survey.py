@@ -24,6 +24,8 @@ class Survey:
         self.peaks: dict[ir.Value, float] = {}  # The largest finite magnitude
         self.macs: collections.Counter[ir.Node] = collections.Counter()  # Over all runs
         self.elements: collections.Counter[ir.Node] = collections.Counter()  # Of its results
+        self.calls: collections.Counter[ir.Node] = collections.Counter()
+        self.written: collections.Counter[ir.Value] = collections.Counter()  # Bytes
         self.terms: dict[ir.Node, int] = {}  # The longest sum in a norm or a mean
         self.reached: set[ir.Node] = set()
         self.types: dict[ir.Node, np.dtype] = {}  # Of its first float result
@@ -40,11 +42,11 @@ class Survey:
             inner = (lambda given: hook(node, list(given), compute)) if hook else compute
             return self._note(node, arguments, inner)
 
-        counts = self.macs.copy(), self.elements.copy()
+        counts = self.macs.copy(), self.elements.copy(), self.calls.copy(), self.written.copy()
         try:
             return self.interpreter(inputs, both)
         finally:
-            self.macs, self.elements = counts
+            self.macs, self.elements, self.calls, self.written = counts
 
     def share(self, nodes: Iterable[ir.Node]) -> float:
         """The share of all multiply-adds that these nodes do."""
@@ -53,6 +55,7 @@ class Survey:
     def _note(self, node: ir.Node, arguments: list[Any], compute: Kernel) -> list[Any]:
         results = compute(arguments)
         self.reached.add(node)
+        self.calls[node] += 1
         if floats := [result for result in results if is_float(result)]:
             self.types[node] = floats[0].dtype
         self.elements[node] += sum(result.size for result in floats)
@@ -67,6 +70,7 @@ class Survey:
                 self._widen(value, array)
         for value, array in zip(node.outputs, results, strict=True):
             self._widen(value, array)
+            self.written[value] += getattr(array, "nbytes", 0)
         return results
 
     def _widen(self, value: ir.Value, array: Any) -> None:

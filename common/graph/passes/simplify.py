@@ -17,8 +17,9 @@ from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.passes.idle_arithmetic import remove_idle_arithmetic
 from enginesmith.common.graph.passes.rewrite import Rewrite
 
-# Elements of a folded constant: index tables and position codes fit, broadcast masks do not.
-_LARGEST_FOLD = 2**20
+_LARGEST_FOLDED_INPUT = 2**20  # Elements
+# A larger result is stored only in place of as much. Runtimes compute the rest when they load.
+_LARGEST_GROWTH = 2**14
 _SMALL_FILL = 1024
 _EXACT_RULES = [
     *(rules.dropout_zero_rule, rules.dropout_inference_rule),
@@ -46,8 +47,8 @@ def _fold_constants(model: ir.Model) -> Iterator[ir.Node]:
     optimizer.fold_constants_ir(
         model,
         onnx_shape_inference=True,
-        input_size_limit=_LARGEST_FOLD,
-        output_size_limit=_LARGEST_FOLD,
+        input_size_limit=_LARGEST_FOLDED_INPUT,
+        output_size_limit=_LARGEST_GROWTH,
         should_fold=_should_fold,
     )
     yield from before.symmetric_difference(model.graph.all_nodes())

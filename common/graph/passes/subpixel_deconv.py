@@ -44,25 +44,29 @@ def _rewrite(
     graph: ir.Graph, node: ir.Node, weights: list[np.ndarray], shape: tuple[int, ...]
 ) -> None:
     batch, channels, *sides = shape
-    depth, height, width = (side // 2 + 1 for side in sides)
+    places = [side // 2 + 1 for side in sides]
     tape = ir.tape.Tape()
 
     def known(array: object) -> ir.Value:
-        return add_constant(graph, f"{node.name}_{len(tape.nodes)}", np.array(array, order="C"))
-
-    def moved(x: ir.Value, view: list[int], order: list[int]) -> ir.Value:
-        return tape.op("Transpose", [tape.op("Reshape", [x, known(view)])], {"perm": order})
+        return add_constant(
+            graph, f"{node.name}_{len(graph.initializers)}", np.array(array, order="C")
+        )
 
     # Along an axis, place j gives result 2j - 1 from taps (2, 0), and 2j from taps (3, 1).
     taps = weights[0].reshape(-1, channels, *[2] * 6)[:, :, ::-1, :, ::-1, :, ::-1, :]
     kernel = taps.transpose(1, 3, 5, 7, 0, 2, 4, 6).reshape(8 * channels, -1, 2, 2, 2)
     biases = [known(bias.repeat(8)) for bias in weights[1:]]
     x = tape.op("Conv", [node.inputs[0], known(kernel), *biases], {"pads": [1] * 6})
-    # Two simple moves, since runtimes are slow at one that scatters single elements.
-    x = moved(x, [-1, 2, depth * height * width], [0, 2, 1])
-    x = moved(x, [-1, 2, 2, depth, height, 2 * width], [0, 3, 1, 4, 2, 5])
-    x = tape.op("Reshape", [x, known([batch, channels, 2 * depth, 2 * height, 2 * width])])
-    x = tape.op("Slice", [x, known([1] * 3), known([-1] * 3), known([2, 3, 4])])
+    # One Gather interleaves the phases and drops the border. Its table is summed when it runs.
+    voxels = math.prod(places)
+    parts = []
+    for axis, side in enumerate(sides):
+        place, phase = np.divmod(np.arange(1, side + 1, dtype=np.int32), 2)
+        offsets = place * math.prod(places[axis + 1 :]) + phase * (voxels << (2 - axis))
+        parts.append(known(offsets.reshape(-1, *[1] * (2 - axis))))
+    table = tape.op("Add", [parts[0], tape.op("Add", parts[1:])])
+    x = tape.op("Reshape", [x, known([batch, channels, 8 * voxels])])
+    x = tape.op("Gather", [x, table], {"axis": 2})
     for index, part in enumerate(tape.nodes):
         part.name, part.outputs[0].name = f"{node.name}_part{index}", f"{node.name}_part{index}_out"
         part.metadata_props.update(node.metadata_props)

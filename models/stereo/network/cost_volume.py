@@ -52,23 +52,26 @@ def correlation(left: Tensor, right: Tensor, depth: int) -> Tensor:
     batch, groups, channels, height, width = left.shape
     tile = math.gcd(width, _TILE)
     window = tile + depth
-    starts = torch.arange(0, width, tile, device=left.device)
-    columns = (starts[:, None] + torch.arange(window, device=left.device)).flatten()
-    windows = F.pad(right, (depth, 0)).index_select(4, columns)
-    windows = windows.reshape(batch * groups, channels, -1, window).transpose(1, 2)
-    tiles = left.reshape(batch * groups, channels, -1, tile).permute(0, 2, 3, 1)
-    products = (tiles @ windows).flatten(2)
+    place, shift = _counting(width, left), _counting(depth, left)[:, None, None]
+    columns = (place[::tile, None] + _counting(window, left)).flatten()
+    windows = F.pad(right.movedim(2, 4), (0, 0, depth, 0)).index_select(3, columns)
+    tiles = left.reshape(batch * groups, channels, -1, tile).transpose(1, 2)
+    products = windows.reshape(batch * groups, -1, window, channels) @ tiles
 
-    diagonal = torch.arange(tile, device=left.device) * (window + 1) + depth
-    band = (diagonal - torch.arange(depth, device=left.device)[:, None]).flatten()
-    costs = products.index_select(2, band).reshape(batch * groups, -1, depth, tile)
-    return costs.transpose(1, 2).reshape(batch, groups, depth, height, width)
+    diagonal = place // tile * (window * tile) + (place % tile + depth) * tile + place % tile
+    band = (diagonal - shift * tile) + _counting(height, left)[:, None] * (width * window)
+    costs = products.reshape(batch, groups, -1).index_select(2, band.flatten())
+    return costs.reshape(batch, groups, depth, height, width)
 
 
 def shifted(right: Tensor, depth: int) -> Tensor:
     """(B, C, H, W) to (B, C, depth, H, W), holding `right[..., x - d]`, zero where `x < d`."""
     batch, channels, height, width = right.shape
-    places = torch.arange(1, width + 1, device=right.device)
-    columns = (places - torch.arange(depth, device=right.device)[:, None]).clamp_min(0)
-    copies = F.pad(right, (1, 0)).index_select(3, columns.flatten())
-    return copies.reshape(batch, channels, height, depth, width).transpose(2, 3)
+    columns = (_counting(width, right) + 1 - _counting(depth, right)[:, None, None]).clamp_min(0)
+    places = columns + _counting(height, right)[:, None] * (width + 1)
+    copies = F.pad(right, (1, 0)).flatten(2).index_select(2, places.flatten())
+    return copies.reshape(batch, channels, depth, height, width)
+
+
+def _counting(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=torch.int32, device=like.device)

@@ -3,9 +3,11 @@
 import torch
 import torch.nn.functional as F
 from absl.testing import parameterized
+from torch import nn
 
 from enginesmith.models.stereo.network.cost_volume import correlation, shifted
 from enginesmith.models.stereo.network.lookup import Lookup, LookupTables
+from enginesmith.models.stereo.network.update import MotionEncoder
 
 
 class LeanFormsTest(parameterized.TestCase):
@@ -37,7 +39,21 @@ class LeanFormsTest(parameterized.TestCase):
                 expected.append(
                     F.grid_sample(table, grid, align_corners=True).reshape(2, 2, 12, -1)
                 )
-        found = Lookup(radius)(disparity, LookupTables(levels)(volume, pair))
-        torch.testing.assert_close(
-            found, torch.cat(expected, dim=3).permute(0, 3, 1, 2), atol=1e-4, rtol=0
+        costs, lookup = torch.cat(expected, dim=3), Lookup(radius)
+        weight, bias = torch.randn(5, costs.shape[3]), torch.randn(5)
+        tables = LookupTables(levels)(volume, pair)
+        found = lookup(disparity, tables, lookup.weights(weight, bias, levels))
+        wanted = F.linear(costs, weight, bias).permute(0, 3, 1, 2)
+        torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
+
+    @parameterized.parameters(1, 3)
+    def test_the_encoders_first_layer_is_applied_once_whatever_its_kernel(self, kernel):
+        layers = nn.Sequential(
+            nn.Sequential(nn.Conv2d(6, 4, kernel, padding=kernel // 2), nn.ReLU())
         )
+        encoder, costs = (
+            MotionEncoder(layers, nn.Identity(), nn.Identity()),
+            torch.randn(1, 6, 3, 3),
+        )
+        projected = F.linear(costs.movedim(1, 3), *encoder.first_layer(6)).movedim(3, 1)
+        torch.testing.assert_close(encoder(projected, costs[:, :0]), layers(costs))

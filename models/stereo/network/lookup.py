@@ -10,22 +10,29 @@ from enginesmith.models.stereo.network.layers import UnitLength
 
 
 @dataclass(frozen=True)
-class Tables:
-    """What no iteration changes.
+class Table:
+    """A pyramid as rows, which no iteration changes.
 
-    Each pixel owns a run of rows in each table: a zero, then every pyramid level followed by
-    a zero. A tap outside its level is clamped onto one of those zeros. In `volume` the runs are
-    interleaved, so that neighbouring pixels at one disparity read neighbouring rows.
-    The other fields have one entry per level of `volume`, then one per level of `correlation`.
+    Each pixel owns a run of rows: a zero, then every level followed by a zero. A tap outside its
+    level is clamped onto one of those zeros.
     """
 
-    volume: Tensor  # (rows, C)
-    correlation: Tensor  # (rows, 1)
-    first_row: Tensor  # (B, 2 * levels, H, W)
-    zero_after: Tensor  # (B, 2 * levels, H, W): the row that follows the level
-    step: Tensor  # (2 * levels, 1, 1): from one row of a run to the next
-    origin: Tensor  # (2 * levels, 1, W): the position read at disparity 0
-    slope: Tensor  # (2 * levels, 1, 1): how that position moves with the disparity
+    rows: Tensor  # (rows, C)
+    step: int  # From one row of a run to the next
+    first_row: Tensor  # (B, H, W, levels, 1)
+    zero_before: Tensor  # The same shape
+    zero_after: Tensor
+    origin: Tensor | None  # (W, levels, 1): the position read at disparity 0, if that is not 0
+    slope: Tensor  # (levels, 1): how that position moves with the disparity
+
+
+@dataclass(frozen=True)
+class TapWeights:
+    """The layer that reads the taps, in the order of the gathered rows."""
+
+    volume: Tensor  # (levels * (taps + 1) * C, (1 + levels) * outputs)
+    correlation: Tensor  # (outputs, levels * taps)
+    bias: Tensor | None
 
 
 class LookupTables(nn.Module):
@@ -36,64 +43,61 @@ class LookupTables(nn.Module):
         self.levels = levels
         self.unit = UnitLength()
 
-    def forward(self, volume: Tensor, pair: Tensor) -> Tables:
+    def forward(self, volume: Tensor, pair: Tensor) -> tuple[Table, Table]:
         """Takes a volume (B, C, D, H, W) and features (2B, C', H, W), left views first."""
         batch, channels, depth, height, width = volume.shape
-        device = volume.device
-        left, right = self.unit(pair, 1).transpose(1, 2).chunk(2)
-        all_pairs = left.transpose(2, 3) @ right
+        left, right = self.unit(pair, 1).chunk(2)
+        all_pairs = left.permute(0, 2, 3, 1) @ right.transpose(1, 2)
+        # Its runs are interleaved, so that neighbouring pixels read neighbouring rows.
         costs = volume.movedim(1, 4).reshape(batch, depth, -1, channels)
-
-        level = torch.arange(float(self.levels), device=device).view(-1, 1, 1)
-        pixel = torch.arange(batch * height * width, device=device).view(batch, 1, height, width)
-        shrink = 0.5**level
-        lengths = [(shrink * side).long() for side in (depth, width)]
-        steps = [torch.full_like(lengths[0], step) for step in (height * width, 1)]
-        first_rows = [
-            (pixel // step * ((n + 1).sum() + 1) + (n + 1).cumsum(0) - n) * step + pixel % step
-            for n, step in zip(lengths, steps, strict=True)
-        ]
-        first_row, step = torch.cat(first_rows, dim=1).int(), torch.cat(steps).int()
-        column = torch.arange(float(width), device=device) * shrink
-        return Tables(
-            volume=self._pyramid(costs),
-            correlation=self._pyramid(all_pairs.reshape(-1, width, 1)),
-            first_row=first_row,
-            zero_after=first_row + torch.cat(lengths).int() * step,
-            step=step,
-            origin=torch.cat([column * 0, column]),
-            slope=torch.cat([shrink, -shrink]),
+        pixel = torch.arange(batch * height * width, dtype=torch.int32, device=volume.device)
+        pixel = pixel.view(batch, height, width, 1, 1)
+        shrink = 0.5 ** torch.arange(float(self.levels), device=volume.device)[:, None]
+        columns = torch.arange(float(width), device=volume.device)[:, None, None] * shrink
+        return (
+            self._table(costs, pixel, None, shrink),
+            self._table(all_pairs.reshape(-1, width, 1, 1), pixel, columns, -shrink),
         )
 
-    def _pyramid(self, level: Tensor) -> Tensor:
-        """(N, length, ..., C) to (rows, C)."""
-        zero = level.new_zeros(len(level), 1, *level.shape[2:])
-        runs = [zero, level, zero]
+    def _table(self, level: Tensor, pixel: Tensor, origin: Tensor | None, slope: Tensor) -> Table:
+        """From the finest `level` (N, length, step, C)."""
+        count, _, step, channels = level.shape
+        zero = level.new_zeros(count, 1, step, channels)
+        runs, starts, lengths = [zero, level, zero], [1], [level.shape[1]]
         for _ in range(1, self.levels):
-            even = level.shape[1] // 2 * 2
-            level = (level[:, 0:even:2] + level[:, 1:even:2]) * 0.5
+            half = lengths[-1] // 2
+            level = level[:, : 2 * half].reshape(count, half, 2, step, channels).mean(2)
             runs += [level, zero]
-        return torch.cat(runs, dim=1).flatten(0, -2)
+            starts.append(starts[-1] + lengths[-1] + 1)
+            lengths.append(half)
+        start, length = (pixel.new_tensor(counts)[:, None] * step for counts in (starts, lengths))
+        skipped = torch.arange(count, dtype=torch.int32, device=pixel.device)
+        skipped = (skipped * ((starts[-1] + lengths[-1]) * step))[:, None]
+        first_row = (pixel.view(count, step) + skipped).view_as(pixel) + start
+        rows = torch.cat(runs, dim=1).flatten(0, -2)
+        return Table(rows, step, first_row, first_row - step, first_row + length, origin, slope)
 
 
 class TapPositions(nn.Module):
     """Turns a disparity into table rows and a fraction; this needs every bit of float32."""
 
-    def forward(self, disparity: Tensor, tables: Tables, radius: int) -> tuple[Tensor, Tensor]:
-        """Returns rows (taps + 1, B, 2 * levels, H, W) and fractions (B, 2 * levels, H, W)."""
-        position = disparity * tables.slope + tables.origin
+    def forward(self, disparity: Tensor, table: Table, radius: int) -> tuple[Tensor, Tensor]:
+        """Returns rows (B, H, W, levels, taps + 1) and fractions (B * H * W, levels, 1)."""
+        position = disparity.view(*table.first_row.shape[:3], 1, 1) * table.slope
+        position = position if table.origin is None else position + table.origin
         whole = position.floor()
         offsets = torch.arange(-radius, radius + 2, dtype=torch.int32, device=disparity.device)
-        at_zero = offsets.view(-1, 1, 1, 1, 1) * tables.step + tables.first_row
-        rows = torch.maximum(whole.int() * tables.step + at_zero, tables.first_row - tables.step)
-        return torch.minimum(rows, tables.zero_after), position - whole
+        rows = (whole.int() * table.step + table.first_row) + offsets * table.step
+        rows = torch.minimum(torch.maximum(rows, table.zero_before), table.zero_after)
+        return rows, (position - whole).flatten(0, 2)
 
 
 class Lookup(nn.Module):
-    """Linear interpolation at `2 * radius + 1` taps, one step apart, on every level.
+    """Linear interpolation at `2 * radius + 1` taps on every level, and the layer that reads them.
 
-    Neighbouring taps share their fraction, so one gather of `2 * radius + 2` whole rows serves
-    them all, and no GridSample is needed.
+    Neighbouring taps share their fraction, so one gather of `2 * radius + 2` whole rows serves them
+    all. The layer is linear, so it is applied to those rows as they lie, and what is interpolated
+    is its result, which is far narrower.
     """
 
     def __init__(self, radius: int) -> None:
@@ -101,26 +105,30 @@ class Lookup(nn.Module):
         self.radius = radius
         self.positions = TapPositions()
 
-    def forward(self, disparity: Tensor, tables: Tables) -> Tensor:
-        """(B, 1, H, W) to (B, levels * (C + 1) * taps, H, W), the correlation as channel C."""
-        batch, _, height, width = disparity.shape
-        rows, fractions = self.positions(disparity, tables, self.radius)
-        levels, channels = rows.shape[2] // 2, tables.volume.shape[1]
-        volume_rows, correlation_rows = rows.split([levels, levels], dim=2)
-        read = (
-            F.embedding(volume_rows, tables.volume),
-            F.embedding(correlation_rows, tables.correlation),
-        )
-        # Moving one axis is a fast transpose in every runtime; a general one is ten times slower.
-        samples = torch.cat(read, dim=5).movedim(5, 3)
+    def weights(self, weight: Tensor, bias: Tensor | None, levels: int) -> TapWeights:
+        """`weight` (outputs, levels * (C + 1) * taps) has the correlation as channel C."""
+        by_tap = weight.reshape(len(weight), levels, -1, 2 * self.radius + 1)
+        volume = by_tap[:, :, :-1].permute(1, 3, 2, 0)
+        zero = torch.zeros_like(volume[:, :1])
+        below, above = torch.cat([volume, zero], dim=1), torch.cat([zero, volume], dim=1)
+        own_level = torch.eye(levels, device=weight.device).view(levels, 1, 1, levels, 1)
+        parts = [below[..., None, :], (above - below)[..., None, :] * own_level]
+        matrix = torch.cat(parts, dim=3).reshape(-1, (1 + levels) * len(weight))
+        return TapWeights(matrix, by_tap[:, :, -1].flatten(1), bias)
 
-        is_correlation = torch.arange(channels + 1, device=rows.device) // channels
-        source = torch.arange(levels, device=rows.device)[:, None] + is_correlation * levels
-        weight = fractions.index_select(1, source.flatten()).to(samples.dtype)
-        weight = weight.reshape(batch, levels, channels + 1, height, width)
-        below, above = samples[:-1], samples[1:]
-        taps = below + (above - below) * weight
-        by_tap = (taps.transpose(0, 1) if batch > 1 else taps).reshape(batch, -1, height, width)
-        # The weights expect the taps innermost. On export this moves into the next convolution.
-        order = torch.arange(by_tap.shape[1], device=rows.device).view(len(taps), -1).T
-        return by_tap.index_select(1, order.flatten())
+    def forward(self, disparity: Tensor, tables: tuple[Table, Table], layer: TapWeights) -> Tensor:
+        """(B, 1, H, W) to (B, outputs, H, W)."""
+        batch, _, height, width = disparity.shape
+        volume, correlation = tables
+
+        rows, fractions = self.positions(disparity, correlation, self.radius)
+        read = F.embedding(rows, correlation.rows).view(*fractions.shape[:2], -1)
+        below, above = read[..., :-1], read[..., 1:]
+        taps = below + (above - below) * fractions.to(read.dtype)
+        result = F.linear(taps.flatten(1), layer.correlation, layer.bias)
+
+        rows, fractions = self.positions(disparity, volume, self.radius)
+        parts = F.embedding(rows, volume.rows).view(len(result), -1) @ layer.volume
+        factors = F.pad(fractions.to(parts.dtype), (0, 0, 1, 0), value=1)
+        result = result + (parts.view(*factors.shape[:2], -1) * factors).sum(1)
+        return result.view(batch, height, width, -1).permute(0, 3, 1, 2)
