@@ -9,8 +9,10 @@ from enginesmith.common.graph.passes.fold_gather_reshape import fold_gather_resh
 from enginesmith.common.graph.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.graph.passes.module_labels import inherit_labels
+from enginesmith.common.graph.passes.narrow_indices import narrow_indices
 from enginesmith.common.graph.passes.remove_float64 import remove_float64
 from enginesmith.common.graph.passes.simplify import simplify
+from enginesmith.common.graph.passes.split_joined_conv import split_joined_conv
 from enginesmith.common.graph.passes.subpixel_deconv import subpixel_deconv
 
 optimize = ir.passes.Sequential(
@@ -22,7 +24,9 @@ optimize = ir.passes.Sequential(
     merge_sibling_convs,
     fold_gather_reshape,
     fold_conv_input,
+    split_joined_conv,
     subpixel_deconv,
+    narrow_indices,
     common.RemoveUnusedNodesPass(),
     inherit_labels,
 )

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from enginesmith.models.stereo.network.layers import UnitLength
+from enginesmith.models.stereo.network.layers import UnitLength, views
 
 # Columns correlated in one product. Wider tiles waste products outside the band; narrower ones
 # copy the right features more often.
@@ -25,11 +25,8 @@ class CostVolume(nn.Module):
 
     def forward(self, pair: Tensor, depth: int) -> Tensor:
         """Features (2B, C, H, W), left views first, to (B, groups + 2P, depth, H, W)."""
-        height, width = pair.shape[2:]
-        grouped = pair.reshape(len(pair), self.groups, -1, height, width)
-        if self.normalize:
-            grouped = self.unit(grouped, 2)
-        grouped_left, grouped_right = grouped.chunk(2)
+        grouped = (self.unit(v, 2) if self.normalize else v for v in views(pair, self.groups))
+        grouped_left, grouped_right = grouped
         left, right = self.projection(pair).chunk(2)
         return torch.cat(
             [

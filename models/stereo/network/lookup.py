@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from enginesmith.models.stereo.network.layers import UnitLength
+from enginesmith.models.stereo.network.layers import UnitLength, views
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Table:
 class TapWeights:
     """The layer that reads the taps, in the order of the gathered rows."""
 
-    volume: Tensor  # (levels * (taps + 1) * C, (1 + levels) * outputs)
-    correlation: Tensor  # (outputs, levels * taps)
-    bias: Tensor | None
+    volume: Tensor  # ((1 + levels) * outputs, levels * (taps + 1) * C)
+    bias: Tensor | None  # ((1 + levels) * outputs)
+    correlation: Tensor  # (levels * taps, outputs)
 
 
 class LookupTables(nn.Module):
@@ -43,11 +43,17 @@ class LookupTables(nn.Module):
         self.levels = levels
         self.unit = UnitLength()
 
-    def forward(self, volume: Tensor, pair: Tensor) -> tuple[Table, Table]:
-        """Takes a volume (B, C, D, H, W) and features (2B, C', H, W), left views first."""
+    def all_pairs(self, pair: Tensor, groups: int) -> Tensor:
+        """Features (2B, C, H, W), left views first, to the cosines (B, H, W, W) within each row.
+
+        With the cost volume's `groups`, both read one copy of the features.
+        """
+        left, right = (self.unit(view, (1, 2)).flatten(1, 2) for view in views(pair, groups))
+        return left.permute(0, 2, 3, 1) @ right.transpose(1, 2)
+
+    def forward(self, volume: Tensor, all_pairs: Tensor) -> tuple[Table, Table]:
+        """`volume` is (B, C, D, H, W)."""
         batch, channels, depth, height, width = volume.shape
-        left, right = self.unit(pair, 1).chunk(2)
-        all_pairs = left.permute(0, 2, 3, 1) @ right.transpose(1, 2)
         # Its runs are interleaved, so that neighbouring pixels read neighbouring rows.
         costs = volume.movedim(1, 4).reshape(batch, depth, -1, channels)
         pixel = torch.arange(batch * height * width, dtype=torch.int32, device=volume.device)
@@ -108,27 +114,29 @@ class Lookup(nn.Module):
     def weights(self, weight: Tensor, bias: Tensor | None, levels: int) -> TapWeights:
         """`weight` (outputs, levels * (C + 1) * taps) has the correlation as channel C."""
         by_tap = weight.reshape(len(weight), levels, -1, 2 * self.radius + 1)
-        volume = by_tap[:, :, :-1].permute(1, 3, 2, 0)
-        zero = torch.zeros_like(volume[:, :1])
-        below, above = torch.cat([volume, zero], dim=1), torch.cat([zero, volume], dim=1)
-        own_level = torch.eye(levels, device=weight.device).view(levels, 1, 1, levels, 1)
-        parts = [below[..., None, :], (above - below)[..., None, :] * own_level]
-        matrix = torch.cat(parts, dim=3).reshape(-1, (1 + levels) * len(weight))
-        return TapWeights(matrix, by_tap[:, :, -1].flatten(1), bias)
+        volume = by_tap[:, :, :-1].transpose(2, 3)
+        zero = torch.zeros_like(volume[:, :, :1])
+        below, above = torch.cat([volume, zero], dim=2), torch.cat([zero, volume], dim=2)
+        # The result at the whole positions, and then what each level's fraction adds to it
+        own_level = torch.eye(levels, device=weight.device).view(levels, 1, levels, 1, 1)
+        matrix = torch.cat([below[None], (above - below) * own_level]).flatten(2).flatten(0, 1)
+        bias = bias if bias is None else F.pad(bias, (0, levels * len(bias)))
+        return TapWeights(matrix, bias, by_tap[:, :, -1].flatten(1).T)
 
     def forward(self, disparity: Tensor, tables: tuple[Table, Table], layer: TapWeights) -> Tensor:
         """(B, 1, H, W) to (B, outputs, H, W)."""
         batch, _, height, width = disparity.shape
         volume, correlation = tables
 
+        rows, fractions = self.positions(disparity, volume, self.radius)
+        read = F.embedding(rows, volume.rows).view(len(fractions), -1)
+        parts = F.linear(read, layer.volume, layer.bias)
+        factors = F.pad(fractions.to(parts.dtype), (0, 0, 1, 0), value=1)
+        result = (parts.view(*factors.shape[:2], -1) * factors).sum(1)
+
         rows, fractions = self.positions(disparity, correlation, self.radius)
         read = F.embedding(rows, correlation.rows).view(*fractions.shape[:2], -1)
         below, above = read[..., :-1], read[..., 1:]
         taps = below + (above - below) * fractions.to(read.dtype)
-        result = F.linear(taps.flatten(1), layer.correlation, layer.bias)
-
-        rows, fractions = self.positions(disparity, volume, self.radius)
-        parts = F.embedding(rows, volume.rows).view(len(result), -1) @ layer.volume
-        factors = F.pad(fractions.to(parts.dtype), (0, 0, 1, 0), value=1)
-        result = result + (parts.view(*factors.shape[:2], -1) * factors).sum(1)
+        result = torch.addmm(result, taps.flatten(1), layer.correlation)
         return result.view(batch, height, width, -1).permute(0, 3, 1, 2)
