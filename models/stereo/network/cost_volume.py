@@ -25,8 +25,8 @@ class CostVolume(nn.Module):
 
     def forward(self, pair: Tensor, depth: int) -> Tensor:
         """Features (2B, C, H, W), left views first, to (B, groups + 2P, depth, H, W)."""
-        grouped = (self.unit(v, 2) if self.normalize else v for v in views(pair, self.groups))
-        grouped_left, grouped_right = grouped
+        grouped = (view.unflatten(1, (self.groups, -1)) for view in views(pair))
+        grouped_left, grouped_right = (self.unit(g, 2) if self.normalize else g for g in grouped)
         left, right = self.projection(pair).chunk(2)
         return torch.cat(
             [

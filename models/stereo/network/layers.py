@@ -44,7 +44,7 @@ class Residual(nn.Module):
 class UnitLength(nn.Module):
     """Scales vectors to length 1. A module, so that a precision plan can name it."""
 
-    def forward(self, x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
+    def forward(self, x: Tensor, dim: int) -> Tensor:
         return x / torch.linalg.vector_norm(x, dim=dim, keepdim=True).clamp_min(SHORTEST_LENGTH)
 
 
@@ -57,7 +57,6 @@ def joined(first: Tensor, second: Tensor, how: str) -> Tensor:
     raise ValueError(f"branches are joined by 'sum' or 'concat', not by {how!r}")
 
 
-def views(pair: Tensor, groups: int) -> list[Tensor]:
-    """Features (2B, C, H, W) to the left and the right ones, each (B, groups, C / groups, H, W)."""
-    half = len(pair) // 2
-    return [view.unflatten(1, (groups, -1)) for view in (pair[:half], pair[half:])]
+def views(pair: Tensor) -> tuple[Tensor, Tensor]:
+    """(2B, ...) to the left and the right half. All who ask for them share one copy."""
+    return pair[: len(pair) // 2], pair[len(pair) // 2 :]

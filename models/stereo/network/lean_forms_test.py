@@ -41,7 +41,7 @@ class LeanFormsTest(parameterized.TestCase):
                 )
         costs, lookup = torch.cat(expected, dim=3), Lookup(radius)
         weight, bias = torch.randn(5, costs.shape[3]), torch.randn(5)
-        tables = (maker := LookupTables(levels))(volume, maker.all_pairs(pair, 1))
+        tables = LookupTables(levels)(volume, pair)
         found = lookup(disparity, tables, lookup.weights(weight, bias, levels))
         wanted = F.linear(costs, weight, bias).permute(0, 3, 1, 2)
         torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)

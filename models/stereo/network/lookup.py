@@ -43,17 +43,11 @@ class LookupTables(nn.Module):
         self.levels = levels
         self.unit = UnitLength()
 
-    def all_pairs(self, pair: Tensor, groups: int) -> Tensor:
-        """Features (2B, C, H, W), left views first, to the cosines (B, H, W, W) within each row.
-
-        With the cost volume's `groups`, both read one copy of the features.
-        """
-        left, right = (self.unit(view, (1, 2)).flatten(1, 2) for view in views(pair, groups))
-        return left.permute(0, 2, 3, 1) @ right.transpose(1, 2)
-
-    def forward(self, volume: Tensor, all_pairs: Tensor) -> tuple[Table, Table]:
-        """`volume` is (B, C, D, H, W)."""
+    def forward(self, volume: Tensor, pair: Tensor) -> tuple[Table, Table]:
+        """Takes a volume (B, C, D, H, W) and features (2B, C', H, W), left views first."""
         batch, channels, depth, height, width = volume.shape
+        left, right = (self.unit(view, 1) for view in views(pair))
+        all_pairs = left.permute(0, 2, 3, 1) @ right.transpose(1, 2)
         # Its runs are interleaved, so that neighbouring pixels read neighbouring rows.
         costs = volume.movedim(1, 4).reshape(batch, depth, -1, channels)
         pixel = torch.arange(batch * height * width, dtype=torch.int32, device=volume.device)

@@ -70,13 +70,12 @@ class StereoNetwork(nn.Module):
         pair = pyramid[0]
         fine, *coarse = (level[: len(left)] for level in pyramid)
 
-        all_pairs = self.tables.all_pairs(pair, self.volume.groups)
         volume = self.stem(self.volume(pair, max_disp // SCALE), fine)
         volume = self.hourglass(volume, coarse)
         logits = self.classifier(volume).squeeze(1)
         steps = [self.first_guess(logits)]
 
-        tables = self.tables(volume, all_pairs)
+        tables = self.tables(volume, pair)
         levels, taps = self.tables.levels, 2 * self.lookup.radius + 1
         layer = self.update.motion.first_layer(levels * (volume.shape[1] + 1) * taps)
         weights = self.lookup.weights(*layer, levels)
