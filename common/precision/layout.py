@@ -46,19 +46,17 @@ class Layout:
             return floats(node.inputs)
         return floats(node.inputs[index] for index in self.slots[node][0])
 
+    def unit_of(self, node: ir.Node) -> list[ir.Node]:
+        """The nodes that change precision together with it."""
+        return [member for member in self.fused.get(node, [node]) if member in self.slots]
+
     def shape_arithmetic(self) -> dict[ir.Node, str]:
         """Nodes that no input's content reaches: they cost little, and feed sizes and indices."""
-        static: set[ir.Value | None] = {None}
-        found = {}
-        for node in self.model.graph.all_nodes():
-            known = all(
-                value in static or (value and value.is_initializer()) for value in node.inputs
-            )
-            if node.op_type in READS_ONLY_SHAPE or (known and node.op_type not in ("If", "Loop")):
-                static.update(node.outputs)
-                if node in self.slots and not is_exact(node) and not is_product(node):
-                    found[node] = "computes from shapes and constants only"
-        return found
+        return {
+            node: "computes from shapes and constants only"
+            for node in from_constants(self.model)
+            if node in self.slots and not is_exact(node) and not is_product(node)
+        }
 
     def deciding_sizes(self) -> dict[ir.Node, str]:
         """Nodes whose values become a tensor's size, as a speech model's durations do."""
@@ -145,6 +143,18 @@ class Layout:
             if any(v.is_graph_output() or any(wants_fp32(*u) for u in v.uses()) for v in results):
                 wanted.add(node)
         return [node for node in undecided if node in fed and node in wanted]
+
+
+def from_constants(model: ir.Model) -> dict[ir.Node, None]:
+    """The nodes that no input's content reaches, in order."""
+    static: set[ir.Value | None] = {None}
+    found: dict[ir.Node, None] = {}
+    for node in model.graph.all_nodes():
+        known = all(value in static or (value and value.is_initializer()) for value in node.inputs)
+        if node.op_type in READS_ONLY_SHAPE or (known and node.op_type not in ("If", "Loop")):
+            static.update(node.outputs)
+            found[node] = None
+    return found
 
 
 def _reads_table(node: ir.Node) -> bool:

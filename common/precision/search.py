@@ -14,11 +14,13 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.estimate import PlanCost
 from enginesmith.common.precision.fusions import activation
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan, Rescale
 from enginesmith.common.precision.selection import select
 from enginesmith.common.precision.sensitivity import RUINOUS, Group, measure_groups
+from enginesmith.common.precision.spots import find_spots
 from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.interpreter import Hook
@@ -63,6 +65,8 @@ class Search:
             margin = layout.between_products() | margin
         self._kept = margin | self._kept | dict(pins)
         self._tried: dict[frozenset[str], dict[Case, float]] = collections.defaultdict(dict)
+        self.cost = PlanCost(layout, survey)
+        self._slowdowns: dict[frozenset[ir.Node], float] = {}
         self._choices: dict[frozenset[str], list[Group]] = {}  # That gave each of those plans
 
     def first_plan(self) -> Plan:
@@ -79,18 +83,8 @@ class Search:
         """
         first = self.first_plan()
         with progress.task("Trying the plan that ranges give"):
-            reached = self._likely(first)
-            if reached <= _COMFORTABLE:
+            if self._likely(first) <= AIM:
                 return first, AIM
-            if reached <= AIM / _HELPS_AT_BEST:
-                wider = self.plan_with(self._free_margin())
-                better = self._likely(wider) <= min(_WORTH_CASTS * reached, AIM)
-                if better or reached <= AIM:
-                    return wider if better else first, AIM
-                # A costly graph's search is slow and coarse, and would give up products for this.
-                widest = self.plan_with(self._layout.between_products())
-                if self.is_costly and max(self._errors(widest).values()) <= AIM:
-                    return widest, AIM
         settled = {node for node in self._layout.nodes if node.name in first.chosen}
         settled -= self._layout.followers - self._kept.keys()
         spare = 1 - min_share - self._survey.share(settled)
@@ -154,7 +148,17 @@ class Search:
             return attempt(rounded, case, self._metrics)
 
         passes = min(max(int(_SEARCH_WORK / self._work), _PASSES[0]), _PASSES[1])
-        return measure_groups(self._layout, settled, self._rescaled, used_with, passes)
+        spots = find_spots(self._layout, settled, used_with)
+        return measure_groups(self._layout, settled, self._rescaled, used_with, passes, spots)
+
+    def _slowdown(self, group: Group) -> float:
+        if (key := frozenset(group.nodes)) not in self._slowdowns:
+            self._slowdowns[key] = self.cost(self._plan([group])) / self._least_cost - 1
+        return self._slowdowns[key]
+
+    @functools.cached_property
+    def _least_cost(self) -> float:
+        return max(self.cost(self.first_plan()), 1e-9)
 
     def _choose(
         self, groups: Sequence[Group], spare: float, aim: float, cases: Sequence[Case]
@@ -165,7 +169,7 @@ class Search:
                 advance()
                 return self._holds(some, aim, cases)
 
-            return [] if passes([]) else select(groups, self._survey, spare, passes)
+            return [] if passes([]) else select(groups, self._survey, spare, passes, self._slowdown)
 
     def _holds(self, groups: Sequence[Group], aim: float, cases: Sequence[Case]) -> bool:
         """Stops at the first sign that it does not. What missed is tried first the next time."""

@@ -11,10 +11,12 @@ from enginesmith.common.precision.fusions import attention_products
 from enginesmith.common.precision.sensitivity import Group
 from enginesmith.common.runners.survey import Survey
 
-# Every other node in FP32, with its Casts and its bytes, is priced as this share of the products.
-_ALL_OTHERS = 0.004
+# A small GPU is short of arithmetic where an H100 is not. So 1 % of the multiply-adds in FP32 is
+# priced as this many per cent of the time, on top of the estimate.
+_SHARE_PRICE = 3
 # An FP32 attention product also costs the fused kernel.
 _ATTENTION_PENALTY = 4
+_LEAST_SLOWDOWN = 1e-4  # A group between FP32 nodes may save Casts.
 _PRODUCTS_RETRIED = 4
 _MOST_SINGLED_OUT = 16  # Each takes a bisection.
 _T = TypeVar("_T")
@@ -23,24 +25,24 @@ Passes = Callable[[Sequence[Group]], bool]
 
 
 def select(
-    groups: Sequence[Group], survey: Survey, spare_share: float, passes: Passes
+    groups: Sequence[Group],
+    survey: Survey,
+    spare_share: float,
+    passes: Passes,
+    slowdown: Callable[[Group], float],
 ) -> list[Group]:
     """The groups to keep in FP32, holding at most `spare_share` of the multiply-adds.
 
     The impacts only order the candidates; `passes` tries each choice on the converted graph. If
-    none passes, the result is all that could be afforded.
+    none passes, the result is all that could be afforded. `slowdown` is the share of the estimated
+    time that a group adds.
     """
     attention = attention_products(survey.interpreter.model)
 
     def cost(group: Group) -> float:
         nodes = group.nodes
         work = survey.share(nodes) + (_ATTENTION_PENALTY - 1) * survey.share(attention & set(nodes))
-        # A table that is read in FP32 is stored in FP32.
-        tables = [node.inputs[0] for node in nodes if node.op_type == "Gather"]
-        stored = sum(t.const_value.size for t in tables if t and t.const_value) * survey.runs
-        written = sum(survey.elements[node] for node in nodes)
-        elements = (written + stored) / max(survey.elements.total(), 1)
-        return work + _ALL_OTHERS * (elements + len(nodes) / len(survey.reached)) / 2
+        return _SHARE_PRICE * work + max(slowdown(group), _LEAST_SLOWDOWN)
 
     ranked = []
     taken: set[ir.Node] = set()  # Groups from two samples overlap.

@@ -5,6 +5,7 @@ errors add in squares, so runs of neighbouring nodes are tried together, and onl
 matter most are halved, within a fixed number of passes.
 """
 
+import collections
 import functools
 import heapq
 import itertools
@@ -51,10 +52,12 @@ def measure_groups(
     rescaled: Mapping[ir.Node, Rescale],
     used_with: Callable[[Hook], float],
     passes: int,
+    spots: Sequence[Unit] = (),
 ) -> list[Group]:
     """Partitions the nodes that are still open, finely where they move the output.
 
-    `used_with` runs the FP32 graph under a hook and returns its error over the budget.
+    `used_with` runs the FP32 graph under a hook and returns its error over the budget. `spots`
+    are tried apart from their neighbours.
     """
     rounding = _Rounding(layout, settled, rescaled)
     order = itertools.count()
@@ -75,7 +78,7 @@ def measure_groups(
             else:
                 done.append(Group(units, impact))
 
-        classes = [(units, measure(units)) for units in _open_units(layout, settled) if units]
+        classes = [(units, measure(units)) for units in _kinds(layout, settled, spots) if units]
         negligible = _NEGLIGIBLE * min(sum(impact for _, impact in classes), _MOST_IMPACT)
         for units, impact in classes:
             keep(units, impact)
@@ -92,19 +95,33 @@ def measure_groups(
     return done + [group for *_, group in sorted(heap)]
 
 
-def _open_units(layout: Layout, settled: Collection[ir.Node]) -> tuple[list[Unit], list[Unit]]:
-    """The products, and the other units, each in graph order."""
-    products: list[Unit] = []
-    others: dict[ir.Node, Unit] = {}
+def _kinds(layout: Layout, settled: Collection[ir.Node], spots: Sequence[Unit]) -> list[list[Unit]]:
+    """The open units by kind, each in graph order.
+
+    A run of one kind wastes few Casts. The sums and the norms that read them are one kind, since
+    they hand a residual stream to each other.
+    """
+    kinds: dict[str, list[Unit]] = collections.defaultdict(list, spots=list(spots))
+    taken = {node for spot in spots for node in spot}
     for node in layout.slots:
-        if node in settled or node in layout.followers:
-            continue
-        if is_product(node):
-            products.append([node])
-        else:
-            group = [n for n in layout.fused.get(node, [node]) if n in layout.slots]
-            others.setdefault(group[0], group)
-    return products, list(others.values())
+        if node not in settled and node not in layout.followers and node not in taken:
+            unit = [node] if is_product(node) else layout.unit_of(node)
+            taken.update(unit)
+            kinds[_kind(unit)].append(unit)
+    return list(kinds.values())
+
+
+def _kind(unit: Unit) -> str:
+    operators = {node.op_type for node in unit}
+    if is_product(unit[0]):
+        return "products"
+    if "Softmax" in operators:
+        return "attention"
+    has_weight = any(value and value.is_initializer() for value in unit[0].inputs)
+    is_norm = any("Norm" in operator or "Reduce" in operator for operator in operators)
+    if is_norm or (operators == {"Add"} and not has_weight):
+        return "stream"
+    return "curves" if operators & {"Erf", "Gelu", "Sigmoid", "Tanh"} else "others"
 
 
 class _Rounding:

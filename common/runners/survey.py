@@ -33,6 +33,8 @@ class Survey:
 
     def __call__(self, inputs: Arrays) -> Arrays:
         self.runs += 1
+        for value in self.interpreter.model.graph.inputs:
+            self.written[value] += getattr(inputs.get(str(value.name)), "nbytes", 0)
         return self.interpreter(inputs, self._note)
 
     def ranges(self, inputs: Arrays, hook: Hook | None = None) -> Arrays:

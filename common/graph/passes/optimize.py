@@ -5,7 +5,9 @@ from onnx_ir.passes import common
 
 from enginesmith.common.graph.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.graph.passes.fold_conv_scale import fold_conv_scale
+from enginesmith.common.graph.passes.fold_dense_scale import fold_dense_scale
 from enginesmith.common.graph.passes.fold_gather_reshape import fold_gather_reshape
+from enginesmith.common.graph.passes.fuse_gelu import fuse_gelu
 from enginesmith.common.graph.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.graph.passes.module_labels import inherit_labels
@@ -20,7 +22,10 @@ optimize = ir.passes.Sequential(
     reshape_idle_gathers,
     simplify,
     remove_float64,  # After folding, so that constants are still computed with all their digits
+    fuse_gelu,
+    common.RemoveUnusedNodesPass(),
     fold_conv_scale,
+    fold_dense_scale,
     merge_sibling_convs,
     fold_gather_reshape,
     fold_conv_input,

@@ -45,7 +45,9 @@ class UnitLength(nn.Module):
     """Scales vectors to length 1. A module, so that a precision plan can name it."""
 
     def forward(self, x: Tensor, dim: int) -> Tensor:
-        return x / torch.linalg.vector_norm(x, dim=dim, keepdim=True).clamp_min(SHORTEST_LENGTH)
+        length = torch.linalg.vector_norm(x, dim=dim, keepdim=True)
+        # A zero vector is divided by 1, since the floor is 0 in half precision.
+        return x / (length.clamp_min(SHORTEST_LENGTH) + (length == 0))
 
 
 def joined(first: Tensor, second: Tensor, how: str) -> Tensor:
