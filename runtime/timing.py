@@ -44,7 +44,7 @@ class Timing:
 
 
 def time_model(model: Model, workload: Workload) -> Timing:
-    inputs = model.checked(_inputs(model, workload))
+    inputs = model.checked(timed_inputs(model, workload))
     times = model.session.times(inputs, workload.warm_up, workload.runs)
     is_engine = model.backend != "ONNX Runtime" and model.device == "cuda"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -69,7 +69,7 @@ def _median_ms(seconds: Sequence[float]) -> float | None:
     return 1000 * float(np.median(seconds)) if seconds else None
 
 
-def _inputs(model: Model, workload: Workload) -> Arrays:
+def timed_inputs(model: Model, workload: Workload) -> Arrays:
     """None for an engine that nothing describes; trtexec then makes its own noise."""
     specs, profiles = model.inputs, model.session.profiles
     if workload.samples:

@@ -25,7 +25,7 @@ from enginesmith.common.runners.choose import runner_for
 _MOST_WORK, _MOST_SAMPLES = 1e12, 8
 _MOST_VALUES = 2**28  # and no tensor passes a gigabyte.
 _VARIANTS, _VARIANTS_WORK, _VARIANTS_BYTES = 24, 6e11, 2**29
-_PROBES_OF_A_COSTLY_GRAPH = 3
+_PROBES_OF_A_COSTLY_GRAPH, _PROBES_WORK = 3, 180 * cost.WORK_PER_SECOND
 
 
 class Trials:
@@ -53,7 +53,7 @@ class Trials:
         self._on_probes: dict[Sample, Arrays] = {}
         self.probes = probes(self._samples)
         if self._usual.work > cost.SECONDS_OF_WORK:
-            count = 0 if self._usual.work > cost.MINUTES_OF_WORK else _PROBES_OF_A_COSTLY_GRAPH
+            count = min(int(_PROBES_WORK / self._usual.work), _PROBES_OF_A_COSTLY_GRAPH)
             left, self.probes = [probe.name for probe in self.probes[count:]], self.probes[:count]
             self.not_tried += [f"the probes {', '.join(left)} (too costly)"] * bool(left)
         if not any(_says_something(a) for sample in self._samples for a in sample.inputs.values()):

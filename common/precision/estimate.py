@@ -26,6 +26,8 @@ _HALF_PER_MS, _SINGLE_PER_MS = 4e10, 1.3e10  # Multiply-adds
 _PER_MS = {FP32: _SINGLE_PER_MS, FP16: _HALF_PER_MS, BF16: _HALF_PER_MS}
 _PER_MS |= dict.fromkeys((INT8, FP8), 2 * _HALF_PER_MS)
 
+TABLE = "estimated_time_on_an_h100"  # Its name among a report's tables
+
 # These write nothing. TensorRT fuses Q and DQ into their neighbours.
 _VIEWS = frozenset(
     {"Dropout", "Flatten", "Identity", "If", "Loop", "Reshape", "Scan", "Squeeze", "Unsqueeze"}
@@ -35,6 +37,7 @@ _MOVES = (
     *("Cast", "Concat", "DepthToSpace", "Expand", "Gather", "Pad", "Scatter", "Slice"),
     *("SpaceToDepth", "Split", "Tile", "Transpose"),
 )
+_COUNTS = ("written_bytes", "moved_bytes", "multiply_adds")
 _MOST_ROWS, _LARGE_PART = 10, 0.25
 
 
@@ -95,6 +98,16 @@ def by_module(nodes: Mapping[ir.Node, Estimate]) -> dict[str, Estimate]:
     rest = [found[name] for name in ranked[_MOST_ROWS:]]
     others = {f"{len(rest)} others": total(rest)} if rest else {}
     return {name: found[name] for name in ranked[:_MOST_ROWS]} | others
+
+
+def cost_table(survey: Survey) -> list[dict[str, object]]:
+    """The whole graph, and then its parts, as a report stores them."""
+    nodes = by_node(survey)
+    return [
+        {"module": name, "ms": float(f"{part.ms:.3g}"), "launches": round(part.launches)}
+        | {key: round(getattr(part, key)) for key in _COUNTS}
+        for name, part in [("all", total(nodes.values())), *by_module(nodes).items()]
+    ]
 
 
 def _path(node: ir.Node) -> list[str]:

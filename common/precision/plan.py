@@ -111,7 +111,8 @@ def read_plan(path: Path, model: ir.Model, precision: Format = FP16) -> Plan:
     if stored.get("graph") not in (fingerprint(model), fingerprint(model, spelled_out=True)):
         raise InputError(
             f"The plan {path} was made for another graph: its nodes, their wiring or their shapes "
-            "differ from this one's. Run without --plan to make a new one."
+            "differ from this one's. Another release may export another graph. Run without --plan "
+            "to make a new one, or give the plan its own graph with --reuse-onnx."
         )
     try:
         lists = {FP32: stored[FP32.name]} | {f: stored.get(f.name, ()) for f in (precision, FP16)}

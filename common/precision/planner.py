@@ -21,7 +21,6 @@ from enginesmith.common.precision.plan import Choice, Plan
 from enginesmith.common.precision.search import AIM, Search, from_ranges
 from enginesmith.common.precision.selection import fewest
 from enginesmith.common.precision.sensitivity import Group
-from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.survey import Survey
 
@@ -74,12 +73,13 @@ class Planner:
     @property
     def takes_hours(self) -> bool:
         """Whether a search would."""
-        return cost.work_of(self.survey) > cost.MINUTES_OF_WORK
+        return self._search(Converter(self._layout.model)).takes_hours
 
-    def untried_plan(self) -> Plan | None:
-        """For a costly graph, where a trial would be the gate's own work again."""
+    def untried_plans(self) -> list[Plan]:
+        """For a costly graph, where a trial would be the gate's own work again. Quickest first."""
         search = self._search(Converter(self._layout.model))
-        return search.first_plan() if search.is_costly else None
+        wider = search.wider_plans() if search.takes_hours else []
+        return [search.first_plan(), *wider] if search.is_costly else []
 
     def searched_plan(self, min_share: float) -> Plan:
         """One that is within the limits, or else the best that leaves `min_share` narrow."""

@@ -27,9 +27,6 @@ from enginesmith.common.runners.interpreter import Hook
 from enginesmith.common.runners.survey import Survey
 
 AIM = 1 - spread.HARDWARE_MARGIN  # Of the limits, for every sample and nine in ten like them
-_COMFORTABLE = 0.5  # Above this share, sums and activations are tried in FP32 for a wider margin,
-_WORTH_CASTS = 0.92  # and stay so if the error falls to this share of what it was.
-_HELPS_AT_BEST = 0.65  # It hardly ever falls further than this.
 # A graph that needs this share of its multiply-adds in FP32 is ill-conditioned all over, and which
 # nodes matter depends on the input. A plan that just fits these inputs then misses on others,
 # so it gets a lower aim, and none of its variants may be over the usual one.
@@ -61,8 +58,8 @@ class Search:
         self._work = cost.work_of(survey)
         self.is_costly = self._work > cost.SECONDS_OF_WORK
         margin = layout.tail() if self.is_costly else {}
-        if self._work > cost.MINUTES_OF_WORK:
-            margin = layout.between_products() | margin
+        # The fewest passes, and about as many trials
+        self.takes_hours = 2 * _PASSES[0] * self._work > 3600 * cost.WORK_PER_SECOND
         self._kept = margin | self._kept | dict(pins)
         self._tried: dict[frozenset[str], dict[Case, float]] = collections.defaultdict(dict)
         self.cost = PlanCost(layout, survey)
@@ -72,6 +69,11 @@ class Search:
     def first_plan(self) -> Plan:
         """What needs no trial: the ranges' verdicts and the pins."""
         return self._plan([])
+
+    def wider_plans(self) -> list[Plan]:
+        """Those that keep more in FP32 and cost no multiply-add, the quickest first."""
+        plans = map(self.plan_with, (self._free_margin(), self._layout.between_products()))
+        return sorted(plans, key=self.cost)
 
     def plan_with(self, kept: Mapping[ir.Node, str]) -> Plan:
         return self._layout.plan({**kept, **self._kept}, self._rescaled)

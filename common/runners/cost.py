@@ -16,8 +16,8 @@ from enginesmith.common.graph.products import is_product, multiply_adds
 from enginesmith.common.runners.survey import Survey
 
 _ELEMENT_WORK = 60  # A value that is written takes as long as this many multiply-adds.
-SECONDS_OF_WORK = 7.5e10  # From here a run takes seconds, on two cores,
-MINUTES_OF_WORK = 8e12  # and from here minutes.
+WORK_PER_SECOND = 5e10  # On two cores
+SECONDS_OF_WORK = 1.5 * WORK_PER_SECOND  # From here a graph is costly: a run takes seconds.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_standard
 from enginesmith.common.graph.validate import checker_rejection
+from enginesmith.common.precision import estimate
 from enginesmith.common.precision.diagnosis import diagnose
 from enginesmith.common.precision.formats import BF16, FP16, Format
 from enginesmith.common.precision.share import Share, float_format_of, formats_in, share_of
@@ -130,6 +131,7 @@ class GraphGate:
         facts = replace(facts, share_of=share.of, not_counted=share.not_counted)
         report.precision = replace(facts, shares=shares)
         report.details.show_nodes(self._survey)
+        report.tables[estimate.TABLE] = estimate.cost_table(self._survey)
         if self._worst is not None:
             with progress.task("Looking for the first node that went wrong"):
                 if cause := self._cause(model, self._worst):

@@ -61,7 +61,7 @@ class PrecisionStage(Stage):
         self._options, self._axes = options, axes
         self._planner: Planner | None = None
         self._gate: GraphGate | None = None
-        self._untried: Plan | None = None  # While a search could still do better
+        self._untried: list[Plan] = []  # That of the file and those to follow, before any search
         self._passed: Plan | None = None  # One that passed, with too little margin
         self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
         self._pins: dict[ir.Node, str] = {}
@@ -105,8 +105,12 @@ class PrecisionStage(Stage):
         else:
             pins = {node: choice.reason for node, choice in self._choices().items()}
             self._planner = Planner(layout, self._samples, Contract.of(model), self._criteria, pins)
-            self._untried = self._planner.untried_plan()
-            self._apply(self._untried or self._planner.searched_plan(self._min_share))
+            self._untried = self._planner.untried_plans()
+            self._apply(next(iter(self._untried), None) or self._searched_plan())
+
+    def _searched_plan(self) -> Plan:
+        assert self._planner is not None
+        return self._planner.searched_plan(self._min_share)
 
     def _choices(self) -> dict[ir.Node, Choice]:
         """Those that the user's patterns make."""
@@ -178,14 +182,18 @@ class PrecisionStage(Stage):
         )
 
     def improve(self, found: Finding) -> bool:
-        planner, untried, self._untried = self._planner, self._untried, None
         passes = found.gate.status == "passed"
-        if planner and untried and not (passes and (planner.takes_hours or has_margin(found))):
-            lacking = "it has too little margin" if passes else found.gate.reason
-            progress.note(f"Ranges alone are not enough: {lacking}. Searching.")
-            self._passed, self._gate = untried if passes else None, None
-            self._apply(planner.searched_plan(self._min_share))
-            return True
+        if self._planner and self._untried and not (passes and has_margin(found)):
+            judged = self._untried.pop(0)
+            self._passed = judged if passes else self._passed
+            if self._untried or not (self._passed and self._planner.takes_hours):
+                lacking = "it has too little margin" if passes else found.gate.reason
+                step = "Keeping more in FP32" if self._untried else "Searching"
+                progress.note(f"That plan is not enough: {lacking}. {step}.")
+                self._gate = None
+                self._apply(next(iter(self._untried), None) or self._searched_plan())
+                return True
+        self._untried = []
         if self._passed and not passes:
             self._apply(self._passed)
             self._passed = None

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.formats import BF16, FP16
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import Fp16Options
+from enginesmith.common.precision.search import Search
 from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.choose import runner_for
@@ -187,6 +189,29 @@ class SearchTest(StageCase):
         products = [entry["node"] for entry in precision.plan["fp32"] if entry["op"] == "MatMul"]
         self.assertEqual(products, ["culprit"])
         self.assertLess(self.error_on(model, testing.noise(9, 4, 16)), 0.004)
+
+    def test_of_a_long_chain_only_the_lossy_spots_stay_fp32(self):
+        steps = []
+        for i in range(150):
+            steps.append(f"p{i} = MatMul(h{i}, small)  t{i} = Tanh(p{i})  s{i} = Add(t{i}, h{i})")
+            lossy = f"[up{i}] f{i} = Add(s{i}, k)  [down{i}] h{i + 1} = Sub(f{i}, k)"
+            steps.append(lossy if i % 15 == 7 else f"h{i + 1} = Identity(s{i})")
+        body = f"h0 = Identity(x) {' '.join(steps)} y = Identity(h150)"
+        model = self.graph(body, "float k = {3000}", small=W["u"] / 100)
+        precision = self.convert(model, budget=0.01)
+        spots = [f"{end}{i}" for i in range(7, 150, 15) for end in ("up", "down")]
+        self.assertCountEqual(self.reasons(precision), spots)
+        self.assertEqual(precision.casts, 22)
+
+    @parameterized.parameters((0.01, False), (0.0012, True))
+    def test_where_a_search_takes_hours_the_quickest_plan_that_passes_is_kept(self, budget, wider):
+        body = "a = MatMul(x, u)  [up] f = Add(a, k)  [down] d = Sub(f, k)  y = MatMul(d, v)"
+        with (
+            mock.patch("enginesmith.common.runners.cost.work_of", return_value=1e14),
+            mock.patch.object(Search, "run", side_effect=AssertionError("it searched")),
+        ):
+            precision = self.convert(self.graph(body, "float k = {12}"), budget=budget)
+        self.assertEqual("up" in self.reasons(precision), wider)
 
     def test_a_budget_out_of_reach_says_what_was_reached_and_writes_no_graph(self):
         with self.assertRaisesRegex(GateError, r"relative_error is 0.000\d+ \(limit 1e-07\)"):

@@ -15,6 +15,7 @@ from enginesmith.common.gates.metrics import relative_error
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.inputs.samples import read_samples
+from enginesmith.common.precision.estimate import by_node, total
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.share import share_of
 from enginesmith.common.runners.choose import runner_for
@@ -47,6 +48,8 @@ def _quality(cases: Sequence[Case], budget: float, target: Path) -> Row:
         "median error": f"{np.median(errors):.2g}",
         "worst": f"{errors.max():.2g}",
         "FP16 share": f"{share_of(survey, FP16).value:.1%}",
+        "Casts": sum(node.op_type == "Cast" for node in survey.reached),
+        "estimate, ms": f"{total(by_node(survey).values()).ms:.3g}",
         "engine MB": round((engine["weight_bytes"] + engine["activation_bytes"]) / 1e6),
     }
 

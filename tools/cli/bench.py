@@ -4,10 +4,14 @@ import argparse
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.tools.cli import engine_flags, flags
-from enginesmith.tools.cli.summary import Lines
+from enginesmith.tools.cli.summary import Lines, cost_lines
+
+if TYPE_CHECKING:
+    from enginesmith.runtime.model import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
@@ -33,9 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 
 def execute(args: argparse.Namespace) -> Lines:
+    from enginesmith.common.precision.estimate import TABLE
     from enginesmith.common.report.report import megabytes
+    from enginesmith.runtime.estimating import estimated
     from enginesmith.runtime.load import is_report, open_model
-    from enginesmith.runtime.timing import Workload, time_model
+    from enginesmith.runtime.timing import Workload, time_model, timed_inputs
     from enginesmith.trt.engine_file import is_engine
     from enginesmith.trt.profiles import spelled
 
@@ -45,9 +51,11 @@ def execute(args: argparse.Namespace) -> Lines:
         raise InputError("--backend is for an engine; an ONNX file runs in ONNX Runtime.")
     with open_model(args.artifact, args.device, args.backend) as model:
         model.holds_to_ranges = False
-        found = time_model(
-            model, Workload(args.samples or (), args.shapes, args.warm_up, args.runs)
-        )
+        workload = Workload(args.samples or (), args.shapes, args.warm_up, args.runs)
+        found = time_model(model, workload)
+        graph, costs = _graph_for_a_gpu(args.artifact, model), []
+        if graph:
+            costs = estimated(graph, model.checked(timed_inputs(model, workload)))
     shapes = ", ".join(f"{name} {spelled(tuple(shape))}" for name, shape in found.shapes.items())
     others = {"without copies": found.without_copies_ms, "as a CUDA graph": found.cuda_graph_ms}
     lines = [
@@ -61,4 +69,19 @@ def execute(args: argparse.Namespace) -> Lines:
         *[f"GPU memory: {megabytes(found.gpu_memory_bytes)}"]
         * (found.gpu_memory_bytes is not None),
     ]
-    return Lines(lines, dataclasses.asdict(found))
+    lines += (
+        [f"With no GPU, {graph.name} can only be counted.", *cost_lines(costs)] if graph else []
+    )
+    return Lines(lines, dataclasses.asdict(found) | {TABLE: costs})
+
+
+def _graph_for_a_gpu(artifact: Path, model: "Model") -> Path | None:
+    """The one that a GPU would run, where none does."""
+    from enginesmith.runtime.kinds import IMX_KEY
+    from enginesmith.runtime.load import is_report
+    from enginesmith.runtime.verified import FileSet
+
+    if model.device != "cpu" or IMX_KEY in model.metadata:
+        return None
+    narrow = FileSet.read(artifact).narrow if is_report(artifact) else None
+    return narrow if narrow and narrow.exists() else model.path

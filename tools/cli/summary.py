@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -30,7 +31,25 @@ def as_text(result: Result, as_json: bool) -> str:
     return result.as_json().rstrip() if as_json else "\n".join(_report(result))
 
 
+def cost_lines(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """A sentence on the whole graph, and then a table of its parts."""
+    from enginesmith.common.report.report import megabytes
+
+    if not rows:
+        return
+    whole, *parts = rows
+    yield (
+        f"Estimated time on an H100: {whole['ms']} ms, for {whole['launches']:,} launches and "
+        f"{megabytes(whole['written_bytes'])} written ({megabytes(whole['moved_bytes'])} only moved)"
+    )
+    yield f"{'ms':>9}{'launches':>10}{'MB written':>12}{'MB moved':>10}  module"
+    for part in parts:
+        megas = f"{part['written_bytes'] / 1e6:>12.1f}{part['moved_bytes'] / 1e6:>10.1f}"
+        yield f"{part['ms']:>9.3g}{part['launches']:>10}{megas}  {part['module']}"
+
+
 def _report(report: Report) -> Iterator[str]:
+    from enginesmith.common.precision import estimate
     from enginesmith.common.report.report import megabytes
 
     yield from report.notes
@@ -39,6 +58,7 @@ def _report(report: Report) -> Iterator[str]:
     yield from gate_table(report.gates)
     if report.precision:
         yield _precision(report.precision)
+    yield from itertools.islice(cost_lines(report.tables.get(estimate.TABLE, [])), 1)
     for row in report.tables.get("memory", [])[-1:]:
         sizes = (
             f"{key.removesuffix('_bytes').replace('_', ' ')} {megabytes(row[key])}"

@@ -12,11 +12,16 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.common.graph import testing
 from enginesmith.common.graph.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.graph.passes.fold_conv_scale import fold_conv_scale
+from enginesmith.common.graph.passes.fold_dense_scale import fold_dense_scale
 from enginesmith.common.graph.passes.fold_gather_reshape import fold_gather_reshape
+from enginesmith.common.graph.passes.fuse_gelu import fuse_gelu
 from enginesmith.common.graph.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_convs
+from enginesmith.common.graph.passes.narrow_indices import narrow_indices
 from enginesmith.common.graph.passes.opset import lower_opset
 from enginesmith.common.graph.passes.remove_float64 import remove_float64
+from enginesmith.common.graph.passes.simplify import simplify
+from enginesmith.common.graph.passes.split_joined_conv import split_joined_conv
 from enginesmith.common.graph.passes.subpixel_deconv import subpixel_deconv
 
 X = testing.noise(0, 1, 3, 3, 3)
@@ -25,20 +30,24 @@ WEIGHTS = {
     "v": testing.noise(2, 3, 3, 1, 1),
     "cube": testing.noise(6, 3, 3, 4, 4, 4),
     "b": testing.noise(3, 3),
+    "square": testing.noise(7, 3, 3),
+    "two": testing.noise(8, 3, 6, 3, 3),
+    "narrowing": testing.noise(9, 2, 6, 3, 3),
+    "three": testing.noise(10, 3, 9, 1, 1),
     "per_channel": testing.noise(4, 3, 1, 1),
     "per_column": testing.noise(5, 3),
 }
 
 
 class PassCase(parameterized.TestCase):
-    def rewritten(self, rewrite, body, constants="", rank=4):
+    def rewritten(self, rewrite, body, constants="", rank=4, opset=18):
         """The operators left, once the result is known to be valid and to compute the same."""
         text = (
             f"g (float[1,3,3,3] x) => (float[{','.join('?' * rank)}] y) <{constants}> {{ {body} }}"
         )
         text = text.replace("<>", "")
-        (expected,) = ReferenceEvaluator(testing.proto(text, **WEIGHTS)).run(None, {"x": X})
-        model = testing.prepared(text, **WEIGHTS)
+        (expected,) = ReferenceEvaluator(testing.proto(text, opset, **WEIGHTS)).run(None, {"x": X})
+        model = testing.prepared(text, opset, **WEIGHTS)
         rewrite(model)
         common.RemoveUnusedNodesPass()(model)
         self.result = ir.to_proto(model)
@@ -62,6 +71,81 @@ class FoldConvScaleTest(PassCase):
     )
     def test_other_factors_and_shared_results_stay(self, body):
         self.assertIn("Mul", self.rewritten(fold_conv_scale, body))
+
+
+class FoldDenseScaleTest(PassCase):
+    CONSTANTS = "int64[2] rows = {9,3}, int64[4] back = {1,3,3,3}"
+
+    @parameterized.parameters(
+        ("p = MatMul(x, square)  q = Add(b, p)", 0),
+        ("r = Reshape(x, rows)  p = Gemm<transB=1>(r, square, b)  q = Reshape(p, back)", 0),
+        ("p = MatMul(x, square)  q = Add(p, x)", 1),
+        ("p = MatMul(x, square)  q = MatMul(p, square)", 1),
+        ("p = MatMul(square, x)  q = Add(p, b)", 1),
+    )
+    def test_only_a_layer_with_weights_of_its_own_takes_the_factors(self, layer, left):
+        body = f"{layer}  m = Mul(q, per_column)  y = Relu(m)"
+        self.assertEqual(self.rewritten(fold_dense_scale, body, self.CONSTANTS).count("Mul"), left)
+
+
+class FuseGeluTest(PassCase):
+    NUMBERS = f"""float half = {{0.5}}, float one = {{1}}, float root = {{{2**0.5}}},
+        float near = {{1.414}}, float cube3 = {{3}}, float cubic = {{0.044715}},
+        float slope = {{{(2 / np.pi) ** 0.5}}}"""
+    ERF = "d = Div(x, root)  e = Erf(d)  a = Add(e, one)"
+    TANH = """p = Pow(x, cube3)  c = Mul(p, cubic)  s = Add(x, c)  d = Mul(s, slope)  e = Tanh(d)
+        a = Add(one, e)"""
+
+    @parameterized.product(
+        curve=(ERF, TANH),
+        rest=("h = Mul(x, half)  y = Mul(h, a)", "h = Mul(x, a)  y = Mul(half, h)"),
+    )
+    def test_either_formula_becomes_one_node(self, curve, rest):
+        left = self.rewritten(fuse_gelu, f"{curve} {rest}", self.NUMBERS, opset=20)
+        self.assertEqual(left, ["Gelu"])
+
+    @parameterized.parameters((ERF, 19), (ERF.replace("root", "near"), 20))
+    def test_an_older_opset_and_another_constant_stay(self, curve, opset):
+        body = f"{curve}  h = Mul(a, half)  y = Mul(x, h)"
+        self.assertNotIn("Gelu", self.rewritten(fuse_gelu, body, self.NUMBERS, opset=opset))
+
+
+class SplitJoinedConvTest(PassCase):
+    def split(self, body, smallest=0):
+        with mock.patch(f"{split_joined_conv.function.__module__}.LARGE_JOIN", smallest):
+            return self.rewritten(split_joined_conv, body)
+
+    def test_the_part_that_every_step_joins_in_is_convolved_once(self):
+        step = "j{1} = Concat<axis=1>(h{0}, x)  h{1} = Conv<pads=[1,1,1,1]>(j{1}, two, b)"
+        body = f"h0 = Neg(x) {' '.join(step.format(i, i + 1) for i in range(3))} y = Neg(h3)"
+        left = self.split(body)
+        self.assertEqual((left.count("Conv"), left.count("Concat")), (4, 0))
+        self.assertLen(self.result.graph.initializer, 3)
+
+    def test_the_parts_around_a_shared_one_stay_joined(self):
+        body = """n = Neg(x)  i = Concat<axis=1>(n, x, n)  p = Conv(i, three)
+            j = Concat<axis=1>(p, x, p)  y = Conv(j, three)"""
+        self.assertEqual(self.split(body).count("Conv"), 3)
+
+    @parameterized.parameters(("narrowing", 0, False), ("two", 0, True), ("narrowing", 99, True))
+    def test_a_single_join_goes_only_if_less_is_then_written(self, weight, smallest, stays):
+        body = f"n = Neg(x)  j = Concat<axis=1>(x, n)  y = Conv<pads=[1,1,1,1]>(j, {weight})"
+        self.assertEqual("Concat" in self.split(body, smallest), stays)
+
+
+class NarrowIndicesTest(PassCase):
+    def test_int32_indices_are_not_copied(self):
+        body = "i = Cast<to=7>(given)  y = Gather<axis=1>(x, i)"
+        self.assertEqual(self.rewritten(narrow_indices, body, "int32[2] given = {2,0}"), ["Gather"])
+
+
+class SimplifyTest(PassCase):
+    def test_a_table_that_is_larger_than_its_sources_is_not_stored(self):
+        body = """r = Range(zero, many, one)  c = Unsqueeze(r, last)  t = Add(r, c)
+            m = ReduceMean(t)  y = Mul(x, m)"""
+        numbers = "float zero = {0}, float many = {500}, float one = {1}, int64[1] last = {1}"
+        self.rewritten(simplify, body, numbers)
+        self.assertLess(self.result.ByteSize(), 10_000)
 
 
 class FoldConvInputTest(PassCase):

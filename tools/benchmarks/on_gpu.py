@@ -1,0 +1,155 @@
+"""FP16 graphs on a GPU: their errors beside the emulation's, and their times beside the estimate.
+
+The files are made first, and kept. `--make-only` stops there, so that the folder can be taken to a
+GPU that has no network.
+"""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import EnginesmithError
+from enginesmith.common.base.paths import enter_users_folder
+from enginesmith.common.gates.gate import record
+from enginesmith.common.gates.metrics import Comparison, worst_output
+from enginesmith.common.inputs.samples import read_samples
+from enginesmith.common.runners.choose import runner_for
+from enginesmith.models.stereo.metrics import FP16_METRICS
+from enginesmith.runtime.estimating import estimated
+from enginesmith.runtime.load import load
+from enginesmith.runtime.timing import Workload, time_model
+from enginesmith.tools.benchmarks import fp16_peers, measuring
+from enginesmith.tools.benchmarks.measuring import Row, enginesmith, measure
+from enginesmith.trt import machine
+
+_TRAPS = Path(__file__).parents[2] / "tests" / "data" / "traps"
+_STEREO, _HUB = ("pruned", "starter"), ("t5-small", "dinov2-small", "resnet-50")
+_FILES = {"ours, FP16": "model_fp16.onnx", "FP32": "model.onnx", "blanket": "blanket.onnx"}
+_UNSEEN, _WARM_UP = 4, 5
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """Its folder has `_FILES`, and samples in `unseen`."""
+
+    name: str
+    folder: Path
+
+    @property
+    def samples(self) -> Sequence[Sample]:
+        return read_samples(sorted(self.folder.glob("unseen/*.npz"))[:_UNSEEN], None)
+
+    @property
+    def error(self) -> Callable[[Comparison], float]:
+        return FP16_METRICS[0].measure if self.name in _STEREO else worst_output
+
+
+def _make(subject: _Subject) -> None:
+    source, blanket = subject.folder / "model.onnx", subject.folder / "blanket.onnx"
+    (subject.folder / "unseen").mkdir(parents=True, exist_ok=True)
+    if subject.name in _STEREO:
+        _make_stereo(subject)
+    else:
+        seen, budget = _make_hub(subject) if subject.name in _HUB else _copy_trap(subject)
+        target = subject.folder / "model_fp16.onnx"
+        enginesmith("fp16", source, "--samples", *seen, f"--budget={budget}", "-o", target)
+    measure([sys.executable, "-P", fp16_peers.__file__, "ONNX Runtime", source, "", blanket])
+
+
+def _make_stereo(subject: _Subject) -> None:
+    from enginesmith.models.stereo.bundled import rendered_pairs
+    from enginesmith.models.stereo.pairs import graph_inputs
+    from enginesmith.models.stereo.settings import StereoSettings
+    from enginesmith.tests.stereo_reference import write_checkpoint
+
+    flags: list[str | Path] = ["--until=fp16", "-o", subject.folder / "model.onnx"]
+    if subject.name == "pruned":  # Its seeded weights magnify rounding.
+        checkpoint = write_checkpoint("pruned", subject.folder / "seeded.pth")
+        flags += ["--checkpoint", checkpoint, "--limit=mean_px=0.25"]
+    enginesmith("export", "stereo", *flags)
+    for index, pair in enumerate(rendered_pairs(2, StereoSettings())):
+        inputs = graph_inputs([pair], uint8=False)
+        np.savez(subject.folder / f"unseen/{index}.npz", allow_pickle=False, **inputs)
+
+
+def _make_hub(subject: _Subject) -> tuple[list[Path], float]:
+    from enginesmith.tools.benchmarks import fp16_subjects
+
+    measure([sys.executable, "-P", "-m", fp16_subjects.__name__, subject.name, subject.folder])
+    return [subject.folder / "seen"], fp16_subjects.SUBJECTS[subject.name].budget
+
+
+def _copy_trap(subject: _Subject) -> tuple[list[Path], float]:
+    *seen, unseen = sorted((_TRAPS / subject.name).glob("*.npz"))
+    shutil.copyfile(_TRAPS / subject.name / "model.onnx", subject.folder / "model.onnx")
+    shutil.copyfile(unseen, subject.folder / "unseen" / unseen.name)
+    return seen, 0.002
+
+
+def _errors(subject: _Subject, device: str) -> Iterator[Row]:
+    cases = record(runner_for(subject.folder / "model.onnx"), subject.samples, "")
+    for title in ("ours, FP16", "blanket"):
+        path, row = subject.folder / _FILES[title], Row(model=subject.name, file=title)
+        try:
+            with load(path, device) as model:  # type: ignore[arg-type]
+                emulated, real = (
+                    np.max([subject.error(case.compared(run)) for case in cases])
+                    for run in (runner_for(path), model)
+                )
+        except EnginesmithError as error:
+            yield row | {"emulated": str(error)[:60], device: "", "ratio": ""}
+            continue
+        ratio = f"{real / emulated:.2f}" if 0 < emulated < np.inf else ""
+        yield row | {"emulated": f"{emulated:.3g}", device: f"{real:.3g}", "ratio": ratio}
+
+
+def _time(path: Path, sample: Path, device: str, runs: int) -> Row:
+    try:
+        with load(path, device) as model:  # type: ignore[arg-type]
+            found = time_model(model, Workload([sample], {}, min(_WARM_UP, runs - 1), runs))
+            whole = estimated(path, read_samples([sample], model.inputs)[0].inputs)[0]
+    except EnginesmithError as error:
+        return {"ms": str(error)[:60]}
+    return {
+        "ms": f"{found.without_copies_ms or found.median_ms:.3g}",
+        "as a CUDA graph": f"{found.cuda_graph_ms:.3g}" if found.cuda_graph_ms else "none",
+        "estimate": whole["ms"],
+        "estimated launches": whole["launches"],
+        "notes": " ".join(found.notes),
+    }
+
+
+def rows() -> Iterator[Row]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add, names = parser.add_argument, [*_STEREO, *_HUB, *sorted(p.name for p in _TRAPS.iterdir())]
+    add("--models", nargs="+", choices=names, default=names)
+    add("--baseline", nargs="+", type=Path, default=[], help="other stereo graphs to time")
+    add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu only tries this program")
+    add("--runs", type=int, default=50)
+    add("--make-only", action="store_true")
+    add("-o", "--output", type=Path, default=Path("out/benchmarks/on_gpu"))
+    args = parser.parse_args()
+    if args.device == "cuda" and not args.make_only and not machine.gpus():
+        parser.error("no GPU is seen; --make-only makes the files for one")
+    enter_users_folder()
+    subjects = [_Subject(name, args.output / name) for name in args.models]
+    for subject in (s for s in subjects if not (s.folder / "blanket.onnx").exists()):
+        _make(subject)
+    for subject in () if args.make_only else subjects:
+        yield from _errors(subject, args.device)
+    for subject in (s for s in subjects if s.name in (*_STEREO, *_HUB) and not args.make_only):
+        files = {title: subject.folder / name for title, name in _FILES.items()}
+        files |= {str(path): path for path in args.baseline if subject.name == "pruned"}
+        for title, path in files.items():
+            timed = _time(path, min(subject.folder.glob("unseen/*.npz")), args.device, args.runs)
+            yield {"model": subject.name, "file": title} | timed
+
+
+if __name__ == "__main__":
+    measuring.show(rows())
