@@ -30,7 +30,7 @@ class EstimateTest(parameterized.TestCase):
             whole[key] for key in ("launches", "written_bytes", "moved_bytes", "multiply_adds")
         ]
         self.assertEqual(counts, [4, 4 * 128, 128, 4 * 16 * 8])
-        self.assertEqual(parts[0]["module"], "net.b")
+        self.assertEqual(parts[0]["module"], "net.a.(MatMul)")
         self.assertEqual(sum(part["launches"] for part in parts), 4)
 
     @parameterized.parameters([[]], [["Tanh"]], [["MatMul", "Tanh"]], [["Mul", "Tanh"]])

@@ -13,7 +13,7 @@ from enginesmith.common.runners.survey import Survey
 
 # A small GPU is short of arithmetic where an H100 is not. So 1 % of the multiply-adds in FP32 is
 # priced as this many per cent of the time, on top of the estimate.
-_SHARE_PRICE = 3
+_SHARE_PRICE = 30
 # An FP32 attention product also costs the fused kernel.
 _ATTENTION_PENALTY = 4
 _LEAST_SLOWDOWN = 1e-4  # A group between FP32 nodes may save Casts.

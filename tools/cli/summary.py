@@ -38,9 +38,10 @@ def cost_lines(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     if not rows:
         return
     whole, *parts = rows
+    written, moved = megabytes(whole["written_bytes"]), megabytes(whole["moved_bytes"])
     yield (
         f"Estimated time on an H100: {whole['ms']} ms, for {whole['launches']:,} launches and "
-        f"{megabytes(whole['written_bytes'])} written ({megabytes(whole['moved_bytes'])} only moved)"
+        f"{written} written ({moved} only moved)"
     )
     yield f"{'ms':>9}{'launches':>10}{'MB written':>12}{'MB moved':>10}  module"
     for part in parts:

@@ -124,12 +124,12 @@ class SplitJoinedConvTest(PassCase):
 
     def test_the_parts_around_a_shared_one_stay_joined(self):
         body = """n = Neg(x)  i = Concat<axis=1>(n, x, n)  p = Conv(i, three)
-            j = Concat<axis=1>(p, x, p)  y = Conv(j, three)"""
+            j = Concat<axis=1>(p, x, p)  q = Conv(j, three)  y = Neg(q)"""
         self.assertEqual(self.split(body).count("Conv"), 3)
 
     @parameterized.parameters(("narrowing", 0, False), ("two", 0, True), ("narrowing", 99, True))
     def test_a_single_join_goes_only_if_less_is_then_written(self, weight, smallest, stays):
-        body = f"n = Neg(x)  j = Concat<axis=1>(x, n)  y = Conv<pads=[1,1,1,1]>(j, {weight})"
+        body = f"j = Concat<axis=1>(x, x)  c = Conv<pads=[1,1,1,1]>(j, {weight})  y = Neg(c)"
         self.assertEqual("Concat" in self.split(body, smallest), stays)
 
 
