@@ -65,6 +65,12 @@ class FoldConvScaleTest(PassCase):
         body = "c = Conv(x, w, b)  m = Mul(per_channel, c)  y = Relu(m)"
         self.assertEqual(self.rewritten(fold_conv_scale, body), ["Conv", "Relu"])
 
+    @parameterized.parameters("w", "w, b")
+    def test_a_whole_batch_norm_goes_into_the_weights_and_the_bias(self, weights):
+        body = f"""c = Conv(x, {weights})  m = Mul(c, per_channel)  a = Add(m, per_channel)
+            y = Relu(a)"""
+        self.assertEqual(self.rewritten(fold_conv_scale, body), ["Conv", "Relu"])
+
     @parameterized.parameters(
         "c = Conv(x, w, b)  m = Mul(c, per_column)  y = Relu(m)",
         "c = Conv(x, w, b)  m = Mul(c, per_channel)  y = Add(m, c)",
