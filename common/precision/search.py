@@ -14,20 +14,19 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.estimate import PlanCost
 from enginesmith.common.precision.fusions import activation
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan, Rescale
 from enginesmith.common.precision.selection import select
 from enginesmith.common.precision.sensitivity import RUINOUS, Group, measure_groups
+from enginesmith.common.precision.spots import find_spots
 from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.interpreter import Hook
 from enginesmith.common.runners.survey import Survey
 
 AIM = 1 - spread.HARDWARE_MARGIN  # Of the limits, for every sample and nine in ten like them
-_COMFORTABLE = 0.5  # Above this share, sums and activations are tried in FP32 for a wider margin,
-_WORTH_CASTS = 0.92  # and stay so if the error falls to this share of what it was.
-_HELPS_AT_BEST = 0.65  # It hardly ever falls further than this.
 # A graph that needs this share of its multiply-adds in FP32 is ill-conditioned all over, and which
 # nodes matter depends on the input. A plan that just fits these inputs then misses on others,
 # so it gets a lower aim, and none of its variants may be over the usual one.
@@ -59,15 +58,22 @@ class Search:
         self._work = cost.work_of(survey)
         self.is_costly = self._work > cost.SECONDS_OF_WORK
         margin = layout.tail() if self.is_costly else {}
-        if self._work > cost.MINUTES_OF_WORK:
-            margin = layout.between_products() | margin
+        # The fewest passes, and about as many trials
+        self.takes_hours = 2 * _PASSES[0] * self._work > 3600 * cost.WORK_PER_SECOND
         self._kept = margin | self._kept | dict(pins)
         self._tried: dict[frozenset[str], dict[Case, float]] = collections.defaultdict(dict)
+        self.cost = PlanCost(layout, survey)
+        self._slowdowns: dict[frozenset[ir.Node], float] = {}
         self._choices: dict[frozenset[str], list[Group]] = {}  # That gave each of those plans
 
     def first_plan(self) -> Plan:
         """What needs no trial: the ranges' verdicts and the pins."""
         return self._plan([])
+
+    def wider_plans(self) -> list[Plan]:
+        """Those that keep more in FP32 and cost no multiply-add, the quickest first."""
+        plans = map(self.plan_with, (self._free_margin(), self._layout.between_products()))
+        return sorted(plans, key=self.cost)
 
     def plan_with(self, kept: Mapping[ir.Node, str]) -> Plan:
         return self._layout.plan({**kept, **self._kept}, self._rescaled)
@@ -79,18 +85,8 @@ class Search:
         """
         first = self.first_plan()
         with progress.task("Trying the plan that ranges give"):
-            reached = self._likely(first)
-            if reached <= _COMFORTABLE:
+            if self._likely(first) <= AIM:
                 return first, AIM
-            if reached <= AIM / _HELPS_AT_BEST:
-                wider = self.plan_with(self._free_margin())
-                better = self._likely(wider) <= min(_WORTH_CASTS * reached, AIM)
-                if better or reached <= AIM:
-                    return wider if better else first, AIM
-                # A costly graph's search is slow and coarse, and would give up products for this.
-                widest = self.plan_with(self._layout.between_products())
-                if self.is_costly and max(self._errors(widest).values()) <= AIM:
-                    return widest, AIM
         settled = {node for node in self._layout.nodes if node.name in first.chosen}
         settled -= self._layout.followers - self._kept.keys()
         spare = 1 - min_share - self._survey.share(settled)
@@ -154,7 +150,17 @@ class Search:
             return attempt(rounded, case, self._metrics)
 
         passes = min(max(int(_SEARCH_WORK / self._work), _PASSES[0]), _PASSES[1])
-        return measure_groups(self._layout, settled, self._rescaled, used_with, passes)
+        spots = find_spots(self._layout, settled, used_with)
+        return measure_groups(self._layout, settled, self._rescaled, used_with, passes, spots)
+
+    def _slowdown(self, group: Group) -> float:
+        if (key := frozenset(group.nodes)) not in self._slowdowns:
+            self._slowdowns[key] = self.cost(self._plan([group])) / self._least_cost - 1
+        return self._slowdowns[key]
+
+    @functools.cached_property
+    def _least_cost(self) -> float:
+        return max(self.cost(self.first_plan()), 1e-9)
 
     def _choose(
         self, groups: Sequence[Group], spare: float, aim: float, cases: Sequence[Case]
@@ -165,7 +171,7 @@ class Search:
                 advance()
                 return self._holds(some, aim, cases)
 
-            return [] if passes([]) else select(groups, self._survey, spare, passes)
+            return [] if passes([]) else select(groups, self._survey, spare, passes, self._slowdown)
 
     def _holds(self, groups: Sequence[Group], aim: float, cases: Sequence[Case]) -> bool:
         """Stops at the first sign that it does not. What missed is tried first the next time."""

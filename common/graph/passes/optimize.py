@@ -5,12 +5,16 @@ from onnx_ir.passes import common
 
 from enginesmith.common.graph.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.graph.passes.fold_conv_scale import fold_conv_scale
+from enginesmith.common.graph.passes.fold_dense_scale import fold_dense_scale
 from enginesmith.common.graph.passes.fold_gather_reshape import fold_gather_reshape
+from enginesmith.common.graph.passes.fuse_gelu import fuse_gelu
 from enginesmith.common.graph.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.graph.passes.module_labels import inherit_labels
+from enginesmith.common.graph.passes.narrow_indices import narrow_indices
 from enginesmith.common.graph.passes.remove_float64 import remove_float64
 from enginesmith.common.graph.passes.simplify import simplify
+from enginesmith.common.graph.passes.split_joined_conv import split_joined_conv
 from enginesmith.common.graph.passes.subpixel_deconv import subpixel_deconv
 
 optimize = ir.passes.Sequential(
@@ -18,11 +22,16 @@ optimize = ir.passes.Sequential(
     reshape_idle_gathers,
     simplify,
     remove_float64,  # After folding, so that constants are still computed with all their digits
+    fuse_gelu,
+    common.RemoveUnusedNodesPass(),
     fold_conv_scale,
+    fold_dense_scale,
     merge_sibling_convs,
     fold_gather_reshape,
     fold_conv_input,
+    split_joined_conv,
     subpixel_deconv,
+    narrow_indices,
     common.RemoveUnusedNodesPass(),
     inherit_labels,
 )
