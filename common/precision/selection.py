@@ -6,13 +6,14 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
+from enginesmith.common.graph.files import weight_bytes
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.fusions import attention_products
 from enginesmith.common.precision.sensitivity import Group
 from enginesmith.common.runners.survey import Survey
 
-# A small GPU is short of arithmetic where an H100 is not. So 1 % of the multiply-adds in FP32 is
-# priced as this many per cent of the time, on top of the estimate.
+# A small GPU is short of arithmetic and memory, where an H100 is not. So 1 % of the multiply-adds
+# or of the weights in FP32 is priced as this many per cent of the time, on top of the estimate.
 _SHARE_PRICE = 30
 # An FP32 attention product also costs the fused kernel.
 _ATTENTION_PENALTY = 4
@@ -38,11 +39,15 @@ def select(
     time that a group adds.
     """
     attention = attention_products(survey.interpreter.model)
+    weights = max(weight_bytes(survey.interpreter.model), 1)
 
     def cost(group: Group) -> float:
         nodes = group.nodes
         work = survey.share(nodes) + (_ATTENTION_PENALTY - 1) * survey.share(attention & set(nodes))
-        return _SHARE_PRICE * work + max(slowdown(group), _LEAST_SLOWDOWN)
+        # A table that is read in FP32 is stored in FP32.
+        tables = [node.inputs[0] for node in nodes if node.op_type == "Gather"]
+        stored = sum(t.const_value.nbytes for t in tables if t and t.const_value) / weights
+        return _SHARE_PRICE * (work + stored) + max(slowdown(group), _LEAST_SLOWDOWN)
 
     ranked = []
     taken: set[ir.Node] = set()  # Groups from two samples overlap.

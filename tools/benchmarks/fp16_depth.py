@@ -11,15 +11,15 @@ from enginesmith.tools.benchmarks.measuring import Row, enginesmith, scratch_fol
 _WIDTH = 192
 
 
-def _graph(depth: int) -> onnx.ModelProto:
-    """Residual layers. The middle one adds and takes away 3,000, which only a search can find."""
+def _graph(depth: int, spots: int) -> onnx.ModelProto:
+    """Residual layers. So many `spots` add and take away 3,000, which only a search can find."""
     scale, shape = (_WIDTH * depth) ** -0.5, f"float[{_WIDTH},{_WIDTH}]"
     weights = {f"w{i}": testing.noise(100 + i, _WIDTH, _WIDTH, scale=scale) for i in range(depth)}
     body = ""
     for i in range(depth):
         body += f" p{i} = MatMul(x{i}, w{i})  t{i} = Tanh(p{i})"
-        if i == depth // 2:
-            body += f" s = Add(t{i}, x{i})  far = Add(s, k)  x{i + 1} = Sub(far, k)"
+        if i % (depth // spots) == depth // spots // 2:
+            body += f" s{i} = Add(t{i}, x{i})  f{i} = Add(s{i}, k)  x{i + 1} = Sub(f{i}, k)"
         else:
             body += f" x{i + 1} = Add(t{i}, x{i})"
     text = f"g ({shape} x0) => ({shape} x{depth}) <float k = {{3000}}> {{ {body} }}"
@@ -30,11 +30,13 @@ def rows() -> Iterator[Row]:
     with scratch_folder() as folder:
         for seed in range(4):
             np.savez(folder / f"{seed}.npz", x0=testing.noise(seed, _WIDTH, _WIDTH))
-        for depth in (50, 500):
-            graph = testing.saved(folder, _graph(depth))
+        for depth, spots in ((50, 1), (500, 1), (990, 30)):
+            graph = testing.saved(folder, _graph(depth, spots))
             cost = enginesmith("fp16", graph, "--samples", folder, "-o", folder / "half.onnx")
             seconds, peak = f"{cost.cpu_seconds:.1f}", round(cost.peak_bytes / 1e6)
-            yield {"layers": depth, "CPU seconds": seconds, "peak MB": peak}
+            found = cost.report["precision"]
+            row: Row = {"layers": depth, "spots": spots, "FP32 nodes": len(found["plan"]["fp32"])}
+            yield row | {"Casts": found["casts"], "CPU seconds": seconds, "peak MB": peak}
 
 
 if __name__ == "__main__":
