@@ -110,6 +110,13 @@ class LoadTest(DeployCase):
         found = json.loads(commands.succeeding("bench", self.report, "--runs=2", "--json").out)
         self.assertEqual((found["file"], found["shapes"]), ("m.onnx", {"x": [2, 8]}))
 
+    def test_bench_with_no_gpu_counts_the_graph_that_a_gpu_would_run(self):
+        said = commands.succeeding("bench", self.report, "--runs=1").out
+        stored = json.loads(self.report.read_text())["tables"]["estimated_time_on_an_h100"][0]
+        self.assertRegex(
+            said, f"m_fp16.onnx can only be counted.\n.* {stored['launches']} launches"
+        )
+
     def test_verify_lists_the_gates_that_never_ran(self):
         said = commands.succeeding("verify", self.report).out
         self.assertRegex(said, f"NOT RUN  the engine against ONNX.*\nNOT RUN  {CUDA_GATE}")
