@@ -255,7 +255,7 @@ def from_ranges(
 
 
 def _reason(group: Group) -> str:
-    others = len(group.nodes) - 1
+    others = (group.among or len(group.nodes)) - 1
     subject = f"with {others} neighbour{'s' * (others > 1)}, " if others else ""
     if group.impact >= RUINOUS:
         return f"{subject}its rounding gives NaN or infinity"

@@ -67,6 +67,13 @@ def select(
         fewer = [other for other in products if other is not group]
         if passes(fewer + others):
             products = fewer
+    for _ in range(_PRODUCTS_RETRIED if products else 0):
+        largest = max(products, key=lambda group: cost(group) * (len(group.units) > 1))
+        rest = [group for group in products if group is not largest]
+        smaller = ([*rest, half] for half in largest.halves())
+        if not (fewer := next((some for some in smaller if passes(some + others)), [])):
+            break
+        products = fewer
     if products:
         needed = _shortest_prefix(others, lambda some: passes([*products, *some]), known_to_fail=-1)
         others = others if needed is None else needed

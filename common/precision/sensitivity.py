@@ -40,10 +40,17 @@ class Group:
 
     units: Sequence[Unit]
     impact: float
+    among: int = 0  # How many nodes that was measured on, if they were more than these
 
     @property
     def nodes(self) -> list[ir.Node]:
         return [node for unit in self.units for node in unit]
+
+    def halves(self) -> list["Group"]:
+        """None for one unit. They were not measured, and keep the figure of the whole."""
+        middle = len(self.units) // 2
+        parts = (self.units[:middle], self.units[middle:]) if middle else ()
+        return [Group(units, self.impact, self.among or len(self.nodes)) for units in parts]
 
 
 def measure_groups(
