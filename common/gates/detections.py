@@ -93,7 +93,7 @@ def match(
 
     Where the rows are a sorted TopK, `near_the_cut` is the share of them, at the end, that may be
     other proposals on the two sides. That excuses a pair only if the reference's objects crowd
-    those rows, so that its own list is cut short, and the two lie in different places.
+    those rows, so that its own list is cut short, and the two have other boxes or masks.
     """
     rows, partner = pair(reference, candidate, unlike)
     paired = Detections(candidate.chances[partner], candidate.boxes[partner])
@@ -102,7 +102,9 @@ def match(
     offset = np.abs(reference.boxes - paired.boxes).max(axis=1)
     cut = len(rows) * (1 - near_the_cut)
     if (reference.scores[rows >= cut] >= threshold).sum() > max(_CROWD * (len(rows) - cut), 1):
-        judged &= (np.minimum(rows, partner) < cut) | (offset < _ANOTHER_PLACE)
+        is_one = offset < _ANOTHER_PLACE
+        is_one &= True if unlike is None else unlike[rows, partner] < SAME_REGION
+        judged &= (np.minimum(rows, partner) < cut) | is_one
     judged[np.argsort(-reference.scores, kind="stable")[:at_least]] = True
     if not judged.any():
         return Matching(partner, rows[:0], math.nan, np.zeros(0))

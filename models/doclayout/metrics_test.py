@@ -89,3 +89,9 @@ class EndOfTheListTest(parameterized.TestCase):
         candidate = self.page(regions)
         candidate["pred_boxes"][0, 10] = [0.1, 0.1, 0.05, 0.05]
         self.assertEqual(missed(candidate, self.page(regions)), figures)
+
+    @parameterized.parameters(([10], ["mask_mismatch"]), ([9, 10, 11], []))
+    def test_so_is_another_proposal_with_the_same_box(self, regions, figures):
+        candidate = self.page(regions)
+        candidate["out_masks"][0, 10] = np.roll(candidate["out_masks"][0, 10], 20, axis=0)
+        self.assertEqual(missed(candidate, self.page(regions)), figures)

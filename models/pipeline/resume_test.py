@@ -13,6 +13,7 @@ from enginesmith.common.graph import files
 from enginesmith.common.report.failure import GateError
 from enginesmith.models.pipeline import onnx_stage, pipeline
 from enginesmith.models.pipeline.options import ExportOptions
+from enginesmith.models.pipeline.precision_stage import PrecisionStage
 
 
 class ResumeTest(parameterized.TestCase):
@@ -24,7 +25,7 @@ class ResumeTest(parameterized.TestCase):
         self.recipe = recipe_for(module, samples, identity="a", exporter="torchscript")
         self.options = ExportOptions(self.folder / "m.onnx", until="fp16")
         with (
-            mock.patch.object(pipeline.PrecisionStage, "make", side_effect=KeyboardInterrupt),
+            mock.patch.object(PrecisionStage, "make", side_effect=KeyboardInterrupt),
             self.assertRaises(KeyboardInterrupt),
         ):
             pipeline.export_recipe(self.recipe, self.options)
@@ -61,7 +62,7 @@ class ResumeTest(parameterized.TestCase):
         (graph,) = self.folder.rglob("m.onnx")
         given = Path(shutil.copytree(graph.parent, Path(self.create_tempdir("given"), "files")))
         options = dataclasses.replace(self.options, reuse={"onnx": given / "m.onnx"})
-        with mock.patch.object(pipeline.PrecisionStage, "make", side_effect=KeyboardInterrupt):
+        with mock.patch.object(PrecisionStage, "make", side_effect=KeyboardInterrupt):
             self.assertRaises(KeyboardInterrupt, pipeline.export_recipe, self.recipe, options)
         (given / "m.onnx.data").write_bytes(bytes((given / "m.onnx.data").stat().st_size))
         with self.assertRaisesRegex(GateError, "onnx gate failed"):
