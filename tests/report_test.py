@@ -40,7 +40,7 @@ class ReportTest(parameterized.TestCase):
         self.assertLen([tag for tag, _ in page.tags if tag == "img"], 3)
         points = [(a["class"], float(a["cy"])) for tag, a in page.tags if tag == "circle"]
         ceiling = next(float(a["y1"]) for _, a in page.tags if a.get("class") == "limit")
-        self.assertEqual([kind for kind, _ in points], ["narrow"] + ["wide"] * 4)
+        self.assertEqual([kind for kind, _ in points], ["fp16"] + ["fp32"] * 4)
         self.assertEqual([y < ceiling for _, y in points], [False, True, True, False, False])
         for entry in json.loads(self.report.read_text())["precision"]["plan"]["fp32"]:
             self.assertTrue(page.said(entry["reason"]), entry)

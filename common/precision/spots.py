@@ -51,7 +51,8 @@ def _is_open(layout: Layout, settled: Collection[ir.Node], node: ir.Node) -> boo
 
 
 def _rounding_before(layout: Layout, node: ir.Node) -> list[ir.Node]:
-    found, pending, seen = [], [node], set()
+    found: list[ir.Node] = []
+    pending, seen = [node], set()
     while pending:
         for earlier in pending.pop().predecessors():
             if earlier in layout.slots and earlier not in seen:
