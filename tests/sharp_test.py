@@ -46,6 +46,8 @@ class SharpTest(parameterized.TestCase):
         cls.shared = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
         cls.checkpoint = sharp_reference.write_checkpoint("small", cls.shared / "small.pt")
         cls.words = ("export", "sharp", "--config", SMALL / "config.json", "-c", cls.checkpoint)
+        Image.fromarray(data.astronaut()).save(photo := cls.shared / "photo.png")
+        cls.words += ("--input-image", photo)  # Each further one takes minutes.
         cls.graph = cls.shared / "out" / "sharp.onnx"
         with mock.patch.object(pipeline.EngineStage, "make", side_effect=KeyboardInterrupt):
             cls.interrupted = commands.enginesmith(*cls.words, "-o", cls.graph)
