@@ -31,6 +31,7 @@ AIM = 1 - spread.HARDWARE_MARGIN  # Of the limits, for every sample and nine in 
 # nodes matter depends on the input. A plan that just fits these inputs then misses on others,
 # so it gets a lower aim, and none of its variants may be over the usual one.
 _MUCH, _CAUTIOUS_AIM = 0.1, 0.4
+_LONG_TAIL = 4  # So is one that needs any, if its worst error is this many times the usual one.
 # A size that is off by one ruins a result, and only on some inputs, so a search may not see it.
 _MOST_FOR_SIZES = 0.5  # Of the multiply-adds
 _SEARCH_WORK = 1.2e12  # Sets the number of sensitivity passes
@@ -101,7 +102,7 @@ class Search:
                 break
             tried.append(chosen := self._for_likely_inputs(groups, spare, AIM))
             if self._holds(chosen, AIM, self._cases):
-                if self._share(chosen) > _MUCH:
+                if self._is_ill_conditioned(chosen):
                     safer = self._for_likely_inputs(groups, spare, _CAUTIOUS_AIM)
                     chosen = safer if self._holds(safer, _CAUTIOUS_AIM, self._cases) else chosen
                 return self._plan(chosen), AIM
@@ -115,6 +116,10 @@ class Search:
 
     def _own(self) -> list[Case]:
         return [case for case in self._cases if case in self._judged]
+
+    def _is_ill_conditioned(self, chosen: Sequence[Group]) -> bool:
+        errors, share = sorted(self._errors(self.first_plan()).values()), self._share(chosen)
+        return share > _MUCH or (share > 0 and errors[-1] > _LONG_TAIL * errors[len(errors) // 2])
 
     def _share(self, groups: Sequence[Group]) -> float:
         return self._survey.share({node for group in groups for node in group.nodes})
