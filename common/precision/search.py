@@ -32,6 +32,7 @@ AIM = 1 - spread.HARDWARE_MARGIN  # Of the limits, for every sample and nine in 
 # so it gets a lower aim, and none of its variants may be over the usual one.
 _MUCH, _CAUTIOUS_AIM = 0.1, 0.4
 _LONG_TAIL = 4  # So is one that needs any, if its worst error is this many times the usual one.
+_FAR_BETTER = 0.7
 # A size that is off by one ruins a result, and only on some inputs, so a search may not see it.
 _MOST_FOR_SIZES = 0.5  # Of the multiply-adds
 _SEARCH_WORK = 1.2e12  # Sets the number of sensitivity passes
@@ -104,7 +105,7 @@ class Search:
             if self._holds(chosen, AIM, self._cases):
                 if self._is_ill_conditioned(chosen):
                     safer = self._for_likely_inputs(groups, spare, _CAUTIOUS_AIM)
-                    chosen = safer if self._holds(safer, _CAUTIOUS_AIM, self._cases) else chosen
+                    chosen = safer if self._is_safer(safer, chosen) else chosen
                 return self._plan(chosen), AIM
         # No plan holds for all like inputs, so the user's own samples decide.
         if found := self._best_for_own(tried, groups, spare):
@@ -120,6 +121,13 @@ class Search:
     def _is_ill_conditioned(self, chosen: Sequence[Group]) -> bool:
         errors, share = sorted(self._errors(self.first_plan()).values()), self._share(chosen)
         return share > _MUCH or (share > 0 and errors[-1] > _LONG_TAIL * errors[len(errors) // 2])
+
+    def _is_safer(self, groups: Sequence[Group], than: Sequence[Group]) -> bool:
+        """It may miss the cautious aim, and still be far better."""
+        if not self._holds(groups, AIM, self._cases):
+            return False
+        wider, narrower = (self._likely(self._plan(some)) for some in (groups, than))
+        return wider <= max(_CAUTIOUS_AIM, _FAR_BETTER * narrower)
 
     def _share(self, groups: Sequence[Group]) -> float:
         return self._survey.share({node for group in groups for node in group.nodes})
