@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from enginesmith.common.export.module_recipe import recipe_for as recipe_for
     from enginesmith.common.export.recipe import Axis as Axis
     from enginesmith.common.export.recipe import Recipe as Recipe
+    from enginesmith.common.export.recipe_set import Chain as Chain
+    from enginesmith.common.export.recipe_set import RecipeSet as RecipeSet
     from enginesmith.common.gates.accuracy import accuracy_drop as accuracy_drop
     from enginesmith.common.gates.metrics import Comparison as Comparison
     from enginesmith.common.gates.metrics import Metric as Metric
@@ -39,6 +41,7 @@ _HOMES = {
     "common.gates.metrics": ("Comparison", "Metric", "relative_error"),
     "common.precision.options": ("Fp16Options",),
     "common.export.recipe": ("Axis", "Recipe"),
+    "common.export.recipe_set": ("Chain", "RecipeSet"),
     "common.report.report": ("Report",),
     "common.export.module_recipe": ("recipe_for",),
     "models.pipeline.options": ("ExportOptions",),

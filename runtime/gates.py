@@ -6,7 +6,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from enginesmith.common.base.arrays import Arrays, Sample, TensorSpec
+from enginesmith.common.base.arrays import Sample, TensorSpec
+from enginesmith.common.gates import sizes
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine
 from enginesmith.common.gates.gate import Finding, Gate, judge, record
@@ -22,7 +23,7 @@ from enginesmith.runtime.opening import open_engine, open_graph
 from enginesmith.runtime.verified import cuda_gate
 from enginesmith.trt import machine
 from enginesmith.trt.options import Profile
-from enginesmith.trt.profiles import at_the_ends
+from enginesmith.trt.profiles import at_the_ends, ranges_of
 
 ENGINE_GATE = ("engine", "the engine against ONNX")
 _FP16_ON_CUDA = cuda_gate("fp16")
@@ -50,9 +51,10 @@ class Examiner:
         run, whole = runner_for(graph), Contract.of(graph)
         # An engine's profiles are its own claim, so the graph's ranges do not bind it.
         wanted = Contract(whole.inputs)
-        with open_engine(path, backend, whole, profiles) as model:
+        built = Contract.of(load_model(built_from)) if built_from else whole
+        with open_engine(path, backend, built, profiles) as model:
             trials = Trials(record(run, self.samples, "Running the ONNX graph"), run, wanted, graph)
-            ends = at_the_ends(self.samples[0], model.session.profiles)
+            ends = self._ends(whole, model.session.profiles)
             trials.others += record(run, ends, "Running the ends")
             found = self._examined(
                 ENGINE_GATE, trials, model, Contract(_freed(model.inputs, wanted))
@@ -72,18 +74,22 @@ class Examiner:
             found = self._examined(names, trials, model, model.contract)
         return self._with_prediction(found, trials, path)
 
+    def _ends(self, contract: Contract, profiles: Sequence[Profile]) -> list[Sample]:
+        if not contract.sums():
+            return at_the_ends(self.samples[0], profiles)
+        found = []
+        for own in (contract.with_ranges(ranges_of(contract, [p])) for p in profiles):
+            usual = {axis: ends[1] for axis, ends in own.axes.items()}
+            points = (sizes.ends(own)[0], usual, *sizes.other_ends(own))
+            found += [sizes.stretched(self.samples, own, point) for point in points]
+        return found
+
     def _examined(
         self, names: tuple[str, str], trials: Trials, model: Model, claims: Contract
     ) -> Finding:
-        def run(inputs: Arrays) -> Arrays:
-            """Another tool's file may take 16-bit floats."""
-            return model(
-                {n: a.astype(model.inputs[n].dtype, copy=False) for n, a in inputs.items()}
-            )
-
         gpu = next(map(str, machine.gpus()), "the GPU")
         trials.remarks += [f"It ran on {gpu}, in {model.backend}.", *model.notes]
-        return examine(names, trials, run, claims, self.criteria, may_round=True)
+        return examine(names, trials, model.with_own_floats, claims, self.criteria, may_round=True)
 
     def _with_prediction(self, found: Finding, trials: Trials, graph: Path | None) -> Finding:
         """Each figure also gets the value that the emulation of `graph` gives there."""

@@ -19,6 +19,7 @@ def load(path: str | os.PathLike[str], device: Literal["cpu", "cuda"] | None = N
 
     From a report it checks every file's digest, and takes the best that runs here: the engine,
     else the narrow graph on CUDA, else the FP32 graph on the CPU. The model says which it took.
+    Of several graphs it is the last, and its `graphs` are all of them.
 
     Args:
         path: The file.
@@ -40,10 +41,19 @@ def open_model(
     """`backend` is for an engine, and `rounding` for a narrow graph on the CPU."""
     if device not in (None, "cpu", "cuda"):
         raise InputError(f"The device is 'cpu' or 'cuda', not {device!r}.")
-    files = None
-    if is_report(path):
-        files = FileSet.read(path)
-        files.require_unchanged(filter(Path.exists, files.files))
+    if not is_report(path):
+        return _best(path, None, device, backend, rounding)
+    files = FileSet.read(path)
+    files.require_unchanged(filter(Path.exists, files.files))
+    models = {n: _best(path, part, device, backend, rounding) for n, part in files.parts.items()}
+    name, last = models.popitem()
+    return last.after(models, name)
+
+
+def _best(
+    path: Path, files: FileSet | None, device: str | None, backend: str, rounding: bool
+) -> Model:
+    if files:
         choices = list(_choices(files))
     elif is_engine(path):
         choices = [(path, "cuda")]
@@ -55,7 +65,8 @@ def open_model(
     for index, (file, where) in enumerate(choices, 1):
         try:
             if is_engine(file):
-                model = open_engine(file, backend, files.contract() if files else None)
+                claims = (files.report.narrow_contract() or files.contract()) if files else None
+                model = open_engine(file, backend, claims)
             else:
                 model = open_graph(file, where, rounding)
         except EnginesmithError as error:

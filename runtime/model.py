@@ -44,6 +44,8 @@ class Model:
         self.holds_to_ranges = True  # The command only remarks on a size that was not verified.
         self._session: Session | None = session
         self._is_described = contract is not None
+        self._sums = self.contract.sums()
+        self._name, self._earlier = "", dict[str, Model]()
         self._places = {axis: self.contract.places()[axis] for axis in self.contract.axes}
 
     @property
@@ -59,6 +61,17 @@ class Model:
     def axes(self) -> Mapping[str, Range]:
         """The smallest, the usual and the largest size of each dynamic axis that has a range."""
         return self.contract.axes
+
+    @property
+    def graphs(self) -> Mapping[str, "Model"]:
+        """Those of a report that has several, by name. This model is the last of them."""
+        return {**self._earlier, self._name: self} if self._name else {}
+
+    def after(self, earlier: Mapping[str, "Model"], name: str) -> "Model":
+        """Makes this model the last graph of a set, under `name`."""
+        self._earlier, self._name = dict(earlier), name
+        self.notes = [*(note for model in earlier.values() for note in model.notes), *self.notes]
+        return self
 
     @property
     def session(self) -> Session:
@@ -95,6 +108,8 @@ class Model:
     def close(self) -> None:
         """Frees its memory now. Dropping the model does so too."""
         self._session = None
+        for model in self._earlier.values():
+            model.close()
 
     def __enter__(self) -> "Model":
         return self
@@ -103,7 +118,13 @@ class Model:
         self.close()
 
     def __repr__(self) -> str:
-        return f"{self.path.name} on {self.device}, in {self.backend}"
+        own = f"{self.path.name} on {self.device}, in {self.backend}"
+        return "; ".join([*map(repr, self._earlier.values()), own])
+
+    def with_own_floats(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """A call whose floats may have another width than the file takes."""
+        wanted = {name: spec.dtype for name, spec in self.inputs.items()}
+        return self({n: a.astype(wanted.get(n, a.dtype), copy=False) for n, a in inputs.items()})
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         if self._is_described and given.keys() != self.inputs.keys():
@@ -126,6 +147,10 @@ class Model:
                 )
         for axis, places in self._places.items():
             self._check_axis(axis, {f"{n!r}": tensors[n].shape[index] for n, index in places})
+        sizes = self.contract.sizes_in(tensors) if self._sums else {}
+        for axis, parts in self._sums.items():
+            if sizes[axis] != (total := sum(sizes[part] for part in parts)):
+                raise InputError(f"The axis {axis} has to be {total}, and is {sizes[axis]}.")
         return tensors
 
     def _check_axis(self, axis: str, sizes: Mapping[str, int]) -> None:

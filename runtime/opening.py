@@ -24,6 +24,7 @@ from enginesmith.trt import machine
 from enginesmith.trt.engine_file import read_engine_file, report_of, reported_profiles, why_not_here
 from enginesmith.trt.options import Profile
 
+EMULATION = "the emulation"
 _LARGE = 10**9  # Bytes of weights. From here the peak of memory matters more than an arena's speed.
 
 
@@ -44,7 +45,7 @@ def open_graph(path: Path, device: str, rounding: bool = False) -> Model:
     if device == "cuda":
         session = CudaProvider(path, model)
     elif ir.DataType.BFLOAT16 in (types := types_in(model)) or (rounding and NARROW & types):
-        session = OnCpu(runner_for(prepare(model)), "the emulation")
+        session = OnCpu(runner_for(prepare(model)), EMULATION)
     else:
         is_small = weight_bytes(model) < _LARGE
         del model
@@ -80,6 +81,6 @@ def open_engine(
 
 def _contract_beside(engine: Path) -> Contract | None:
     if (report := report_of(engine)) and report.contract:
-        return Contract.from_stored(report.contract)
+        return report.narrow_contract()
     graph = beside(engine, ".onnx")
     return Contract.of(load_model(graph)) if graph else None

@@ -39,7 +39,13 @@ class FileSet:
             raise StageError(f"{path} records a run that failed, so no file is verified by it.")
         if must_pass and not (report.files and report.gates):
             raise InputError(f"{path} lists no files or no gates, so there is nothing to verify.")
-        files = tuple(path.with_name(name) for name in report.files)
+        return cls._of(report, path)
+
+    @classmethod
+    def _of(cls, report: Report, path: Path) -> "FileSet":
+        files = tuple(path.parent / name for name in report.files)
+        if report.graphs:
+            return cls(report, path, files, None, None, None, "")
         # Of two graphs, the narrow one has the longer name.
         graphs = sorted(
             (f for f in files if f.suffix.lower() == ".onnx"), key=lambda f: len(f.name)
@@ -49,14 +55,20 @@ class FileSet:
         engine = next(filter(is_engine, files), None)
         return cls(report, path, files, next(iter(graphs), None), narrow, engine, precision)
 
+    @property
+    def parts(self) -> dict[str, "FileSet"]:
+        """The files of each graph. A lone one has no name."""
+        return {name: self._of(report, self.path) for name, report in self.report.parts.items()}
+
     def problems(self, files: Iterable[Path]) -> list[str]:
-        found = []
+        found, listed = [], self.report.files
         for file in files:
-            if file.name not in self.report.files:
+            record = listed.get(f"{file.parent.name}/{file.name}") or listed.get(file.name)
+            if record is None:
                 found.append(f"{file} is not in the report")
             elif not file.is_file():
                 found.append(f"{file} is missing")
-            elif FileRecord.of(file) != self.report.files[file.name]:
+            elif FileRecord.of(file) != record:
                 found.append(f"{file} has changed: its SHA-256 is not the report's")
         return found
 
@@ -75,6 +87,8 @@ class FileSet:
         """The gates that these files have not met, and why: also those that the report lacks."""
         gates = self.report.gates
         found = {gate.compares: gate.reason for gate in gates if gate.status == "not run"}
-        if self.narrow and all(gate.name != "cuda" for gate in gates):
-            found[cuda_gate(self.precision)[1]] = "run `enginesmith check --device cuda` on a GPU"
+        for name, part in self.parts.items():
+            if part.narrow and all(gate.name != "cuda" for gate in part.report.gates):
+                gate = f"{name}: " * bool(name) + cuda_gate(part.precision)[1]
+                found[gate] = "run `enginesmith check --device cuda` on a GPU"
         return found

@@ -3,10 +3,12 @@
 import json
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
 import safetensors.numpy
+import tokenizers
 import torch
 import transformers
 from absl.testing import parameterized
@@ -14,6 +16,7 @@ from PIL import Image
 from skimage import data
 
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
+from enginesmith.models.pipeline.precision_stage import PrecisionStage
 from enginesmith.tests import commands, tiny_models
 
 SPEECH = Path(__file__).parents[1] / "models" / "hf" / "bundled" / "speech_0.wav"
@@ -105,6 +108,9 @@ class HierarchyTest(HfCase):
             self.assertIn((deep, "6"), tags(path))
         plan = json.loads(self.output.with_name("m.plan.json").read_text())
         self.assertIn("/BertModel/BertEmbeddings", {entry["module"] for entry in plan["fp32"]})
+        self.assertIn(
+            "Profile 0: batch_size 1 to 8 (best at 1), sequence_length 1 to 48", outcome.out
+        )
         self.assertIn("── BertLayer.1: encoder.layer.1", outcome.out)
 
         metadata = json.loads(self.output.with_name("m_htp_metadata.json").read_text())
@@ -131,6 +137,45 @@ class HierarchyTest(HfCase):
         commands.succeeding(*self.words("resnet", "--clean-onnx", "--until", "onnx"))
         self.assertEqual(set(tags(self.output)), {(None, None)})
         self.assertEqual(self.output.with_name("m_labels.txt").read_text(), "cat\ncup\nrocket\n")
+
+
+class DeliveryTest(HfCase):
+    def test_the_tokenizer_beside_the_graph_neither_cuts_nor_pads(self):
+        commands.succeeding(*self.words("BertModel", "--until=onnx"))
+        folder = self.output.with_name("m_processor")
+        for file in (folder / "tokenizer.json", self.output.with_name("m_tokenizer.json")):
+            tokenizer = tokenizers.Tokenizer.from_file(str(file))
+            self.assertEqual([len(tokenizer.encode("a " * n).ids) for n in (1, 200)], [3, 202])
+        for auto_class in (transformers.AutoTokenizer, transformers.AutoProcessor):
+            self.assertLen(auto_class.from_pretrained(folder)("a " * 200).input_ids, 202)
+
+        report = self.output.with_name("m.report.json")
+        commands.succeeding("bundle", "triton", report, "-o", self.folder / "triton")
+        commands.succeeding("verify", self.folder / "triton/m/1/m.report.json")
+        commands.succeeding(*self.words("resnet", "--until=onnx"))
+        self.assertCountEqual(
+            [p.name for p in folder.iterdir()], ["config.json", "preprocessor_config.json"]
+        )
+        (folder / "config.json").write_text("{}")
+        self.assertIn(
+            "m_processor/config.json has changed", commands.enginesmith("verify", report).err
+        )
+
+    @parameterized.parameters(False, True)
+    def test_an_interrupted_export_resumes_unless_the_weights_have_changed(self, is_changed):
+        words = self.words("BertModel", "--until=fp16", "--with-report")
+        with mock.patch.object(PrecisionStage, "make", side_effect=KeyboardInterrupt):
+            self.assertEqual(commands.enginesmith(*words).status, 130)
+        if is_changed:
+            weights = safetensors.numpy.load_file(
+                file := self.folder / "BertModel/model.safetensors"
+            )
+            safetensors.numpy.save_file({name: 2 * w for name, w in weights.items()}, file)
+        self.assertEqual(
+            "Reusing the onnx stage" in commands.succeeding(*words).err, not is_changed
+        )
+        metadata = json.loads(self.output.with_name("m_htp_metadata.json").read_text())
+        self.assertEqual(list(metadata["nodes"].values()), [tag for tag, _ in tags(self.output)])
 
 
 class SettingsTest(HfCase):

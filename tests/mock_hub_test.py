@@ -6,16 +6,21 @@ import os
 import subprocess
 import sys
 import threading
+import zlib
 from pathlib import Path
 
 from absl.testing import parameterized
 
 from enginesmith.models.stereo.checkpoint import load
+from enginesmith.tests import tiny_models
 
 FILES = {
     f"v1/m{suffix}": load.STARTER.with_suffix(suffix).read_bytes()
     for suffix in (".safetensors", ".json")
 }
+OLD, NEW = "a" * 40, "b" * 40
+COMMITS = {"main": NEW, "v1": OLD, OLD: OLD, NEW: NEW}  # Of the repository a/two
+MODELS = {}  # By commit, the folder of its files
 REFUSALS = {"a/gated": (403, "GatedRepo"), "a/unknown": (404, "RepoNotFound")}
 REFUSALS |= {"a/busy": (429, ""), "a/down": (503, "")}
 
@@ -25,8 +30,16 @@ class Hub(http.server.BaseHTTPRequestHandler):
         status, code = next((r for name, r in REFUSALS.items() if name in self.path), (200, ""))
         listing = {"id": "a/b", "siblings": [{"rfilename": name} for name in (*FILES, "README.md")]}
         body = FILES.get(self.path.partition("/resolve/main/")[2], json.dumps(listing).encode())
+        commit = "c" * 40
+        if "/a/two/" in self.path:
+            revision, _, name = self.path.partition("/resolve/")[2].partition("/")
+            commit = COMMITS.get(revision, "")
+            if commit and (MODELS[commit] / name).is_file():
+                body = (MODELS[commit] / name).read_bytes()
+            else:
+                status, code = 404, "EntryNotFound" if commit else "RevisionNotFound"
         self.send_response(status)
-        headers = {"ETag": len(body), "X-Repo-Commit": "c" * 40, "X-Error-Code": code}
+        headers = {"ETag": zlib.crc32(body), "X-Repo-Commit": commit, "X-Error-Code": code}
         for key, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(key, value)
         self.end_headers()
@@ -40,6 +53,24 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
 
 class MockHubTest(parameterized.TestCase):
+    def setUp(self):
+        self.folder = Path(self.create_tempdir("models"))
+        MODELS[OLD], MODELS[NEW] = (
+            tiny_models.save(k, self.folder) for k in ("resnet", "BertModel")
+        )
+
+    def test_a_revision_gives_every_file_and_the_report_has_its_commit(self):
+        flags = "--revision=v1", "--until=onnx", "--json", "-o", self.folder / "m.onnx"
+        done = self.python(
+            "-m", "enginesmith.tools.cli.main", "export", "hf", "-m", "a/two", *flags
+        )
+        self.assertEqual(done.returncode, 0, done.stderr)
+        report = json.loads(done.stdout)
+        self.assertEqual(report["weights"], f"huggingface.co/a/two, revision {OLD}")
+        self.assertEqual(
+            (report["title"], [*report["contract"]["inputs"]]), ("a/two", ["pixel_values"])
+        )
+
     def python(self, *arguments, **more):
         """A process of its own, since the hub's client reads its address once, on import."""
         server = self.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Hub))
@@ -63,6 +94,7 @@ class MockHubTest(parameterized.TestCase):
     @parameterized.parameters(
         ("hf -m a/gated", "0", "is gated"),
         ("hf -m a/unknown", "0", "neither a local path nor a repository"),
+        ("hf -m a/two --revision v9", "0", "has no revision 'v9'"),
         ("hf -m a/b", "1", "cannot be reached"),
         ("doclayout", "1", "PP-DocLayoutV3_safetensors is not a local path"),
     )

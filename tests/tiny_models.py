@@ -48,6 +48,20 @@ def _parts(kind: str) -> list[Any]:
             **_TEXT, n_embd=16, n_layer=1, n_head=2, n_positions=48, bos_token_id=2, eos_token_id=3
         )
         return [hf.GPT2LMHeadModel(config), tokenizer]
+    if kind in ("Llama", "Mistral"):  # Rotary places and shared keys; the second has a window.
+        special = {"num_key_value_heads": 1, "tie_word_embeddings": True, "initializer_range": 0.3}
+        special |= {"sliding_window": 5} if kind == "Mistral" else {}
+        config = getattr(hf, f"{kind}Config")(**_BERT, **special, bos_token_id=2, eos_token_id=3)
+        tokenizer.chat_template = "{{ messages[0].content }} z"
+        return [getattr(hf, f"{kind}ForCausalLM")(config), tokenizer]
+    if kind == "mamba":
+        config = hf.MambaConfig(**_TEXT, hidden_size=16, num_hidden_layers=1)
+        return [hf.MambaForCausalLM(config), tokenizer]
+    if kind == "bart":
+        config = hf.BartConfig(**_SEQ2SEQ, **_TEXT, max_position_embeddings=24, init_std=0.3)
+        model = hf.BartForConditionalGeneration(config)
+        model.generation_config.update(forced_bos_token_id=9, no_repeat_ngram_size=2, num_beams=4)
+        return [model, tokenizer]
     if kind == "t5":
         config = hf.T5Config(
             **_TEXT,
@@ -89,8 +103,15 @@ def _parts(kind: str) -> list[Any]:
         ]
     tokens = {"bos_token_id": 2, "eos_token_id": 3, "decoder_start_token_id": 2}
     config = hf.WhisperConfig(**_SEQ2SEQ, **_TEXT, **tokens, max_source_positions=50)
-    return [
-        hf.WhisperForConditionalGeneration(config),
-        hf.WhisperFeatureExtractor(chunk_length=1),
-        tokenizer,
-    ]
+    model = hf.WhisperForConditionalGeneration(config)
+    model.generation_config = hf.GenerationConfig(
+        **tokens,
+        pad_token_id=0,
+        lang_to_id={"<|en|>": 70, "<|de|>": 71},
+        task_to_id={"transcribe": 72},
+        forced_decoder_ids=[[1, None], [2, 72]],
+        no_timestamps_token_id=76,
+        suppress_tokens=[2, *range(70, 77)],
+        begin_suppress_tokens=[3],
+    )
+    return [model, hf.WhisperFeatureExtractor(chunk_length=1), tokenizer]

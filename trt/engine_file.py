@@ -79,11 +79,12 @@ def stamp(digest: str) -> str:
 
 def report_of(path: Path) -> Report | None:
     """The report that was written with this very file, if it lies beside it."""
-    for beside in (path.with_name(f"{path.name}.report.json"), path.with_suffix(".report.json")):
+    stems = path.name, path.stem, path.stem.rpartition("_")[0]  # The last is a set's.
+    for beside in (path.with_name(f"{stem}.report.json") for stem in stems):
         with contextlib.suppress(InputError):
-            report = Report.from_stored(read_json_object(beside), beside)
-            if report.files.get(path.name) == FileRecord.of(path):
-                return report
+            for report in Report.from_stored(read_json_object(beside), beside).parts.values():
+                if path.name in report.files and report.files[path.name] == FileRecord.of(path):
+                    return report
     return None
 
 

@@ -1,6 +1,7 @@
 """The files of one run: they get their names together, and only if every gate passed."""
 
 import contextlib
+import dataclasses
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from enginesmith.common.base import ledger, progress
 from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.paths import files_below, stays_inside
 from enginesmith.common.delivery.staging import Staging, staged
 from enginesmith.common.gates.gate import Gate
 from enginesmith.common.inputs.json_file import read_json_object
@@ -36,8 +38,21 @@ class Delivery:
         """Where to write the file that will be `STEM` + `ending`."""
         return self.folder / (self._stem + ending)
 
-    def require(self, gate: Gate, advice: str = "") -> None:
+    def write(self, ending: str, content: bytes) -> None:
+        """An ending such as `_tables/a.json` makes a folder."""
+        self.path(ending).parent.mkdir(exist_ok=True)
+        self.path(ending).write_bytes(content)
+
+    def report_of(self, graph: str) -> Report:
+        """A lone graph has no name, and the run's report is its own."""
+        return self.report.graphs[graph] if graph else self.report
+
+    def require(self, gate: Gate, advice: str = "", graph: str = "") -> None:
         """Records the verdict. A failure ends the run, and leaves only `STEM.failed.*`."""
+        if graph:
+            self.report_of(graph).gates.append(gate)
+            name, compares = f"{graph}.{gate.name}", f"{graph}: {gate.compares}"
+            gate = dataclasses.replace(gate, name=name, compares=compares)
         self.report.gates.append(gate)
         if gate.status == "failed":
             self._staging.publish(self._write_report(_FAILED))
@@ -48,7 +63,14 @@ class Delivery:
             )
 
     def _publish(self) -> None:
-        self.report.files = {p.name: FileRecord.of(p) for p in sorted(self.folder.iterdir())}
+        files = {name: FileRecord.of(self.folder / name) for name in files_below(self.folder)}
+        self.report.files = files
+        for name, graph in self.report.graphs.items():
+            own = (
+                re.escape(f"{self._stem}_{name}")
+                + r"(_[a-z0-9]+)?\.(onnx(\.data)?|engine|plan\.json)"
+            )
+            graph.files = {file: files[file] for file in files if re.fullmatch(own, file)}
         # The report comes last, so that its presence means the set is whole.
         self._staging.publish([*self.report.files, *self._write_report(_REPORT)], self._superseded)
 
@@ -78,7 +100,7 @@ class Delivery:
                 for name in (
                     digests.keys() - new.keys() if is_replaced or stem == self._stem else ()
                 ):
-                    is_stale = Path(name).name == name and (is_rerun or name.endswith(".engine"))
+                    is_stale = stays_inside(name) and (is_rerun or name.endswith(".engine"))
                     if is_stale and _has_digest(folder / name, digests[name]):
                         yield name
 

@@ -45,9 +45,11 @@ class Staging:
             stale = [name for name in superseded() if not ledger.is_input(self.destination / name)]
             leaving = dict.fromkeys([*reversed(names), *stale])
             old = [name for name in leaving if (self.destination / name).is_file()]
-            moves = [(self.destination / name, self._replaced / name) for name in old]
+            moves = [(self.destination / n, self._replaced / n.replace("/", "%")) for n in old]
             moves += [(self.folder / name, self.destination / name) for name in names]
             paths = [path for move in moves for path in move]
+            for name in names:
+                (self.destination / name).parent.mkdir(exist_ok=True)
             done = subprocess.run(
                 [sys.executable, "-I", "-S", _MOVER, self._replaced, *paths],
                 capture_output=True,
@@ -55,6 +57,9 @@ class Staging:
                 start_new_session=True,
                 pass_fds=[lock],  # So that no other run sees the folder until it has finished
             )
+            for folder in {(self.destination / name).parent for name in leaving if "/" in name}:
+                with contextlib.suppress(OSError):  # Only an empty one goes.
+                    folder.rmdir()
             if done.returncode:
                 cause = done.stdout.decode().strip() or "the files could not be renamed"
                 raise OSError(0, cause)
@@ -67,6 +72,11 @@ class Staging:
             if (self.destination / name).is_dir():
                 raise InputError(
                     f"Cannot write {self.destination / name}: a folder has that name. "
+                    "Choose another output name."
+                )
+            if (folder := (self.destination / name).parent).is_file():
+                raise InputError(
+                    f"Cannot make the folder {folder}: a file has that name. "
                     "Choose another output name."
                 )
 

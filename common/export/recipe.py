@@ -69,6 +69,9 @@ class Recipe:
         describe: Given the verified FP32 file and the output's stem, returns more side files.
         quantized_metrics: As `fp16_metrics`, for INT8, FP8 and BF16. By default they are your own
             `fp16_metrics`, or else a relative error of 0.05.
+        title: Heads the report, in place of `name`.
+        carried: Inputs and outputs that only go from one call to another, such as a cache. The
+            narrow graph has them in FP16, wherever it would at once round them to that.
     """
 
     name: str
@@ -94,6 +97,8 @@ class Recipe:
     identity: str | None = None
     disposable: bool = False
     quantized_metrics: Sequence[Metric] = ()
+    title: str = ""
+    carried: Sequence[str] = ()
 
     @property
     def metrics_for_8_bits(self) -> Sequence[Metric]:
@@ -102,7 +107,8 @@ class Recipe:
         return self.quantized_metrics or (self.fp16_metrics if has_own else usual)
 
     def __post_init__(self) -> None:
-        lone = [f for f in ("outputs", "keep_fp32", "notes") if isinstance(getattr(self, f), str)]
+        listed = "outputs", "keep_fp32", "notes", "carried"
+        lone = [name for name in listed if isinstance(getattr(self, name), str)]
         arguments.convert_fields(self, **dict.fromkeys(lone, arguments.names))
         if self.exporter not in ("dynamo", "torchscript"):
             raise InputError(f"The exporter is 'dynamo' or 'torchscript', not {self.exporter!r}.")

@@ -8,11 +8,12 @@ from pathlib import Path
 from enginesmith.common.base.errors import EnginesmithError, InputError
 from enginesmith.common.export.module_recipe import recipe_for
 from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.recipe_set import RecipeSet
 
 _MODULE_NAME = "enginesmith_recipe"
 
 
-def recipe_from_file(target: str) -> Recipe:
+def recipe_from_file(target: str) -> Recipe | RecipeSet:
     """`target` is `FILE.py:FUNCTION`. The file imports from its own folder and the current one."""
     file, colon, function = target.rpartition(":")
     path = Path(file).absolute()
@@ -40,7 +41,7 @@ def recipe_from_file(target: str) -> Recipe:
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(path.parent)]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
         raise InputError(f"{target} fails{where}: {type(error).__name__}: {error}") from error
-    if isinstance(result, Recipe):
+    if isinstance(result, Recipe | RecipeSet):
         return result
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(

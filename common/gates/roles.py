@@ -9,6 +9,8 @@ from enginesmith.common.base.arrays import Arrays, Sample, is_float
 
 _SMALLEST_IMAGE, _MOST_CHANNELS = 16, 4
 _SETTING = 4  # Elements. Beside a larger input, one this small is a scale or a length.
+# A decoder's cache holds what the model itself wrote, so no made-up value is a likely one.
+_CACHE = "past_key_values."
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Roles:
         roles, first = cls({}, [], [], []), samples[0].inputs
         has_data = any(array.size > _SETTING for array in first.values())
         for name, array in first.items():
-            if array.dtype.kind in "OSU" or not array.size:
+            if array.dtype.kind in "OSU" or not array.size or name.startswith(_CACHE):
                 continue
             if "mask" in name.lower() or array.dtype == bool:
                 if all(np.isin(sample.inputs[name], (0, 1)).all() for sample in samples):

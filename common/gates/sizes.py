@@ -18,6 +18,26 @@ def ends(contract: Contract) -> tuple[Sizes, Sizes]:
     return smallest, largest
 
 
+def other_ends(contract: Contract) -> Iterator[Sizes]:
+    """The parts of a sum cannot all be at their largest, so each has its turn."""
+    smallest, largest = ends(contract)
+    for parts in contract.sums().values():
+        for part in parts:
+            yield {**largest, **{p: smallest[p] for p in parts if p != part and p in smallest}}
+
+
+def consistent(contract: Contract, own: Sizes, sizes: Sizes) -> Sizes:
+    """With each sum set by its parts. They shrink to fit its range, the first one first."""
+    found = dict(sizes)
+    for axis, parts in contract.sums().items():
+        each = {part: sizes.get(part, own[part]) for part in parts}
+        for part in parts if axis in contract.axes else ():
+            excess = max(sum(each.values()) - contract.axes[axis][2], 0)
+            each[part] = max(each[part] - excess, contract.axes.get(part, (1,))[0])
+        found |= each | {axis: sum(each.values())}
+    return found
+
+
 def alike(contract: Contract) -> list[list[str]]:
     """The axes, grouped by their ranges. Those of one range may well have to be equal."""
     ranges = dict.fromkeys(contract.axes.values())
@@ -52,7 +72,7 @@ def stretched(samples: Sequence[Sample], contract: Contract, sizes: Sizes) -> Sa
     """The first sample, cut or repeated so that its values stay realistic."""
     first, places = samples[0], contract.places()
     inputs, own = dict(first.inputs), contract.sizes_in(first.inputs)
-    sizes = {axis: size for axis, size in sizes.items() if size != own[axis]}
+    sizes = {axis: n for axis, n in consistent(contract, own, sizes).items() if n != own[axis]}
     # A batch is filled with the other samples. Copies of one would hide rows that mix.
     alike = [s for s in samples if all(a.shape == inputs[n].shape for n, a in s.inputs.items())]
     for axis in (axis for axis in sizes if all(index == 0 for _, index in places[axis])):

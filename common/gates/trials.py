@@ -63,6 +63,7 @@ class Trials:
         return sizing.stretched(self._samples, self.contract, sizes)
 
     def affords(self, sizes: Sizes) -> bool:
+        sizes = sizing.consistent(self.contract, self._own, sizes)
         needed, usual = self._growth(sizes) if self._growth else self._usual, self._usual
         return needed.work <= max(_MOST_WORK, _MOST_SAMPLES * usual.work) and (
             needed.largest <= max(_MOST_VALUES, usual.largest)
@@ -82,11 +83,11 @@ class Trials:
     def cover_the_ends(self, run: Runner | None = None) -> None:
         """Raises InputError if the model itself cannot do one."""
         smallest, largest = sizing.ends(self.contract)
-        needed = [smallest, largest]
+        needed, largest = [smallest, largest], sizing.consistent(self.contract, self._own, largest)
         if not self.affords(largest):
             self.not_tried.append(f"{sizing.spelled(largest)} (too costly)")
             needed[1:] = map(self._largest_affordable, sizing.alike(self.contract))
-        for sizes in needed:
+        for sizes in (*needed, *sizing.other_ends(self.contract)):
             if isinstance(problem := self._add_size(sizes, run), InputError):
                 ranges = (f"{axis} {r[0]} to {r[2]}" for axis, r in self.contract.axes.items())
                 cause = str(problem).replace(" on its own sample", " there")
@@ -126,6 +127,7 @@ class Trials:
         )
 
     def _add_size(self, sizes: Sizes, run: Runner | None) -> InputError | str | None:
+        sizes = sizing.consistent(self.contract, self._own, sizes)
         known = (self.contract.sizes_in(case.sample.inputs) for case in (*self.cases, *self.others))
         if {**self._own, **sizes} in known:
             return None

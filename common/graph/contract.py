@@ -1,7 +1,7 @@
 """All that a file claims: its tensors' names, types and shapes, and each dynamic axis's range."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ Range = tuple[int, int, int]  # The smallest, the usual and the largest size
 
 # Both are keys of a graph's metadata. The second has the ranges alone, and came first.
 CONTRACT_KEY, AXES_KEY = "enginesmith.contract", "enginesmith.axes"
+# The inputs and outputs that only go from one call to another, such as a cache
+CARRIED_KEY = "enginesmith.carried"
 _VERSION = 1
 _HALVES = ("float16", "bfloat16")
 
@@ -69,7 +71,20 @@ class Contract:
                     found.setdefault(side or f"{name}[{index}]", []).append((name, index))
         return found
 
-    def sizes_in(self, inputs: Arrays) -> dict[str, int]:
+    def sums(self) -> dict[str, list[str]]:
+        """An axis that is named `a + b`, after two others, is always their sum."""
+        axes = self.places()
+        named = {axis: axis.split(" + ") for axis in axes if " + " in axis}
+        return {axis: parts for axis, parts in named.items() if axes.keys() >= set(parts)}
+
+    def in_fp16(self, names: Collection[str]) -> "Contract":
+        taken, given = (
+            {n: replace(s, dtype=np.dtype(np.float16)) if n in names else s for n, s in of.items()}
+            for of in (self.inputs, self.outputs)
+        )
+        return replace(self, inputs=taken, outputs=given)
+
+    def sizes_in(self, inputs: Mapping[str, Any]) -> dict[str, int]:
         return {axis: inputs[at[0][0]].shape[at[0][1]] for axis, at in self.places().items()}
 
     def stored(self) -> dict[str, Any]:
@@ -111,14 +126,20 @@ class Contract:
         return {name for name in declared if not self.outputs[name].admits(outputs[name].shape)}
 
 
-def adopted(source: Path, wanted: Contract) -> ir.Model:
+def adopted(source: Path, wanted: Contract, may_be_fp16: Collection[str] = ()) -> ir.Model:
     """The user's graph, if it has the `wanted` inputs, with the ranges that it will be tried on."""
     model = load_model(source)
-    if (found := input_specs(model)) != wanted.inputs:
+    found = input_specs(model)
+    halves = {name for name, spec in found.items() if spec.dtype == np.float16} & {*may_be_fp16}
+    if found != wanted.in_fp16(halves).inputs:
         has, needs = (", ".join(f"{n} {s}" for n, s in x.items()) for x in (found, wanted.inputs))
         raise InputError(f"{source} takes {has}, and this model takes {needs}.")
     replace(Contract.of(model), axes=wanted.axes).write_into(model)
     return model
+
+
+def carried_in(model: ir.Model) -> list[str]:
+    return model.metadata_props.get(CARRIED_KEY, "").splitlines()
 
 
 def stored_axes(metadata: Mapping[str, str]) -> dict[str, Range]:

@@ -8,15 +8,19 @@ from typing import Any
 from enginesmith.common.base import progress
 from enginesmith.common.base.digests import origin_of
 from enginesmith.common.base.errors import EnginesmithError, InputError
-from enginesmith.common.inputs.hub import download, require_hub_well
+from enginesmith.common.inputs.hub import commit_of, download, require_hub_well
 from enginesmith.common.inputs.json_file import read_json_object
 
 
-def load_config(source: str, trust_remote_code: bool = False) -> Any:
+def load_config(source: str, trust_remote_code: bool = False, commit: str | None = None) -> Any:
     """The configuration of the model in a folder or a hub repository."""
     if Path(source).is_file():
         raise InputError(f"{source} is a file; give the model's folder, or its name on the hub.")
-    path = Path(source, "config.json") if Path(source).is_dir() else download(source, "config.json")
+    path = (
+        Path(source, "config.json")
+        if Path(source).is_dir()
+        else download(source, "config.json", commit)
+    )
     if not path.is_file():
         raise InputError(f"The folder {source} has no config.json, so it is not a saved model.")
     content = read_json_object(path)
@@ -31,7 +35,9 @@ def load_config(source: str, trust_remote_code: bool = False) -> Any:
             "it, pass --trust-remote-code."
         )
     with loading(source, "configuration"):
-        return transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
+        return transformers.AutoConfig.from_pretrained(
+            source, trust_remote_code=trust_remote_code, revision=commit
+        )
 
 
 def load_weights(
@@ -57,11 +63,9 @@ def lacking_error(source: str, missing: list[str]) -> InputError:
     )
 
 
-def origin(source: str, config: Any) -> str:
+def origin(source: str, config: Any, commit: str | None = None) -> str:
     if not Path(source).is_dir():
-        revision = (
-            getattr(config, "_commit_hash", None) or download(source, "config.json").parent.name
-        )
+        revision = commit or getattr(config, "_commit_hash", None) or commit_of(source, None)
         return f"huggingface.co/{source}, revision {revision}"
     files = [p for p in sorted(Path(source).iterdir()) if p.suffix in (".safetensors", ".bin")]
     return "; ".join(map(origin_of, files))

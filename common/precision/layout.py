@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
+from enginesmith.common.graph.contract import carried_in
 from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.graph.products import is_counted, is_product
 from enginesmith.common.precision import operators
@@ -39,6 +40,7 @@ class Layout:
         self.slots = {n: slots for n in able if (slots := operators.slots_in(narrow, n, opsets))}
         self.followers = {node for node in self.slots if is_exact(node) and not _reads_table(node)}
         self.fused = {node: group for group in fused_groups(model) for node in group}
+        self._carried = set(carried_in(model))  # Such an input or output need not be FP32.
 
     def narrow_inputs(self, node: ir.Node) -> list[ir.Value]:
         """The inputs that are rounded when the node is narrow."""
@@ -126,7 +128,8 @@ class Layout:
         fed: set[ir.Node | None] = {None, *kept, *scaled}
         for node in undecided:
             data = [v for v in self.narrow_inputs(node) if not v.is_initializer()]
-            if not data or any(v.producer() in fed or v.producer() not in self.slots for v in data):
+            makers = [v.producer() for v in data if v.producer() or v.name not in self._carried]
+            if not data or any(maker in fed or maker not in self.slots for maker in makers):
                 fed.add(node)
 
         wanted = set(kept)
@@ -140,7 +143,8 @@ class Layout:
 
         for node in reversed(undecided):
             results = floats(node.outputs)
-            if any(v.is_graph_output() or any(wants_fp32(*u) for u in v.uses()) for v in results):
+            is_shown = any(v.is_graph_output() and v.name not in self._carried for v in results)
+            if is_shown or any(wants_fp32(*use) for v in results for use in v.uses()):
                 wanted.add(node)
         return [node for node in undecided if node in fed and node in wanted]
 

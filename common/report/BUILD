@@ -2,7 +2,7 @@ load("//common:layers.bzl", "layer")
 
 layer(
     name = "report",
-    data = ["page/report.html"],
+    data = glob(["page/*.html"]),
     deps = [
         "//common/export",
         "//common/precision",

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from enginesmith.common.gates.gate import Figure, Gate
 from enginesmith.common.graph.contract import Contract
@@ -23,15 +23,33 @@ class Change:
 
 
 def changes(
-    old: Report, new: Report, contracts: tuple[Contract | None, Contract | None], tolerance: float
+    old: Report,
+    new: Report,
+    contracts: Mapping[str, tuple[Contract | None, Contract | None]],
+    tolerance: float,
 ) -> list[Change]:
-    """An error or a size that grows by more than the share `tolerance` is a regression."""
+    """An error or a size that grows by more than the share `tolerance` is a regression.
+
+    `contracts` are those of each graph that both reports have.
+    """
     found = [Change("weights", f"{old.weights} -> {new.weights}")] * (old.weights != new.weights)
     found += [Change("samples", "they differ, so the errors may for that reason")] * (
         old.samples != new.samples
     )
-    found += [*_contract(*contracts), *_gates(old, new, tolerance), *_plan(old, new, tolerance)]
-    return [*found, *_memory(old, new, tolerance)]
+    if list(old.graphs) != list(new.graphs):
+        names = (", ".join(report.graphs) or "one" for report in (old, new))
+        found.append(Change("contract", f"graphs: {' -> '.join(names)}", True))
+    for name, both in contracts.items():
+        found += _of_graph(name, _contract(*both))
+    found += _gates(old, new, tolerance)
+    for name in contracts:
+        for compare in (_plan, _memory):
+            found += _of_graph(name, compare(old.parts[name], new.parts[name], tolerance))
+    return found
+
+
+def _of_graph(name: str, found: Iterator[Change]) -> Iterator[Change]:
+    return (replace(c, text=f"{name}: {c.text}") if name else c for c in found)
 
 
 def _contract(old: Contract | None, new: Contract | None) -> Iterator[Change]:

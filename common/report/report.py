@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ import pydantic
 
 from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.paths import stays_inside
 from enginesmith.common.gates.gate import Gate
+from enginesmith.common.graph.contract import Contract
 from enginesmith.common.inputs.json_file import require_format
 from enginesmith.common.precision.curve import Point
 from enginesmith.common.report.details import PageDetails
@@ -39,6 +42,7 @@ class Precision:
     not_counted: tuple[str, ...] = ()  # Vendors' operators whose work is unknown
     shares: dict[str, float] = field(default_factory=dict)  # By format
     curve: tuple[Point, ...] = ()  # For a format of 8 bits
+    fp16_tensors: tuple[str, ...] = ()  # Inputs and outputs that the contract has as float32
 
     @property
     def share(self) -> float:
@@ -83,6 +87,8 @@ class Report:
     page: Path | None = None  # The HTML
     details: PageDetails = field(default_factory=PageDetails, repr=False)
     contract: dict[str, Any] | None = None  # What its files claim
+    title: str = ""  # For people, where `model` is only the kind
+    graphs: dict[str, "Report"] = field(default_factory=dict)  # Each one's own, if it has several
 
     @classmethod
     def from_stored(cls, content: dict[str, Any], path: Path) -> "Report":
@@ -96,7 +102,8 @@ class Report:
             raise InputError(
                 f"The report {path} is malformed at {where}: {first['msg']}."
             ) from error
-        if outside := [name for name in report.files if Path(name).name != name]:
+        listed = (name for part in (report, *report.graphs.values()) for name in part.files)
+        if outside := [name for name in listed if not stays_inside(name)]:
             raise InputError(f"The report {path} lists {outside[0]!r}, which is not beside it.")
         return report
 
@@ -113,13 +120,39 @@ class Report:
     @property
     def heading(self) -> str:
         """PASSED only if some file's results were compared with a reference's."""
-        compared = any(gate.status == "passed" and gate.name != "memory" for gate in self.gates)
+        compared = any(g.status == "passed" and not g.name.endswith("memory") for g in self.gates)
         return "FAILED" if not self.passed else "PASSED" if compared else "NOT VERIFIED"
+
+    @property
+    def parts(self) -> dict[str, "Report"]:
+        """The report of each graph. A lone one has no name."""
+        return self.graphs or {"": self}
+
+    def narrow_contract(self) -> Contract | None:
+        """That of the narrow graph and the engine."""
+        halves = self.precision.fp16_tensors if self.precision else ()
+        return Contract.from_stored(self.contract).in_fp16(halves) if self.contract else None
+
+    def profiles(self) -> Iterator[str]:
+        """Each of the engine's, by axis where the contract names it."""
+        places = Contract.from_stored(self.contract).places() if self.contract else {}
+        named = {place: axis for axis, some in places.items() for place in some}
+        for profile in self.engine.profiles if self.engine else ():
+            ranges = (
+                f"{named.get((name, index), f'{name}[{index}]')} {low} to {high} (best at {best})"
+                for name, shapes in profile.items()
+                for index, (low, best, high) in enumerate(zip(*shapes, strict=True))
+                if low < high or (name, index) in named
+            )
+            yield ", ".join(dict.fromkeys(ranges))
 
     def as_json(self, whole: bool = False) -> str:
         """`whole` adds the page's details, which are no part of the format."""
         left_out = {"path", "page", *([] if whole else ["details"])}
-        fields = {k: v for k, v in dataclasses.asdict(self).items() if k not in left_out}
+        fields = dataclasses.asdict(self)
+        for part in (fields, *fields["graphs"].values()):
+            for key in left_out:
+                del part[key]
         content = {"format": FORMAT, "version": VERSION, "passed": self.passed} | fields
         return json.dumps(_finite(content | {"libraries": library_versions()}), indent=2) + "\n"
 

@@ -9,6 +9,7 @@ from enginesmith.models.pipeline.command import ModelCommand, RecipeExport
 
 if TYPE_CHECKING:
     from enginesmith.common.export.recipe import Recipe
+    from enginesmith.common.export.recipe_set import RecipeSet
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def recipe(args: argparse.Namespace) -> Recipe:
+def recipe(args: argparse.Namespace) -> Recipe | RecipeSet:
     from enginesmith.common.export.user_file import recipe_from_file
 
     return recipe_from_file(args.function)

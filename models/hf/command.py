@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.models.hf.settings import MAX_SIZE, HfSettings, settings_from_files
+from enginesmith.models.hf.tasks import WITH_PAST
 from enginesmith.models.pipeline.command import PATHS, ModelCommand, RecipeExport, Run
 from enginesmith.models.pipeline.options import ExportOptions
 
 if TYPE_CHECKING:
     from enginesmith.common.export.recipe import Recipe
+    from enginesmith.common.export.recipe_set import RecipeSet
 
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +28,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
         help="a name on huggingface.co, a folder, or its config.json",
     )
     add("-t", "--task", help="by default the one that the checkpoint was saved for")
+    add("--revision", help="a branch, a tag or a commit on the hub (main)")
     _add_trust(parser)
     add("--dynamo", action=either, help="trace with torch.export, not with TorchScript")
     add("--hierarchy", action=either, help="tag each node with its modules' classes (the default)")
@@ -50,6 +53,8 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, help="(1)")
     add("--dynamic-batch", action="store_true", help="make the batch axis dynamic")
     add("--dynamic-sequence", action="store_true", help="make the sequence axes dynamic")
+    longest = "the most tokens of a prompt and its answer, for the tasks -with-past (512)"
+    add("--max-length", type=_count, metavar="N", help=longest)
     add("--input-specs", type=Path, metavar="JSON", help="shapes and types of inputs, by name")
     add("--shape-config", type=Path, metavar="JSON", help='such as {"sequence_length": 256}')
     add("--export-config", type=Path, metavar="JSON", help="export settings; flags beat them")
@@ -69,11 +74,12 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
+    args.ranges = dict(options.engine.axes)  # A generation is verified out to their ends.
     usual = Path("out", "hf", f"{Path(args.model).absolute().name}.onnx")
     return dataclasses.replace(options, output=args.output or usual)
 
 
-def recipe(args: argparse.Namespace) -> Recipe:
+def recipe(args: argparse.Namespace) -> Recipe | RecipeSet:
     fields = settings_from_files(
         args.config, args.export_config, args.shape_config, args.input_specs
     )
@@ -90,25 +96,40 @@ def recipe(args: argparse.Namespace) -> Recipe:
         with_report=args.with_report,
         dynamic_batch=args.dynamic_batch,
         dynamic_sequence=args.dynamic_sequence,
+        revision=args.revision,
+        max_length=args.max_length,
+        ranges=args.ranges if fields.get("task", "").endswith(WITH_PAST) else {},
         **fields,
     )
     if settings.torch_modules and not (settings.tags or settings.with_report):
         raise InputError("--torch-module adds to the tags, and this export has none.")
     from enginesmith.models.hf.inputs import Sources
-    from enginesmith.models.hf.recipe import hf_recipe
+    from enginesmith.models.hf.recipe import recipe_or_set
 
-    return hf_recipe(settings, Sources(args.text, args.images, args.audio, args.samples))
+    return recipe_or_set(settings, Sources(args.text, args.images, args.audio, args.samples))
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="texts, photos or WAV files")
     _add_trust(parser)
+    add = parser.add_argument_group("for the tasks -with-past").add_argument
+    add("--max-new-tokens", type=_count, metavar="N", help="stop after this many")
+    add("--chat", action="store_true", help="put the text into the model's chat template")
+    add("--language", metavar="CODE", help="of the speech, such as de; by default it is detected")
 
 
 def run(args: argparse.Namespace, folder: Path) -> list[str]:
+    from enginesmith.models.hf.generation.writer import Wishes
     from enginesmith.models.hf.run import run_hf
 
-    return run_hf(args.artifact, args.inputs, folder, args.trust_remote_code)
+    options = {name: getattr(args, name) for name in ("max_new_tokens", "chat", "language")}
+    return run_hf(args.artifact, args.inputs, folder, args.trust_remote_code, Wishes(**options))
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= MAX_SIZE:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {MAX_SIZE:,}")
+    return int(text)
 
 
 def _source(text: str) -> str:

@@ -1,19 +1,38 @@
 """The files beside an exported graph that say how to feed it and how to read it."""
 
+import contextlib
 import dataclasses
 import json
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import pydantic
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.json_file import read_json_object, require_format
 from enginesmith.common.inputs.text_file import one_to_a_line
+from enginesmith.models.hf.generation.rules import Rules
+from enginesmith.models.hf.processors import Processors
 from enginesmith.runtime.kinds import side_file
 
 _FORMAT, _VERSION = "enginesmith.hf", 1
-_INDEX = "_task.json"
+_INDEX, _FOLDER = "_task.json", "_processor"
+_PROCESSORS = {"text": "tokenizer", "images": "image_processor", "audio": "audio_processor"}
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What sentence-transformers does to a text before it tokenises it."""
+
+    prompt: str = ""
+    lower_case: bool = False
+    longest: int | None = None  # Tokens
+
+    def __call__(self, text: str) -> str:
+        return (self.prompt + text).lower() if self.lower_case else self.prompt + text
 
 
 @dataclass(frozen=True)
@@ -24,13 +43,33 @@ class Companion:
     labels: list[str]
     start_token: int
     stop_tokens: list[int]
+    wording: Wording = Wording()
+    generation: Rules | None = None  # Of a decoder with a cache
+    graph: str = ""  # The one that this describes, of an encoder and a decoder
 
 
-def files(facts: Companion, saved: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Endings and contents. `saved` has transformers' files, each of which becomes `STEM_NAME`."""
-    index = {"format": _FORMAT, "version": _VERSION, "files": list(saved)}
+def saved(model: Any, processors: Processors, reads: list[str], writes: bool) -> dict[str, bytes]:
+    """transformers' own files, by their names. `writes` says that the model gives text."""
+    # With --samples none has been loaded yet, and the model may have none.
+    for kind in (*reads, *["text"] * writes):
+        with contextlib.suppress(InputError):
+            getattr(processors, _PROCESSORS[kind])
+    configs = {"config.json": model.config}
+    if model.can_generate():
+        configs["generation_config.json"] = model.generation_config
+    return processors.files() | {n: c.to_json_string().encode() for n, c in configs.items()}
+
+
+def folder_of(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """By their endings in `STEM_processor`, which transformers loads."""
+    return {f"{_FOLDER}/{name}": content for name, content in files.items()}
+
+
+def files(facts: Companion, flat: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Endings and contents. Each of transformers' files in `flat` becomes `STEM_NAME`."""
+    index = {"format": _FORMAT, "version": _VERSION, "files": list(flat)}
     index |= dataclasses.asdict(facts)
-    found = {f"_{name}": content for name, content in saved.items()}
+    found = {f"_{name}": content for name, content in flat.items()}
     found[_INDEX] = json.dumps(index, indent=2).encode() + b"\n"
     if facts.labels:
         found["_labels.txt"] = one_to_a_line(facts.labels)
@@ -43,14 +82,19 @@ def opened(artifact: Path) -> tuple[Companion, tempfile.TemporaryDirectory[str]]
     index = read_json_object(path)
     require_format(index, path, _FORMAT, _VERSION)
     try:
-        facts = Companion(
-            **{field.name: index[field.name] for field in dataclasses.fields(Companion)}
-        )
+        facts = pydantic.TypeAdapter(Companion).validate_python(index)
         names = [Path(name).name for name in index["files"]]
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, pydantic.ValidationError) as error:
         raise InputError(f"{path} is malformed: {error!r}. Export the model again.") from error
-    targets = {name: side_file(artifact, f"_{name}").resolve() for name in names}
+    targets = {name: side_file(artifact, f"_{name}") for name in names}
+    if facts.generation:
+        stem = path.name.removesuffix(f"_{facts.graph}" * bool(facts.graph) + _INDEX)
+        targets = {file.name: file for file in path.with_name(stem + _FOLDER).glob("*")}
+        if not targets:
+            raise InputError(
+                f"{artifact} needs the folder {stem}{_FOLDER} beside it, which the export wrote."
+            )
     folder = tempfile.TemporaryDirectory()
     for name, target in targets.items():
-        Path(folder.name, name).symlink_to(target)
+        Path(folder.name, name).symlink_to(target.resolve())
     return facts, folder

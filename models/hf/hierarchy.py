@@ -28,6 +28,25 @@ class Level:
     children: list["Level"] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Tags:
+    by_path: dict[str, str]
+
+    def of(self, node: ir.Node) -> str:
+        """The tag of the innermost level around the module that the node came from."""
+        path = module_path(node)
+        while path and path not in self.by_path:
+            path = path.rpartition(".")[0]
+        return self.by_path[path]
+
+    def write(self, graph: ir.Model, full: bool) -> None:
+        """After optimisation, from the module path that each node has kept."""
+        for node in graph.graph.all_nodes():
+            tag = self.of(node)
+            node.metadata_props[TAG_KEY] = tag = tag if full else tag[tag.rindex("/") :]
+            node.metadata_props[DEPTH_KEY] = str(tag.count("/"))
+
+
 class Hierarchy:
     """The tree of calls in one run, which can differ from the tree of attributes."""
 
@@ -54,18 +73,9 @@ class Hierarchy:
                 hook.remove()
         self.root = self.levels[model]
 
-    def tag_of(self, path: str) -> str:
-        """The tag of the innermost level around the module at `path`."""
-        while path and self._modules.get(path) not in self.levels:
-            path = path.rpartition(".")[0]
-        return self.levels[self._modules[path]].tag
-
-    def tag(self, graph: ir.Model, full: bool) -> None:
-        """Tags every node, after optimisation, from the module path that each has kept."""
-        for node in graph.graph.all_nodes():
-            tag = self.tag_of(module_path(node))
-            node.metadata_props[TAG_KEY] = tag = tag if full else tag[tag.rindex("/") :]
-            node.metadata_props[DEPTH_KEY] = str(tag.count("/"))
+    def tags(self) -> "Tags":
+        inside = {path: m for path, m in self._modules.items() if m in self.levels}
+        return Tags({path: self.levels[module].tag for path, module in inside.items()})
 
     def _enter(self, module: nn.Module, _inputs: Any) -> None:
         if module not in self.levels:

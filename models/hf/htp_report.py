@@ -27,9 +27,10 @@ class HtpReport:
         self._model, self._task, self._settings = model, task, settings
         self._hierarchy, self._inputs = hierarchy, inputs
 
-    def __call__(self, path: Path, stem: Path, tags: Mapping[str, str]) -> dict[str, bytes]:
-        """`tags` has every node's tag, also when the file itself is to be clean of them."""
-        graph = load_model(path)
+    def __call__(self, path: Path, stem: Path, known: Mapping[str, str]) -> dict[str, bytes]:
+        """`known` has each node's tag if this run made the file, which may be clean of them."""
+        graph, by_module = load_model(path), self._hierarchy.tags()
+        tags = known or {str(node.name): by_module.of(node) for node in graph.graph.all_nodes()}
         outputs = [value.name for value in graph.graph.outputs]
         size, opset = round(path.stat().st_size / 2**20, 2), graph.opset_imports[""]
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -45,22 +45,26 @@ def modalities(model: Any) -> list[str]:
     return ["text", "images"] if "pixel_values" in takes else ["text"]
 
 
-def make_samples(
-    model: Any, task: Task, processors: Processors, settings: HfSettings, sources: Sources
-) -> list[Sample]:
-    takes, asked = list(inspect.signature(model.forward).parameters), sizes.asked_sizes(settings)
+def require_readable(model: Any, sources: Sources) -> None:
     given = {"text": sources.texts, "images": sources.images, "audio": sources.audio}
     for flag, material in given.items():
         if material and (sources.samples or flag not in modalities(model)):
             reads = "--samples is given" if sources.samples else f"it reads {modalities(model)[0]}"
             raise InputError(f"--{flag} cannot be used for this model: {reads}.")
+
+
+def make_samples(
+    model: Any, task: Task, processors: Processors, settings: HfSettings, sources: Sources
+) -> list[Sample]:
+    takes, asked = list(inspect.signature(model.forward).parameters), sizes.asked_sizes(settings)
+    require_readable(model, sources)
     if sources.samples:
         if settings.sizes:
             raise InputError("--samples already gives every size; leave out the shape config.")
         samples = read_samples(sources.samples, None)
     else:
-        singles = _singles(model, task, processors, asked, sources)
-        samples = _batches(singles, asked.get("batch_size", 1), takes)
+        each = singles(model, task, processors, asked, sources)
+        samples = _batches(each, asked.get("batch_size", 1), takes)
         used = {axis for name in samples[0].inputs for axis in sizes.AXES.get(name, ())}
         if unused := settings.sizes.keys() - used - {"batch_size"}:
             inputs = ", ".join(samples[0].inputs)
@@ -75,7 +79,7 @@ def make_samples(
     return [_patched(sample, settings.inputs) for sample in samples]
 
 
-def _singles(
+def singles(
     model: Any, task: Task, processors: Processors, asked: Mapping[str, int], sources: Sources
 ) -> list[tuple[str, Features]]:
     columns = []
@@ -136,14 +140,12 @@ def start_token(model: Any) -> int:
     return next((token for token in found if isinstance(token, int)), 0)
 
 
-def _batches(
-    singles: Sequence[tuple[str, Features]], size: int, takes: Sequence[str]
-) -> list[Sample]:
+def _batches(each: Sequence[tuple[str, Features]], size: int, takes: Sequence[str]) -> list[Sample]:
     """Their inputs are in the order of the signature."""
-    names = [name for name in takes if name in singles[0][1]]
+    names = [name for name in takes if name in each[0][1]]
     return [
         Sample(rows[0][0], {name: np.concatenate([row[name] for _, row in rows]) for name in names})
-        for rows in full_batches(singles, size)
+        for rows in full_batches(each, size)
     ]
 
 

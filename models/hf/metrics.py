@@ -12,13 +12,14 @@ from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.gates import detections
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, worst_output
-from enginesmith.models.hf.tasks import Task
+from enginesmith.models.hf import neighbours
+from enginesmith.models.hf.tasks import EMBEDDING, Task
 
 SCORE_THRESHOLD = 0.5
 _BEST_QUERIES = 10
-_TIE = 0.05  # Logits this close are chances within 5 % of each other; either may win.
+TIE = 0.05  # Logits this close are chances within 5 % of each other; either may win.
 # Eight bits move a logit by about a tenth, so a lead of odds under 3 to 2 may be lost.
-_WIDE_TIE = 0.4
+WIDE_TIE = 0.4
 # Vectors are compared by their angle. These are both 8 degrees; unrelated ones are 60 apart.
 _VECTOR_ERROR, _VECTOR_DISTANCE = 0.14, 0.01
 _BOX_PX = 8  # A hundredth of a detector's usual 800 px
@@ -32,15 +33,18 @@ class TaskMetrics:
         self._task, self._config, self._names = task, config, names
         self.detects = task.kind == "boxes" and {"logits", "pred_boxes"} <= names.keys()
         self._at_least = 0
+        self._index: np.ndarray | None = None
 
     def for_onnx(self) -> list[Metric]:
         limits = {"error": (EXPORT_BUDGET, "")} | self._own_limits(0.01)
-        return metrics_of(functools.partial(self._figures, "error"), limits, "onnx_")
+        own = metrics_of(functools.partial(self._figures, "error"), limits, "onnx_")
+        return own + self._neighbours("onnx", "onnx_")
 
     def for_fp16(self) -> list[Metric]:
         if not self.detects:
             limits = {"fp16_error": (FP16_BUDGET, "")} | self._own_limits(1)
-            return metrics_of(functools.partial(self._figures, "fp16_error"), limits)
+            own = metrics_of(functools.partial(self._figures, "fp16_error"), limits)
+            return own + self._neighbours("fp16")
         # The queries that find nothing are a detector's padding, so their error is only reported.
         limits = {"objects_error": (FP16_BUDGET, ""), "all_queries_error": (math.inf, "")}
         figures = functools.partial(self._figures, "all_queries_error")
@@ -55,7 +59,23 @@ class TaskMetrics:
             limits = {"objects_error": (EIGHT_BIT_BUDGET, ""), error: (math.inf, "")}
         wider = {"box_px": _BOX_PX, "cosine_distance": _VECTOR_DISTANCE}
         limits |= {name: (wider.get(name, limit), unit) for name, (limit, unit) in own.items()}
-        return metrics_of(functools.partial(self._figures, error, tie=_WIDE_TIE), limits)
+        found = metrics_of(functools.partial(self._figures, error, tie=WIDE_TIE), limits)
+        return found + self._neighbours("8 bits")
+
+    def index_sentences(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
+        """Makes the samples the neighbours whose order is judged. Returns notes."""
+        if EMBEDDING not in self._names:
+            return []
+        self._index = np.concatenate([run(sample.inputs)[EMBEDDING] for sample in samples])
+        unjudged = [kind for kind in neighbours.TIES if not self._neighbours(kind)]
+        note = "The samples are too few or too alike to judge the order of neighbours"
+        return [f"{note} in {' and '.join(unjudged)}."] * bool(unjudged)
+
+    def _neighbours(self, kind: str, prefix: str = "") -> list[Metric]:
+        tie, name = neighbours.TIES[kind], f"{prefix}neighbours_swapped"
+        if self._index is None or not neighbours.has_an_order(self._index, tie):
+            return []
+        return [neighbours.neighbours_swapped(name, self._index, self._names[EMBEDDING], tie)]
 
     def look_for_objects(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
         """If a detector finds nothing on any sample, its best queries are judged. Returns notes."""
@@ -81,7 +101,7 @@ class TaskMetrics:
             return {"top1_disagreement": (0, "%")}
         return {f"{'pixel' if kind == 'map' else 'token'}_disagreement": (scale, "%")}
 
-    def _figures(self, error: str, c: Comparison, tie: float = _TIE) -> dict[str, float]:
+    def _figures(self, error: str, c: Comparison, tie: float = TIE) -> dict[str, float]:
         figures = {error: self._error(c, every_query=True)}
         if self.detects:
             figures["objects_error"] = self._error(c, every_query=False)

@@ -1,5 +1,6 @@
 """From a text, a photo or a sound to the task's result, with the model's own processors."""
 
+import functools
 import os
 import threading
 import weakref
@@ -12,9 +13,10 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import as_rgb
 from enginesmith.models.hf import companion, media, readers
+from enginesmith.models.hf.generation.writer import Wishes, Writer
 from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.sizes import DEFAULTS
-from enginesmith.models.hf.tasks import task_named
+from enginesmith.models.hf.tasks import EMBEDDING, WITH_PAST, task_named
 from enginesmith.models.pipeline.artifact import size_range
 from enginesmith.runtime.model import Model
 
@@ -30,55 +32,90 @@ class Predictor:
             both = " and ".join(self._facts.reads)
             raise InputError(f"One kind of input can be fed, and this model reads {both}.")
         self.reads = self._facts.reads[0]  # "text", "images" or "audio"
+        rules = self._facts.generation
+        self._writer = Writer(model, self._facts.graph, rules) if rules else None
 
-    def __call__(self, item: Any, trust_remote_code: bool = False) -> dict[str, Any]:
+    def __call__(
+        self,
+        item: Any,
+        trust_remote_code: bool = False,
+        max_new_tokens: int | None = None,
+        chat: bool = False,
+        language: str | None = None,
+    ) -> dict[str, Any]:
         """What `run hf` writes as JSON, with any arrays under `arrays`.
 
         A sound is a WAV file, or a mono array in -1..1 at the model's own rate.
         """
-        job = self.job(item, trust_remote_code)
+        job = self.job(item, trust_remote_code, Wishes(max_new_tokens, chat, language))
         return self.read(job)[1] | ({"arrays": job.arrays} if job.arrays else {})
 
     def read(self, job: readers.Job) -> readers.Result:
         return readers.read(task_named(self._facts.auto_class), job)
 
-    def job(self, item: Any, trust_remote_code: bool) -> readers.Job:
+    def job(self, item: Any, trust_remote_code: bool, wishes: Wishes) -> readers.Job:
+        if not self._writer and wishes != Wishes():
+            raise InputError(f"max_new_tokens, chat and language are for the tasks {WITH_PAST}.")
+        if wishes.chat and self.reads != "text":
+            raise InputError(f"chat is for a model that reads text, and this reads {self.reads}.")
         processors = self._processors[trust_remote_code]
         pixels = as_rgb(item) if self.reads == "images" else None
         with self._lock:
             if pixels is not None:
                 height, width = (self._fixed("pixel_values", axis) for axis in (2, 3))
                 features = processors.image(pixels, (height, width) if height and width else None)
+            elif self.reads == "text":
+                features = self._text(item, processors, wishes)
             else:
-                features = (self._text if self.reads == "text" else self._sound)(item, processors)
+                features = self._sound(item, processors)
         if "decoder_input_ids" in self._model.inputs:
             features["decoder_input_ids"] = np.zeros(
                 (1, self._length("decoder_input_ids")), np.int64
             )
-        return readers.Job(self._run, features, pixels, self._facts, processors)
+        write = None
+        if self._writer:
+            write = functools.partial(self._writer, self._writer.prompt(features, wishes))
+        return readers.Job(self._run, features, pixels, self._facts, processors, write)
 
-    def _text(self, text: Any, processors: Processors) -> Features:
+    def _text(self, text: Any, processors: Processors, wishes: Wishes) -> Features:
         if not isinstance(text, str) or not text.strip():
             raise InputError(f"This model reads a text that is not empty, not {text!r:.40}.")
-        length = self._length("input_ids")
-        if (count := len(processors.tokenizer(text)["input_ids"])) > length:
-            progress.note(f"A text of {count} tokens is cut to the graph's {length}.")
-        return processors.text(text.strip(), length)
+        if self._writer:
+            return dict(self._writer.tokenised(text, processors.tokenizer, wishes))
+        text, longest = self._facts.wording(text.strip()), self._facts.wording.longest
+        count = len(processors.tokenizer(text)["input_ids"])
+        length = self._length("input_ids", count if EMBEDDING in self._facts.outputs else 0)
+        if count > (kept := min(length, longest or length)):
+            whose = "graph" if kept == length else "model"
+            progress.note(f"A text of {count} tokens is cut to the {whose}'s {kept}.")
+        return processors.text(text, length, kept)
 
     def _sound(self, sound: Any, processors: Processors) -> Features:
+        rate = processors.audio_processor.sampling_rate
         if isinstance(sound, str | os.PathLike):
-            sound = media.wave(Path(sound), processors.audio_processor.sampling_rate)
+            sound = media.wave(Path(sound), rate)
         if not isinstance(sound, np.ndarray) or sound.ndim != 1 or sound.dtype.kind != "f":
             raise InputError("This model reads a WAV file, or a mono array of floats in -1..1.")
-        return processors.audio(sound, self._fixed("input_values", 1))
+        length = self._fixed("input_values", 1)
+        if len(sound) > (
+            most := length or getattr(processors.audio_processor, "n_samples", len(sound))
+        ):
+            problem = (
+                f"The sound lasts {len(sound) / rate:.1f} s, and the graph takes {most / rate:g} s."
+            )
+            if self._writer:
+                raise InputError(f"{problem} Give it in pieces.")
+            progress.note(f"{problem} The rest is cut off.")
+        return processors.audio(sound, length)
 
     def _fixed(self, name: str, axis: int) -> int | None:
-        low, high = size_range(self._model, name, axis) if name in self._model.inputs else (0, 1)
+        first = (self._writer and self._writer.encoder) or self._model
+        low, high = size_range(first, name, axis) if name in first.inputs else (0, 1)
         return low if low == high else None
 
-    def _length(self, name: str) -> int:
+    def _length(self, name: str, needed: int = 0) -> int:
         low, high = size_range(self._model, name, 1) if name in self._model.inputs else (1, 2**31)
-        return min(max(DEFAULTS["sequence_length"], low), high)
+        return min(max(needed or DEFAULTS["sequence_length"], low), high)
 
     def _run(self, features: Features) -> Features:
         """One item through a graph of any batch size, with the outputs under the model's names."""

@@ -20,9 +20,9 @@ Features = dict[str, np.ndarray]  # With a batch axis of 1
 class Processors:
     """Each is loaded when first used, since most models have only one."""
 
-    def __init__(self, source: str, trust_remote_code: bool) -> None:
+    def __init__(self, source: str, trust_remote_code: bool, commit: str | None = None) -> None:
         self._source = source
-        self._trust = trust_remote_code
+        self._options = {"trust_remote_code": trust_remote_code, "revision": commit}
 
     @functools.cached_property
     def tokenizer(self) -> Any:
@@ -45,10 +45,12 @@ class Processors:
     def audio_processor(self) -> Any:
         return self._load("AutoFeatureExtractor", "audio processor")
 
-    def text(self, text: str, length: int) -> Features:
+    def text(self, text: str, length: int, most: int | None = None) -> Features:
+        """Cut to `most` tokens, and padded to `length`."""
         parts = [part.strip() for part in text.split(PAIR_MARK, 1)]
-        fixed = {"padding": "max_length", "truncation": True, "max_length": length}
-        found = self.tokenizer(*parts, return_tensors="np", padding_side="right", **fixed)
+        cut = self.tokenizer(*parts, truncation=True, max_length=most or length)
+        fixed = {"padding": "max_length", "max_length": length, "padding_side": "right"}
+        found = self.tokenizer.pad([cut], return_tensors="np", **fixed)
         return {name: array[:, :length].astype(np.int64) for name, array in found.items()}
 
     def image(self, pixels: np.ndarray, size: tuple[int, int] | None = None) -> Features:
@@ -71,10 +73,23 @@ class Processors:
     def files(self) -> dict[str, bytes]:
         """The settings of those that were used, under transformers' own file names."""
         with tempfile.TemporaryDirectory() as folder:
-            for name in ("tokenizer", "image_processor", "audio_processor"):
+            if "tokenizer" in vars(self):
+                self._untouched_tokenizer().save_pretrained(folder)
+            for name in ("image_processor", "audio_processor"):
                 if name in vars(self):
                     getattr(self, name).save_pretrained(folder)
             return {p.name: p.read_bytes() for p in sorted(Path(folder).iterdir()) if p.is_file()}
+
+    def _untouched_tokenizer(self) -> Any:
+        """A tokenizer keeps its last call's cutting and padding, and would save them.
+
+        Some published files have them in this way too, and cut a client's text with no word.
+        """
+        tokenizer = self._load("AutoTokenizer", "tokenizer")
+        if backend := getattr(tokenizer, "backend_tokenizer", None):
+            backend.no_truncation()
+            backend.no_padding()
+        return tokenizer
 
     def _processed(self, pixels: np.ndarray, **options: bool) -> Features:
         picture = Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))
@@ -85,6 +100,4 @@ class Processors:
         import transformers
 
         with loading(self._source, f"{what} (or give --samples)"):
-            return getattr(transformers, auto_class).from_pretrained(
-                self._source, trust_remote_code=self._trust
-            )
+            return getattr(transformers, auto_class).from_pretrained(self._source, **self._options)

@@ -13,7 +13,7 @@ from enginesmith.models.hf.companion import Companion
 from enginesmith.models.hf.metrics import SCORE_THRESHOLD
 from enginesmith.models.hf.overlay import overlay
 from enginesmith.models.hf.processors import Features, Processors
-from enginesmith.models.hf.tasks import Task
+from enginesmith.models.hf.tasks import EMBEDDING, Task
 
 Result = tuple[str, dict[str, Any]]  # A line for the screen, and the content of the JSON file
 _TOP = 5
@@ -27,6 +27,7 @@ class Job:
     pixels: np.ndarray | None
     facts: Companion
     processors: Processors
+    write: Callable[[], tuple[list[int], bool]] | None  # Generates with a cache
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # Results too large for JSON
     pictures: list[Image.Image] = field(default_factory=list)
 
@@ -42,6 +43,11 @@ class Job:
 
 
 def read(task: Task, job: Job) -> Result:
+    if job.write:
+        tokens, finished = job.write()
+        text = job.processors.tokenizer.decode(tokens, skip_special_tokens=True)
+        line = repr(text) + f" (cut off after {len(tokens)} tokens)" * (not finished)
+        return line, {"text": text, "tokens": tokens, "finished": finished}
     needs = {"span": {"start_logits", "end_logits"}, "boxes": {"logits", "pred_boxes"}}
     if (
         task.kind in ("vectors", "map")
@@ -146,7 +152,9 @@ def _arrays(job: Job, task: Task) -> Result:
         shades = np.interp(plane, (plane.min(), plane.max()), (0, 255))
         job.pictures.append(Image.fromarray(shades.astype(np.uint8)))
         return f"a map of {plane.shape[0]}x{plane.shape[1]}", {"outputs": shapes}
-    if "input_ids" in job.features and first.ndim == 2:
+    if EMBEDDING in outputs:
+        vector, how = outputs[EMBEDDING], EMBEDDING
+    elif "input_ids" in job.features and first.ndim == 2:
         vector, how = first[: len(job.tokens)].mean(axis=0), "the mean over the tokens"
     elif "pooler_output" in outputs:
         vector, how = outputs["pooler_output"].reshape(-1), "pooler_output"

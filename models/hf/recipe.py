@@ -1,22 +1,22 @@
 """Any Hugging Face model as a recipe."""
 
 import contextlib
+import dataclasses
 import functools
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
-from enginesmith.common.base.arrays import Sample
-from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.errors import EnginesmithError, InputError
 from enginesmith.common.export.recipe import Recipe
-from enginesmith.common.graph.files import input_specs
-from enginesmith.common.graph.modules import MODULE_KEY, module_path
-from enginesmith.common.inputs import pretrained
+from enginesmith.common.export.recipe_set import RecipeSet
 from enginesmith.common.runners.pytorch import PyTorch
-from enginesmith.models.hf import companion, sizes
+from enginesmith.models.hf import companion, media, sentences, sizes
+from enginesmith.models.hf.annotation import Annotation, value_ranges
+from enginesmith.models.hf.checkpoint import Checkpoint
+from enginesmith.models.hf.companion import Companion, Wording
+from enginesmith.models.hf.generation.recipe import generation_recipe
 from enginesmith.models.hf.hierarchy import Hierarchy, tree_lines
 from enginesmith.models.hf.htp_report import HtpReport
 from enginesmith.models.hf.inputs import Sources, make_samples, modalities, start_token
@@ -24,40 +24,58 @@ from enginesmith.models.hf.metrics import TaskMetrics
 from enginesmith.models.hf.overlay import compared
 from enginesmith.models.hf.processors import Processors
 from enginesmith.models.hf.settings import HfSettings
-from enginesmith.models.hf.tasks import Task, choose_task
+from enginesmith.models.hf.tasks import EMBEDDING, SENTENCES, WITH_PAST, Task, choose_task
 from enginesmith.models.hf.wrapper import TaskModel, settle_outputs
-
-_ONE_PASS = (
-    "The graph is one forward pass with no key-value cache: it gives the next token's logits at "
-    "every position. The loop that generates text is not in it."
-)
 
 
 def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
-    source, sources = settings.model, sources or Sources()
-    config = pretrained.load_config(source, settings.trust_remote_code)
-    task = choose_task(config, settings.task, source)
-    model, missing = _load(task, config, settings)
-    processors = Processors(source, settings.trust_remote_code)
+    """For a task that is one pass through one graph."""
+    if isinstance(recipe := recipe_or_set(settings, sources or Sources()), RecipeSet):
+        raise InputError(f"The task {settings.task} is not one pass.")
+    return recipe
+
+
+def recipe_or_set(settings: HfSettings, sources: Sources) -> Recipe | RecipeSet:
+    checkpoint = Checkpoint.of(settings)
+    task = choose_task(checkpoint.config, settings.task, settings.model)
+    if task.kind == "generation":
+        return generation_recipe(checkpoint, task, settings, sources)
+    if settings.max_length is not None:
+        raise InputError(f"--max-length is for the tasks that end in {WITH_PAST}.")
+    return _one_pass(checkpoint, task, settings, sources)
+
+
+def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources: Sources) -> Recipe:
+    config, is_sentences = checkpoint.config, task.name == SENTENCES
+    head, wording, said = sentences.read_head(checkpoint) if is_sentences else (None, Wording(), [])
+    (model, missing), processors = checkpoint.load(task), checkpoint.processors()
+    if is_sentences and modalities(model) != ["text"]:
+        raise InputError(f"{SENTENCES} is for text, and this model reads {modalities(model)[-1]}.")
+    if is_sentences and not sources.samples:
+        sources = dataclasses.replace(sources, texts=list(map(wording, media.texts(sources.texts))))
     samples = make_samples(model, task, processors, settings, sources)
-    first, wrapper = samples[0].inputs, TaskModel(model, task)
-    names = settle_outputs(wrapper, samples[0], missing, settings.outputs, source)
+    first, wrapper = samples[0].inputs, TaskModel(model, task, head)
+    names = settle_outputs(wrapper, samples[0], missing, settings.outputs, settings.model)
     if unknown := settings.dynamic_axes.keys() - first.keys() - set(names.values()):
         tensors = ", ".join([*first, *names.values()])
         raise InputError(f"dynamic_axes names {min(unknown)!r}, and the tensors are {tensors}.")
     hierarchy = Hierarchy(model, lambda: PyTorch(wrapper)(first), settings.torch_modules)
     metrics = TaskMetrics(task, config, names)
 
-    notes = [f"Task: {task.name}, as {type(model).__name__}."]
+    notes = [f"Task: {task.name}, as {type(model).__name__}.", *said, *_pointers(checkpoint, task)]
     notes += metrics.look_for_objects(PyTorch(wrapper), samples)
-    notes += [_ONE_PASS] if task.kind == "next token" else []
+    notes += metrics.index_sentences(PyTorch(wrapper), samples)
     notes += [f"Not in the checkpoint, and not exported: {', '.join(missing)}."] if missing else []
     notes += ["\n".join(tree_lines(hierarchy.root))] if settings.with_report else []
-    tags: dict[str, str] = {}
+    ranges = value_ranges(config, samples)
+    annotation = Annotation(settings, hierarchy.tags(), missing, ranges, settings.dynamic_axes)
     report = HtpReport(model, task.name, settings, hierarchy, first)
     pictures = functools.partial(compared, metrics=metrics, labels=config.id2label)
+    # A clean graph's tags are known only to the run that exports it.
+    resumes = settings.tags or not settings.with_report
     return Recipe(
         name="hf",
+        title=checkpoint.title,
         module=wrapper,
         samples=samples,
         outputs=list(names.values()),
@@ -68,53 +86,50 @@ def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
         opset=settings.opset,
         exporter="dynamo" if settings.dynamo else "torchscript",
         optimize=settings.fold_constants,
-        origin=pretrained.origin(source, config),
+        origin=checkpoint.origin,
+        identity=checkpoint.identity(wrapper, settings) if resumes else None,
         notes=notes,
-        side_files=_side_files(model, task, processors, names),
-        annotate=functools.partial(
-            _annotate, settings, hierarchy, missing, tags, _value_ranges(config, samples)
-        ),
+        side_files=_side_files(model, task, processors, names, wording),
+        annotate=annotation,
         pictures=pictures if metrics.detects else None,
-        describe=(lambda path, stem: report(path, stem, tags)) if settings.with_report else None,
+        describe=functools.partial(report, known=annotation.of_nodes)
+        if settings.with_report
+        else None,
     )
 
 
-def _load(task: Task, config: Any, settings: HfSettings) -> tuple[Any, list[str]]:
-    import transformers
-
-    # Plain products and a softmax, which TensorRT fuses; the fused operator exports with extra
-    # nodes that guard against NaN.
-    options = {} if config.model_type == "timm_wrapper" else {"attn_implementation": "eager"}
-    auto_class = getattr(transformers, task.auto_class)
-    return pretrained.load_weights(
-        auto_class, settings.model, config, trust_remote_code=settings.trust_remote_code, **options
-    )
+def _pointers(checkpoint: Checkpoint, task: Task) -> list[str]:
+    """To the task that a service is more likely to need."""
+    if task.kind == "next token":
+        return [
+            "The graph is one forward pass with no key-value cache: it gives the next token's "
+            f"logits at every position. To generate, use -t {task.name}{WITH_PAST}."
+        ]
+    with contextlib.suppress(EnginesmithError):  # This export needs nothing from that file.
+        if task.name == "feature-extraction" and checkpoint.file(sentences.MODULES):
+            return [
+                "The graph gives a vector for each token, with no pooling. For this checkpoint's "
+                f"own {EMBEDDING}, use -t {SENTENCES}."
+            ]
+    return []
 
 
 def _side_files(
-    model: Any, task: Task, processors: Processors, names: Mapping[str, str]
+    model: Any, task: Task, processors: Processors, names: Mapping[str, str], wording: Wording
 ) -> dict[str, bytes]:
     reads = modalities(model)
-    # With --samples none has been loaded yet, and the model may have none.
-    wanted = [
-        {"text": "tokenizer", "images": "image_processor", "audio": "audio_processor"}[r]
-        for r in reads
-    ]
-    for name in [*wanted, *["tokenizer"] * (task.kind == "next token" or task.is_ctc)]:
-        with contextlib.suppress(InputError):
-            getattr(processors, name)
+    saved = companion.saved(model, processors, reads, task.kind == "next token" or task.is_ctc)
     stops = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    facts = companion.Companion(
+    facts = Companion(
         auto_class=task.auto_class,
         reads=reads,
         outputs=dict(names),
         labels=_labels(model.config, task),
         start_token=start_token(model),
         stop_tokens=[] if stops is None else np.ravel(stops).tolist(),
+        wording=wording,
     )
-    return companion.files(
-        facts, processors.files() | {"config.json": model.config.to_json_string().encode()}
-    )
+    return companion.files(facts, saved) | companion.folder_of(saved)
 
 
 def _labels(config: Any, task: Task) -> list[str]:
@@ -125,52 +140,3 @@ def _labels(config: Any, task: Task) -> list[str]:
     ):
         return []
     return [str(config.id2label.get(index, index)) for index in range(config.num_labels)]
-
-
-def _value_ranges(config: Any, samples: Sequence[Sample]) -> dict[str, list[float]]:
-    """What winml's consumers draw calibration data from; the upper end is not included."""
-    ranges = {}
-    for name, first in samples[0].inputs.items():
-        values = np.concatenate([sample.inputs[name].reshape(-1) for sample in samples])
-        if first.dtype.kind == "f":
-            ranges[name] = [float(values.min()), float(values.max())]
-        else:
-            words = getattr(config, "vocab_size", 0) if name.endswith("input_ids") else 0
-            ranges[name] = [0, max(int(values.max()) + 1, words, 2)]
-    return ranges
-
-
-def _annotate(
-    settings: HfSettings,
-    hierarchy: Hierarchy,
-    missing: list[str],
-    tags: dict[str, str],
-    ranges: Mapping[str, list[float]],
-    graph: ir.Model,
-) -> None:
-    weights = (
-        v.const_value for v in graph.graph.initializers.values() if v.dtype == ir.DataType.FLOAT
-    )
-    if missing and any(tensor is not None and np.isnan(tensor.numpy()).any() for tensor in weights):
-        raise pretrained.lacking_error(settings.model, missing)
-    for node in graph.graph.all_nodes():
-        node.metadata_props[MODULE_KEY] = f"{module_path(node)}.".removeprefix("model.")[:-1]
-        tags[str(node.name)] = hierarchy.tag_of(module_path(node))
-    if settings.tags:
-        hierarchy.tag(graph, settings.full_tags)
-    else:
-        for node in graph.graph.all_nodes():
-            node.metadata_props.clear()
-    for value in graph.graph.outputs:
-        for index, name in settings.dynamic_axes.get(str(value.name), {}).items():
-            if value.shape is None or index >= len(value.shape):
-                raise InputError(f"dynamic_axes: the output {value.name!r} has no axis {index}.")
-            value.shape = ir.Shape([name if i == index else n for i, n in enumerate(value.shape)])
-    inputs = [
-        {"name": name, "dtype": str(spec.dtype), "shape": spec.shape, "value_range": ranges[name]}
-        for name, spec in input_specs(graph).items()
-    ]
-    graph.metadata_props["winml.io.inputs"] = json.dumps(inputs)
-    graph.metadata_props["winml.io.outputs"] = json.dumps(
-        [{"name": v.name} for v in graph.graph.outputs]
-    )

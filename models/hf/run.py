@@ -10,12 +10,13 @@ from enginesmith.common.base import progress
 from enginesmith.common.inputs.images import image_files
 from enginesmith.common.inputs.json_file import write_json
 from enginesmith.models.hf import media
+from enginesmith.models.hf.generation.writer import Wishes
 from enginesmith.models.hf.predict import Predictor
 from enginesmith.models.pipeline.artifact import open_artifact
 
 
 def run_hf(
-    path: Path, arguments: Sequence[str], folder: Path, trust_remote_code: bool
+    path: Path, arguments: Sequence[str], folder: Path, trust_remote_code: bool, wishes: Wishes
 ) -> list[str]:
     """Writes a JSON file for each input, with a picture or arrays, and returns a line for each."""
     lines = []
@@ -26,7 +27,7 @@ def run_hf(
             items = media.texts(arguments)
         else:
             items = image_files(paths) if predictor.reads == "images" else media.sound_files(paths)
-        jobs = [(item, predictor.job(item, trust_remote_code)) for item in items]
+        jobs = [(item, predictor.job(item, trust_remote_code, wishes)) for item in items]
         for index, (item, job) in enumerate(progress.track(jobs, "Running the model")):
             name = item if isinstance(item, str) else item.name
             stem = f"{index}_" + re.sub(r"\W+", "_", name)[:40].strip("_")

@@ -60,6 +60,9 @@ class HfSettings:
     dynamic_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     dynamic_batch: bool = False
     dynamic_sequence: bool = False
+    revision: str | None = None
+    max_length: int | None = None  # Of a generation, with its prompt
+    ranges: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)  # From `--axis`
 
 
 def settings_from_files(

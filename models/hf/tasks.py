@@ -5,7 +5,11 @@ from typing import Any, Literal
 
 from enginesmith.common.base.errors import InputError
 
-Kind = Literal["vectors", "label", "token labels", "span", "next token", "boxes", "map"]
+Kind = Literal[
+    "vectors", "label", "token labels", "span", "next token", "boxes", "map", "generation"
+]
+WITH_PAST, SENTENCES = "-with-past", "sentence-similarity"
+EMBEDDING = "sentence_embedding"
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,19 @@ _TASKS = (
     Task("feature-extraction", "AutoModelForTextEncoding", "vectors"),
     Task("feature-extraction", "AutoModel", "vectors"),
 )
+# These are never the default, which stays what earlier releases chose.
+_ASKED_FOR = (
+    *(
+        Task(t.name + WITH_PAST, t.auto_class, "generation")
+        for t in _TASKS
+        if t.kind == "next token"
+    ),
+    *(Task(SENTENCES, t.auto_class, "vectors") for t in _TASKS if t.kind == "vectors"),
+)
 _ALIASES = {
     "image-feature-extraction": "feature-extraction",
     "image-text-to-text": "image-to-text",
     "semantic-segmentation": "image-segmentation",
-    "sentence-similarity": "feature-extraction",
     "sentiment-analysis": "text-classification",
     "summarization": "text2text-generation",
     "translation": "text2text-generation",
@@ -53,9 +65,12 @@ _ALIASES = {
 
 def choose_task(config: Any, asked: str | None, source: str) -> Task:
     """The task asked for, or else the one that the checkpoint was saved for."""
-    classes = {task: names for task in _TASKS if (names := _class_names(task, config))}
+    classes = {
+        task: names for task in (*_TASKS, *_ASKED_FOR) if (names := _class_names(task, config))
+    }
     if asked is not None:
-        wanted = _ALIASES.get(asked, asked)
+        plain = asked.removesuffix(WITH_PAST)
+        wanted = _ALIASES.get(plain, plain) + asked[len(plain) :]
         if task := next((task for task in classes if task.name == wanted), None):
             return task
         has = ", ".join(sorted({task.name for task in classes})) or "none"

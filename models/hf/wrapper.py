@@ -12,15 +12,15 @@ from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.pretrained import lacking_error
 from enginesmith.common.runners.pytorch import PyTorch
-from enginesmith.models.hf.tasks import Task
+from enginesmith.models.hf.tasks import EMBEDDING, Task
 
 
 class TaskModel(nn.Module):
     """Runs one pass with no cache, and returns the outputs that the task is about."""
 
-    def __init__(self, model: Any, task: Task) -> None:
+    def __init__(self, model: Any, task: Task, sentence: nn.Module | None = None) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.sentence = model, sentence
         self.kept: Sequence[str] | None = None
         self._has_head = task.kind != "vectors"
         takes = inspect.signature(model.forward).parameters
@@ -35,6 +35,10 @@ class TaskModel(nn.Module):
             wide.setdefault("decoder_attention_mask", torch.ones_like(wide["decoder_input_ids"]))
         result = self.model(**wide, **self._options)
         found = {name: value for name, value in result.items() if isinstance(value, Tensor)}
+        if self.sentence is not None:
+            tokens = found.pop("last_hidden_state")
+            mask = wide.get("attention_mask", torch.ones_like(wide["input_ids"]))
+            found = {"last_hidden_state": tokens, EMBEDDING: self.sentence(tokens, mask), **found}
         if self.kept is not None:
             return {name: found[name] for name in self.kept}
         inner = (
@@ -50,17 +54,10 @@ class TaskModel(nn.Module):
 def settle_outputs(
     wrapper: TaskModel, sample: Sample, missing: list[str], asked: Sequence[str], source: str
 ) -> dict[str, str]:
-    """Fixes which outputs are exported. Returns the model's name for each, to the graph's.
-
-    Weights that the checkpoint lacks are set to NaN, which shows whether any output uses them.
-    """
-    state = wrapper.model.state_dict()
-    with torch.no_grad():
-        for name in missing:
-            state[name].fill_(torch.nan)
+    """Fixes which outputs are exported. Returns the model's name for each, to the graph's."""
     outputs = PyTorch(wrapper)(sample.inputs)
     # As in winml, a bare model gives its hidden state; a pooler is often not even trained.
-    usual = ["last_hidden_state"] if "last_hidden_state" in outputs else list(outputs)
+    usual = [name for name in ("last_hidden_state", EMBEDDING) if name in outputs] or list(outputs)
     if set(asked) <= outputs.keys():
         renamed = {name: name for name in asked or usual}
     elif len(asked) <= len(outputs) and len(set(asked)) == len(asked):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from enginesmith.common.export.recipe import Recipe
+    from enginesmith.common.export.recipe_set import RecipeSet
     from enginesmith.common.report.report import Report
     from enginesmith.models.pipeline.options import ExportOptions
 
@@ -24,7 +25,7 @@ class RecipeExport:
     """`export NAME` through the common stages, whose flags are added to the model's own."""
 
     add_arguments: Callable[[ArgumentParser], None]
-    recipe: Callable[[Namespace], Recipe]
+    recipe: Callable[[Namespace], Recipe | RecipeSet]
     options: Callable[[Namespace, ExportOptions], ExportOptions] = lambda _, options: options
 
 

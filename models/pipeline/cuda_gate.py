@@ -20,8 +20,9 @@ def judge_on_cuda(
     delivery: Delivery,
     required: bool,
     draw: Illustrator | None,
+    part: str = "",
 ) -> None:
-    """`graph` is a file and its precision.
+    """`graph` is a file and its precision, and `part` its name if the run has several.
 
     A machine that cannot run it gets no such gate in its report, unless one is `required`.
     """
@@ -32,15 +33,14 @@ def judge_on_cuda(
         found = examiner.on_cuda(path, names=names)
     except StageError as error:
         if not required:
-            delivery.report.notes.append(
+            delivery.report_of(part).notes.append(
                 f"The {graph[1].upper()} graph was not run on the GPU. {error}"
             )
             return
         found = Finding(Gate(*names, "not run", reason=str(error).rstrip(".")))
     if found.gate.status != "not run":
-        delivery.report.details.illustrate(found, draw)
-        delivery.require(
-            found.gate, _ADVICE * (found.cause == "limits" and bool(found.gate.figures))
-        )
+        delivery.report_of(part).details.illustrate(found, draw)
+        is_over = found.cause == "limits" and bool(found.gate.figures)
+        delivery.require(found.gate, _ADVICE * is_over, part)
     elif required:
-        delivery.require(replace(found.gate, status="failed"))
+        delivery.require(replace(found.gate, status="failed"), graph=part)

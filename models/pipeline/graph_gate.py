@@ -1,6 +1,6 @@
 """Judges a graph, whoever made it, against an FP32 one, with real rounding."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from enginesmith.common.gates.examination import examine, with_outlook
 from enginesmith.common.gates.gate import Figure, Finding, Gate
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.choices import choices_after
-from enginesmith.common.graph.contract import Contract
+from enginesmith.common.graph.contract import Contract, carried_in
 from enginesmith.common.graph.files import load_model, types_in
 from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.prepare import prepare
@@ -53,6 +53,7 @@ class GraphGate:
         """`reference` is a file and its prepared model. `compares` describes a file not ours."""
         (self._source, self._reference), self._path, self._narrow = reference, path, narrow
         self._ours, self._names = compares is None, (narrow.name, compares or comparing(narrow))
+        self._carried = carried_in(self._reference)  # Even ours may have these in FP16.
         self._inherited: str | None = None  # A checker's error that the reference has too
         self._survey: Survey | None = None
         self._worst: Arrays | None = None
@@ -69,7 +70,11 @@ class GraphGate:
             return survey(inputs) if is_typical else survey.interpreter(inputs)
 
         claims = Contract.of(model)
-        found = examine(self._names, trials, run, claims, criteria, may_round=not self._ours)
+        halves = _in_fp16(claims, self._carried)
+        broken = trials.contract.in_fp16(halves).broken_by(claims) if self._ours else None
+        if broken:
+            return Finding(Gate(*self._names, "failed", reason=broken), cause="contract")
+        found = examine(self._names, trials, run, claims, criteria, may_round=True)
         self._survey = survey if survey.runs else None
         self._worst = found.inputs if found.gate.status == "failed" else None
         if found.gate.status == "failed":
@@ -129,7 +134,8 @@ class GraphGate:
         shares = dict(share.by_format)
         facts = Precision("given", shares.get(FP16.name, 0.0), casts, format=self._narrow.name)
         facts = replace(facts, share_of=share.of, not_counted=share.not_counted)
-        report.precision = replace(facts, shares=shares)
+        halves = _in_fp16(Contract.of(model), self._carried)
+        report.precision = replace(facts, shares=shares, fp16_tensors=halves)
         report.details.show_nodes(self._survey)
         report.tables[estimate.TABLE] = estimate.cost_table(self._survey)
         if self._worst is not None:
@@ -162,5 +168,13 @@ class GraphGate:
             )
         specs = {**claims.inputs, **claims.outputs}
         for name, spec in {**wanted.inputs, **wanted.outputs}.items():
-            if specs[name].dtype != spec.dtype:
+            if specs[name].dtype != spec.dtype and name not in self._carried:
                 yield f"Its {name!r} is {specs[name].dtype}, where the reference has {spec.dtype}."
+        if halves := _in_fp16(claims, self._carried):
+            count = len(self._carried)
+            yield f"Of the {count} tensors that go from call to call, {len(halves)} are FP16."
+
+
+def _in_fp16(claims: Contract, names: Sequence[str]) -> tuple[str, ...]:
+    specs = {**claims.inputs, **claims.outputs}
+    return tuple(name for name in names if name in specs and specs[name].dtype.name == "float16")

@@ -21,7 +21,7 @@ from enginesmith.common.gates.gate import Case, Finding, Gate, record
 from enginesmith.common.gates.sizes import Sizes, spelled
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.chance import first_random
-from enginesmith.common.graph.contract import Contract, adopted
+from enginesmith.common.graph.contract import CARRIED_KEY, Contract, adopted
 from enginesmith.common.graph.files import load_model, save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.validate import checker_rejection
@@ -103,6 +103,10 @@ class OnnxStage(Stage):
 
     def _write(self, model: ir.Model) -> None:
         self._claims, self._is_random = Contract.of(model), bool(first_random(model))
+        if carried := self._recipe.carried:
+            if unknown := {*carried} - {*self._claims.inputs, *self._claims.outputs}:
+                raise InputError(f"The recipe carries {min(unknown)!r}, which the graph lacks.")
+            model.metadata_props[CARRIED_KEY] = "\n".join(carried)
         self._notes = notes_on(model)
         save_model(model, self._path)
 

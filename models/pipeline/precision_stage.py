@@ -16,7 +16,7 @@ from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import has_margin
 from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.gates.trials import Trials, trials_of
-from enginesmith.common.graph.contract import Contract, Range, adopted
+from enginesmith.common.graph.contract import Contract, Range, adopted, carried_in
 from enginesmith.common.graph.files import load_model, save_model
 from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.passes.portable import portable
@@ -24,6 +24,7 @@ from enginesmith.common.graph.passes.raise_opset import raised
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.blocklist import convert_by_blocklist
+from enginesmith.common.precision.carried import narrow_carried
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.formats import BF16, FP16, FP32, Format
 from enginesmith.common.precision.layout import Layout
@@ -136,7 +137,7 @@ class PrecisionStage(Stage):
         return dataclasses.replace(plan, chosen={**plan.chosen, **pins}, rescaled=rescaled)
 
     def adopt(self, source: Path) -> None:
-        model = adopted(source, Contract.of(self._model))
+        model = adopted(source, Contract.of(self._model), carried_in(self._model))
         if (found := format_of(prepare(model.clone()))) != self._narrow:
             raise InputError(
                 f"--reuse-{self.name} needs an {self._narrow} graph, and {source} is {found}: none "
@@ -215,7 +216,7 @@ class PrecisionStage(Stage):
             plan = self._planner.with_fp16(plan, self._pins)
         release_memory()
         with progress.task(f"Writing the {self._narrow} graph"):
-            save_model(portable(self._converted(plan)).model, self._target)
+            save_model(portable(narrow_carried(self._converted(plan)).model).model, self._target)
         release_memory()
         self._how["plan"] = plan_as_json(plan, self._graph)
         self._plan_file.write_text(plan_text(self._how["plan"]), encoding="utf-8")

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from enginesmith.common.base import progress
@@ -22,7 +22,9 @@ from enginesmith.models.pipeline.stage import Stage
 
 
 @contextlib.contextmanager
-def resuming(stem: Path, recipe: Recipe, delivery: Delivery) -> Iterator["SavedStages | None"]:
+def resuming(
+    stem: Path, recipes: Sequence[Recipe], delivery: Delivery
+) -> Iterator["SavedStages | None"]:
     """The stages are made in a folder that outlives the run, and handed over when all are done.
 
     A recipe with no identity, and a second run on the same output, work in the delivery's own.
@@ -31,10 +33,10 @@ def resuming(stem: Path, recipe: Recipe, delivery: Delivery) -> Iterator["SavedS
     with contextlib.ExitStack() as stack:
         saved = None
         with contextlib.suppress(BlockingIOError, FileNotFoundError):
-            if recipe.identity is not None:
+            if all(recipe.identity is not None for recipe in recipes):
                 (folder / "files").mkdir(parents=True, exist_ok=True)
                 stack.enter_context(locked(folder, wait=False))
-                saved = SavedStages(folder, recipe, delivery.report)
+                saved = SavedStages(folder, recipes, delivery.report)
         if saved is None:
             yield None
             return
@@ -54,14 +56,15 @@ def resuming(stem: Path, recipe: Recipe, delivery: Delivery) -> Iterator["SavedS
 class SavedStages:
     """A stage is taken up only if all that led to it is the same, down to our own source."""
 
-    def __init__(self, folder: Path, recipe: Recipe, report: Report) -> None:
+    def __init__(self, folder: Path, recipes: Sequence[Recipe], report: Report) -> None:
         self.files = folder / "files"
         self.finished: set[str] = set()
         self._folder, self._report = folder, report
         self._records: list[Path] = []
         self._has_worked = False
-        self._history = hashlib.sha256(repr((recipe.identity, library_versions())).encode())
-        for sample in recipe.samples:
+        self._history = hashlib.sha256(repr(library_versions()).encode())
+        self._history.update(repr([(r.identity, r.carried) for r in recipes]).encode())
+        for sample in (sample for recipe in recipes for sample in recipe.samples):
             for name, array in sample.inputs.items():
                 self._history.update(repr((sample.name, name, array.shape, array.dtype)).encode())
                 self._history.update(as_bytes(array))
@@ -71,14 +74,15 @@ class SavedStages:
 
     def restore(self, stage: Stage, given: Iterable[Path | None], settings: object) -> bool:
         """Takes the stage up if it can. Otherwise run it, and then call `keep`."""
+        name = f"{stage.graph} {stage.name}".strip()
         files = [_described(path) for path in given if path and path.is_file()]
-        self._history.update(fingerprint((stage.name, stage.settings, settings, files)).encode())
+        self._history.update(fingerprint((name, stage.settings, settings, files)).encode())
         self._record = self._folder / f"{stage.name}-{self._history.hexdigest()[:32]}.json"
         if self._has_worked or not self._restore(self._record):
             self._has_worked = True
             self._clear()
             return False
-        progress.note(f"Reusing the {stage.name} stage, which an earlier run finished and gated.")
+        progress.note(f"Reusing the {name} stage, which an earlier run finished and gated.")
         self._records.append(self._record)
         return True
 
@@ -111,6 +115,7 @@ class SavedStages:
         report.gates, report.precision = so_far.gates, so_far.precision
         report.contract, report.notes = so_far.contract, so_far.notes
         report.engine, report.details = so_far.engine, so_far.details
+        report.tables, report.graphs = so_far.tables, so_far.graphs
         self.finished |= so_far.files.keys()
         return True
 

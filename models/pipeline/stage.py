@@ -14,6 +14,7 @@ class Stage(abc.ABC):
     compares: str
     advice = ""  # For a file that fails
     settings: object = None  # The choices that decide its file and verdict, for resuming
+    graph = ""  # Its name, if the run has several
 
     @abc.abstractmethod
     def make(self) -> None:
@@ -48,11 +49,12 @@ class Stage(abc.ABC):
     ) -> None:
         """Raises GateError if the file fails. `skip` is a reason not to judge it."""
         self.adopt(reuse) if reuse else self.make()
+        report = delivery.report_of(self.graph)
         for gate in self.inspect():
-            delivery.require(self.enter(delivery.report, gate), self.advice)
+            delivery.require(self.enter(report, gate), self.advice, self.graph)
         skipped = Finding(Gate(self.name, self.compares, "not run", reason=skip))
         found = skipped if skip else self.judge()
         while not skip and self.improve(found):
             found = self.judge()
-        delivery.report.details.illustrate(found, draw)
-        delivery.require(self.enter(delivery.report, found.gate), self.advice)
+        report.details.illustrate(found, draw)
+        delivery.require(self.enter(report, found.gate), self.advice, self.graph)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.paths import files_below
 from enginesmith.common.delivery.staging import staged
 from enginesmith.common.graph.files import load_model
 from enginesmith.runtime.kinds import IMX_KEY
@@ -33,6 +34,11 @@ def write_bundle(
     """Writes `NAME/config.pbtxt`, and the whole set into `NAME/VERSION`. Returns notes too."""
     files = FileSet.read(report)
     files.require_unchanged(files.files)
+    if files.report.graphs or (files.report.precision and files.report.precision.fp16_tensors):
+        raise InputError(
+            f"{report} is of a model that needs a loop around its graphs, and a bundle serves one "
+            "call of one graph. Use enginesmith.load, or TensorRT-LLM to serve generation."
+        )
     ledger.enter_inputs(report, *files.files)
     name = options.name or re.sub(
         r"[^\w.-]", "_", re.sub(r"(\.\w+)?\.report$", "", report.stem), flags=re.A
@@ -45,12 +51,13 @@ def write_bundle(
     text, folder = config_text(served), repository / name
     try:
         with staged(folder / str(options.version)) as version, staged(folder) as model:
-            for file in (*files.files, report):
-                shutil.copyfile(file, version.folder / file.name)
+            for file in (*files.report.files, report.name):
+                (version.folder / file).parent.mkdir(exist_ok=True)
+                shutil.copyfile(report.parent / file, version.folder / file)
             if served.backend == "python":
                 (version.folder / served.file).write_text(_PYTHON_MODEL)
             (model.folder / "config.pbtxt").write_text(text)
-            names = sorted(path.name for path in version.folder.iterdir())
+            names = files_below(version.folder)
             version.publish(names, lambda: _earlier_set(version.destination, names))
             model.publish(["config.pbtxt"])
     except OSError as error:

@@ -35,6 +35,7 @@ py_library(
     )
     for name, peer in (
         ("fp16", "autocast"),
+        ("generation", "winml"),
         ("quantize", "autocast"),
         ("winml", "winml"),
     )

@@ -37,25 +37,34 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 
 def execute(args: argparse.Namespace) -> Lines:
-    from enginesmith.common.precision.estimate import TABLE
-    from enginesmith.common.report.report import megabytes
-    from enginesmith.runtime.estimating import estimated
     from enginesmith.runtime.load import is_report, open_model
-    from enginesmith.runtime.timing import Workload, time_model, timed_inputs
     from enginesmith.trt.engine_file import is_engine
-    from enginesmith.trt.profiles import spelled
 
     if args.runs < 1 or args.warm_up < 0:
         raise InputError("--runs must be at least 1, and --warm-up at least 0.")
     if args.backend != "auto" and not (is_engine(args.artifact) or is_report(args.artifact)):
         raise InputError("--backend is for an engine; an ONNX file runs in ONNX Runtime.")
     with open_model(args.artifact, args.device, args.backend) as model:
-        model.holds_to_ranges = False
-        workload = Workload(args.samples or (), args.shapes, args.warm_up, args.runs)
-        found = time_model(model, workload)
-        graph, costs = _graph_for_a_gpu(args.artifact, model), []
-        if graph:
-            costs = estimated(graph, model.checked(timed_inputs(model, workload)))
+        if not model.graphs:
+            return _timed(args, "", model)
+        if args.samples or args.shapes:
+            raise InputError("--samples and --shapes are for one graph. Give that graph's file.")
+        each = {name: _timed(args, name, graph) for name, graph in model.graphs.items()}
+    lines = [line for found in each.values() for line in found.lines]
+    return Lines(lines, {"graphs": {name: found.data for name, found in each.items()}})
+
+
+def _timed(args: argparse.Namespace, name: str, model: "Model") -> Lines:
+    from enginesmith.common.precision.estimate import TABLE
+    from enginesmith.common.report.report import megabytes
+    from enginesmith.runtime.estimating import estimated
+    from enginesmith.runtime.timing import Workload, time_model, timed_inputs
+    from enginesmith.trt.profiles import spelled
+
+    model.holds_to_ranges = False
+    workload = Workload(args.samples or (), args.shapes, args.warm_up, args.runs)
+    found, graph = time_model(model, workload), _graph_for_a_gpu(args.artifact, name, model)
+    costs = estimated(graph, model.checked(timed_inputs(model, workload))) if graph else []
     shapes = ", ".join(f"{name} {spelled(tuple(shape))}" for name, shape in found.shapes.items())
     others = {"without copies": found.without_copies_ms, "as a CUDA graph": found.cuda_graph_ms}
     lines = [
@@ -75,7 +84,7 @@ def execute(args: argparse.Namespace) -> Lines:
     return Lines(lines, dataclasses.asdict(found) | {TABLE: costs})
 
 
-def _graph_for_a_gpu(artifact: Path, model: "Model") -> Path | None:
+def _graph_for_a_gpu(artifact: Path, name: str, model: "Model") -> Path | None:
     """The one that a GPU would run, where none does."""
     from enginesmith.runtime.kinds import IMX_KEY
     from enginesmith.runtime.load import is_report
@@ -83,5 +92,5 @@ def _graph_for_a_gpu(artifact: Path, model: "Model") -> Path | None:
 
     if model.device != "cpu" or IMX_KEY in model.metadata:
         return None
-    narrow = FileSet.read(artifact).narrow if is_report(artifact) else None
+    narrow = FileSet.read(artifact).parts[name].narrow if is_report(artifact) else None
     return narrow if narrow and narrow.exists() else model.path

@@ -25,7 +25,9 @@ def execute(args: argparse.Namespace) -> Lines:
     from enginesmith.runtime.verified import FileSet
 
     old, new = (FileSet.read(path, must_pass=False) for path in (args.old, args.new))
-    found = changes(old.report, new.report, (old.contract(), new.contract()), args.tolerance)
+    was, now = old.parts, new.parts
+    contracts = {n: (was[n].contract(), now[n].contract()) for n in was if n in now}
+    found = changes(old.report, new.report, contracts, args.tolerance)
     count = sum(change.is_regression for change in found)
     lines = [f"{'WORSE' if c.is_regression else '':6}{c.topic:9}{c.text}" for c in found]
     lines.append(f"{count or 'No'} regression{'s' * (count > 1)}." if found else "Nothing changed.")

@@ -50,13 +50,28 @@ def cost_lines(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _report(report: Report) -> Iterator[str]:
-    from enginesmith.common.precision import estimate
     from enginesmith.common.report.report import megabytes
 
+    yield from [f"Model: {report.title}"] * bool(report.title)
     yield from report.notes
+    for name, part in report.graphs.items():
+        yield from (f"{name}: {note}" for note in part.notes)
     if report.weights:
         yield f"Weights: {report.weights}"
     yield from gate_table(report.gates)
+    for name, part in report.parts.items():
+        yield from [f"The {name}:"] * bool(name and (part.precision or part.engine))
+        yield from ("  " * bool(name) + line for line in _graph(part))
+    if report.path and report.passed:
+        for name, file in report.files.items():
+            yield f"Wrote {report.path.parent / name} ({megabytes(file.bytes)})"
+    yield from (f"Wrote {path}" for path in (report.path, report.page) if path)
+
+
+def _graph(report: Report) -> Iterator[str]:
+    from enginesmith.common.precision import estimate
+    from enginesmith.common.report.report import megabytes
+
     if report.precision:
         yield _precision(report.precision)
     yield from itertools.islice(cost_lines(report.tables.get(estimate.TABLE, [])), 1)
@@ -72,11 +87,8 @@ def _report(report: Report) -> Iterator[str]:
             f"typed; weights {megabytes(engine.weight_bytes)}, "
             f"activations {megabytes(engine.activation_bytes)}"
         )
+        yield from (f"Profile {n}: {text}" for n, text in enumerate(report.profiles()))
         yield f"It runs on {engine.runs_on}."
-    if report.path and report.passed:
-        for name, file in report.files.items():
-            yield f"Wrote {report.path.parent / name} ({megabytes(file.bytes)})"
-    yield from (f"Wrote {path}" for path in (report.path, report.page) if path)
 
 
 def gate_table(gates: Sequence[Gate]) -> Iterator[str]:

@@ -13,6 +13,7 @@ from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_co
 from enginesmith.common.graph.passes.module_labels import inherit_labels
 from enginesmith.common.graph.passes.narrow_indices import narrow_indices
 from enginesmith.common.graph.passes.remove_float64 import remove_float64
+from enginesmith.common.graph.passes.share_tied_weights import share_tied_weights
 from enginesmith.common.graph.passes.simplify import simplify
 from enginesmith.common.graph.passes.split_joined_conv import split_joined_conv
 from enginesmith.common.graph.passes.subpixel_deconv import subpixel_deconv
@@ -24,6 +25,7 @@ optimize = ir.passes.Sequential(
     remove_float64,  # After folding, so that constants are still computed with all their digits
     fuse_gelu,
     common.RemoveUnusedNodesPass(),
+    share_tied_weights,
     fold_conv_scale,
     fold_dense_scale,
     merge_sibling_convs,

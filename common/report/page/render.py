@@ -10,20 +10,28 @@ from enginesmith.common.report.page.module_tree import module_tree
 from enginesmith.common.report.page.range_chart import range_chart
 from enginesmith.common.report.report import Report, library_versions, megabytes
 
-_TEMPLATE = Path(__file__).with_name("report.html")
-
 
 def render(report: Report) -> bytes:
     """Every value is escaped, so that a name from a model stays text."""
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters |= {"megabytes": megabytes, "figure": lambda value: f"{value:.4g}"}
+    page, graph = (
+        pages.from_string(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+        for name in ("report.html", "graph.html")
+    )
+    parts = {name: _graph(graph, part) for name, part in report.parts.items()}
+    shown = {"details": report.details, "parts": parts, "libraries": library_versions()}
+    return page.render(report=report, **shown).encode(errors="replace")
+
+
+def _graph(template: jinja2.Template, report: Report) -> str:
     plan = (report.precision and report.precision.plan) or {}
     reasons = {e["node"]: f"rescaled, because {e['reason']}" for e in plan.get("rescaled", ())}
     reasons |= {entry["node"]: entry["reason"] for name in FORMATS for entry in plan.get(name, ())}
     present = {node.format for node in report.details.nodes}
     # The range chart shows what the narrowest floats hold, or what an FP32 graph would have to fit.
     narrow = BF16 if BF16.name in present and FP16.name not in present else FP16
-    text = pages.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
+    return template.render(
         report=report,
         details=report.details,
         chart=range_chart(report.details.nodes, narrow),
@@ -31,6 +39,4 @@ def render(report: Report) -> bytes:
         formats=[name for name in reversed(FORMATS) if name in present],
         curve=curve_chart(report.precision.curve if report.precision else ()),
         tree=module_tree(report.details.nodes, reasons),
-        libraries=library_versions(),
     )
-    return text.encode(errors="replace")

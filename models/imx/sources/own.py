@@ -4,6 +4,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import checked
 from enginesmith.common.export.user_file import recipe_from_file
 from enginesmith.common.runners.pytorch import PyTorch
@@ -27,7 +28,8 @@ class _ByPosition(nn.Module):
 
 
 def own_subject(target: str, size: tuple[int, int] | None, stated: Normalisation | None) -> Subject:
-    recipe = recipe_from_file(target)
+    if not isinstance(recipe := recipe_from_file(target), Recipe):
+        raise InputError(f"{target} gives a set of graphs, and the IMX500 runs one.")
     first, *_ = samples = checked(recipe, {}).samples
     (name, example), *others = first.inputs.items()
     if others or example.ndim != 4 or example.dtype != np.float32 or example.shape[1] not in (1, 3):

@@ -1,0 +1,41 @@
+"""Whether a search by sentence embeddings would rank the samples in the same order."""
+
+import functools
+import math
+
+import numpy as np
+
+from enginesmith.common.gates.metrics import Comparison, Metric
+
+# Similarities that differ by less are a tie. Related and unrelated texts differ by 0.1 or more.
+TIES = {"onnx": 1e-5, "fp16": 0.002, "8 bits": 0.03}
+
+
+def neighbours_swapped(name: str, index: np.ndarray, output: str, tie: float) -> Metric:
+    """`index` has the reference's vector for each sample, and `output` gives the queries."""
+    return Metric(name, 0, functools.partial(_swapped, _unit(index), output, tie), "%")
+
+
+def has_an_order(index: np.ndarray, tie: float) -> bool:
+    """Whether any sample has two others as neighbours, and one clearly nearer."""
+    distinct = _unit(np.unique(index, axis=0))
+    others = (np.delete(distinct @ query, place) for place, query in enumerate(distinct))
+    return any(len(similar) > 1 and np.ptp(similar) > tie for similar in others)
+
+
+def _swapped(index: np.ndarray, output: str, tie: float, c: Comparison) -> float:
+    """Of the pairs of neighbours that the reference ranks clearly, those that change places."""
+    clear = swapped = 0
+    for wanted, found in zip(
+        *(_unit(side[output]) for side in (c.reference, c.candidate)), strict=True
+    ):
+        before, after = index @ wanted, index @ found
+        leads = before[:, None] - before > tie
+        clear += int(leads.sum())
+        swapped += int((leads & (after[:, None] <= after)).sum())
+    return 100 * swapped / clear if clear else math.nan
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    wide = vectors.astype(np.float64)
+    return wide / np.maximum(np.linalg.norm(wide, axis=-1, keepdims=True), 1e-300)

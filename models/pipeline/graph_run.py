@@ -1,0 +1,123 @@
+"""One graph's way through the stages: its files, its limits, and its share of the options."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from enginesmith.common.base import ledger
+from enginesmith.common.delivery.delivery import Delivery
+from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.sampling import contract_of
+from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
+from enginesmith.common.gates.coverage import Criteria
+from enginesmith.common.gates.metrics import Metric, relative_error, with_limits
+from enginesmith.common.graph.contract import AXES_KEY, Contract
+from enginesmith.common.graph.files import files_of
+from enginesmith.common.precision.formats import FP16
+from enginesmith.common.precision.options import QUANTIZED, Fp16Options
+from enginesmith.models.pipeline.cuda_gate import judge_on_cuda
+from enginesmith.models.pipeline.engine_stage import EngineStage
+from enginesmith.models.pipeline.onnx_stage import OnnxStage
+from enginesmith.models.pipeline.options import ExportOptions
+from enginesmith.models.pipeline.precision_stage import PLAN_ENDING
+from enginesmith.models.pipeline.quantised_stage import stage_for
+from enginesmith.models.pipeline.stage import Stage
+from enginesmith.runtime.gates import Examiner
+from enginesmith.trt.engine_file import reported_profiles
+from enginesmith.trt.profiles import ranges_of, resolve_profiles
+
+OTHERS = "other_outputs_error"  # The metric of the outputs that the recipe's do not read
+
+
+class GraphRun:
+    def __init__(self, name: str, recipe: Recipe, options: ExportOptions) -> None:
+        """A lone graph has no name."""
+        self.name, self.recipe, self.options = name, recipe, options
+        self.contract = _contract(recipe, options)
+        self._exact, self._rounded = _criteria(recipe, options)
+        precision = options.precision if options.narrows else FP16.name
+        graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", f"_{precision}.onnx")
+        kinds = zip(
+            ("onnx", precision, "plan", "engine"), (*graphs, PLAN_ENDING, ".engine"), strict=True
+        )
+        self.endings = {kind: self.ending(ending) for kind, ending in kinds}
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """All those that this run may judge by."""
+        options = self.options
+        rounds = options.narrows or options.engine.tf32 or options.precision in QUANTIZED
+        used = self._exact, *[self._rounded] * rounds
+        return [m for criteria in used for m in (*criteria.metrics, criteria.default) if m]
+
+    def ending(self, own: str) -> str:
+        """What follows the run's stem, in the name of a file that follows this graph's."""
+        return f"_{self.name}{own}" if self.name else own
+
+    def protect_reused(self, stem: Path) -> None:
+        """A file may be gated where it lies, and may not be replaced by another stage's."""
+        for stage, file in self.options.reuse.items():
+            if os.path.realpath(file) != os.path.realpath(f"{stem}{self.endings[stage]}"):
+                ledger.enter_inputs(*([file] if stage == "engine" else files_of(file)))
+
+    def stage(self, name: str, delivery: Delivery) -> Stage:
+        graph, narrow, plan, engine = map(delivery.path, self.endings.values())
+        recipe, options = self.recipe, self.options
+        stage: Stage
+        if name == "onnx":
+            stage = OnnxStage(recipe, graph, self.contract, self._exact, not options.skip_check)
+        elif name == "engine":
+            files = graph, narrow if options.narrows else graph, engine
+            criteria = self._rounded if options.narrows or options.engine.tf32 else self._exact
+            given = options.reuse.get(options.precision if options.narrows else "onnx")
+            stage = EngineStage(files, options.engine, recipe.samples, criteria, given)
+        else:
+            choices = _with_recipes_choices(options, recipe)
+            stage = stage_for(name, (graph, narrow, plan), recipe.samples, self._rounded, choices)
+            stage.may_raise_opset = options.opset is None
+        stage.graph = self.name
+        return stage
+
+    def given(self, stage: str) -> Sequence[Path | None]:
+        """The user's files that decide a stage's result."""
+        plan = self.options.fp16.plan if stage == self.options.precision else None
+        return self.options.reuse.get(stage), plan
+
+    def judge_on_cuda(self, delivery: Delivery) -> None:
+        options, precision = self.options, self.options.precision
+        examiner = Examiner(delivery.path(self.endings["onnx"]), self.recipe.samples, self._rounded)
+        required = options.engine.require_gpu and options.until == precision
+        graph = delivery.path(self.endings[precision]), precision
+        judge_on_cuda(examiner, graph, delivery, required, self.recipe.pictures, self.name)
+
+
+def _with_recipes_choices(run: ExportOptions, recipe: Recipe) -> Fp16Options:
+    options, own_share = run.fp16, recipe.min_fp16_share if run.precision == FP16.name else None
+    # A saved plan is applied as it stands, and the blocklist has no use for a recipe's regions.
+    searches = options.strategy == "measured" and not options.plan
+    pins = (*(recipe.keep_fp32 if searches else ()), *options.keep_fp32)
+    min_share = own_share if options.min_share is None else options.min_share
+    return dataclasses.replace(options, keep_fp32=pins, min_share=min_share)
+
+
+def _criteria(recipe: Recipe, options: ExportOptions) -> tuple[Criteria, Criteria]:
+    """Those of FP32 and of the narrow graph, with the user's limits."""
+    exact = [*recipe.onnx_metrics, relative_error(EXPORT_BUDGET, f"onnx_{OTHERS}")]
+    rounded = [*recipe.fp16_metrics, relative_error(FP16_BUDGET, OTHERS)]
+    if options.precision in QUANTIZED:
+        rounded = [*recipe.metrics_for_8_bits, relative_error(EIGHT_BIT_BUDGET, OTHERS)]
+    first, second = (with_limits(metrics, options.limits) for metrics in (exact, rounded))
+    return Criteria(first[:-1], first[-1]), Criteria(second[:-1], second[-1])
+
+
+def _contract(recipe: Recipe, options: ExportOptions) -> Contract:
+    """The ranges are the engine's, so that every gate tries all that the engine will take."""
+    own = contract_of(recipe)
+    if "engine" in options.reuse:
+        profiles = reported_profiles(options.reuse["engine"])
+        profiles = [p for p in profiles if p.keys() <= own.inputs.keys()]
+    else:
+        profiles = resolve_profiles(own.inputs, {AXES_KEY: json.dumps(own.axes)}, options.engine)
+    return own.with_ranges(ranges_of(own, profiles))
