@@ -122,7 +122,14 @@ py_test(
         tags = ["manual"],
         deps = [":support"],
     )
-    for name in ("browser_test", "large_model_test", "onnx_nodes_test", "sharp_full_test")
+    for name in (
+        "browser_test",
+        "large_model_test",
+        "onnx_nodes_test",
+        "sharp_fp16_test",
+        "sharp_full_test",
+        "stereo_int8_test",
+    )
 ]
 
 py_binary(

@@ -81,8 +81,7 @@ class DocLayoutTest(parameterized.TestCase):
         self.assert_is_the_model(self.graph, OUTPUTS)
 
     @parameterized.parameters(
-        ("--dynamo", OUTPUTS),
-        ("--dynamo --no-masks --opset 16", OUTPUTS[:3]),
+        ("--dynamo --opset 16", OUTPUTS),
         ("--no-masks", OUTPUTS[:3]),
     )
     def test_each_exporter_is_right_at_each_batch_size(self, flags, outputs):

@@ -198,7 +198,7 @@ class FailingTest(parameterized.TestCase):
 
         with mock.patch.object(modules.Decoder, "forward", unpadded):
             said = self.failure(*words("gpt2", "bad"))
-        self.assertIn("onnx_generation gate failed: onnx_step_error", said)
+        self.assertIn("onnx_generation gate failed: onnx_generation_error", said)
 
     def test_tokens_that_are_not_generates_fail(self):
         with mock.patch.object(Rules, "_banned", return_value=[]):

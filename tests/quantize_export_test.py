@@ -1,6 +1,5 @@
 """`export --precision`, from Python and for the model families."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -55,14 +54,6 @@ class ExportTest(parameterized.TestCase):
         for name in ("int8", "fp16"):
             enginesmith.export(*classifier(), self.output, precision=name, until=name)
         self.assertEqual([path.name for path in self.folder.glob("m_*")], ["m_fp16.onnx"])
-
-    def test_stereo_is_judged_in_pixels_and_against_the_truth(self):
-        words = "export", "stereo", "--height=64", "--width=128", "--max_disp=64", "--valid_iters=1"
-        words += "--precision=int8", "--until=int8", "--json", "-o", self.output
-        figures = json.loads(commands.succeeding(*words).out)["gates"][1]["figures"]
-        self.assertContainsSubset({"mean_px", "added_error_px"}, [f["metric"] for f in figures])
-        reuse = f"--reuse-onnx={self.output}", f"--reuse-int8={self.folder}/m_int8.onnx"
-        self.assertEqual(commands.enginesmith(*words, *reuse, "--limit=mean_px=0.001").status, 1)
 
     def test_a_hub_model_keeps_its_range_and_is_judged_by_its_task(self):
         words = "export", "hf", "-m", tiny_models.save("bert", self.folder), "--dynamic-sequence"

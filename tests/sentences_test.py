@@ -71,7 +71,7 @@ class SentencesTest(parameterized.TestCase):
             model.predict("a " * 30)["vector"], expected([2, *[5] * 18, 3]), atol=1e-5
         )
 
-    @parameterized.parameters(POOLED)
+    @parameterized.parameters(*POOLED)
     def test_each_pooling_leaves_out_the_padding_on_either_side(self, mode):
         tokens, mask = noise(0, 3, 5, 4), np.array([[1] * 5, [1, 1, 0, 0, 0], [0, 0, 1, 1, 1]])
         found = sentences.SentenceHead([mode], [])(torch.tensor(tokens), torch.tensor(mask))

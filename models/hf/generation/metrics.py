@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, relative_l2
@@ -13,12 +14,17 @@ from enginesmith.models.hf.generation.rules import Rules
 from enginesmith.models.hf.generation.tensors import PRESENT, Names
 from enginesmith.models.hf.metrics import TIE, WIDE_TIE
 
+# The budget is for a sequence as a whole, as in the other tasks. The worst of several hundred
+# steps is about three times as far off as the typical one.
+_ONE_STEP = 3
+
 
 @dataclass(frozen=True)
 class Strictness:
     error: str  # The name of a graph's own error
     budget: float
     tie: float  # Between two logits
+    chances: float  # Per cent of a step's probability that may go to other tokens
     rounds: bool = True
     disagreement: float = 0  # Per cent
     prefix: str = ""
@@ -29,12 +35,14 @@ class Strictness:
         return abs(best - other) <= self.tie + steps
 
     def limits(self, error: str) -> dict[str, tuple[float, str]]:
-        return {error: (self.budget, ""), "token_disagreement": (self.disagreement, "%")}
+        shares = {"chances_moved": self.chances, "token_disagreement": self.disagreement}
+        errors = {error: (self.budget, ""), "step_error": (_ONE_STEP * self.budget, "")}
+        return errors | {name: (limit, "%") for name, limit in shares.items()}
 
 
-EXACT = Strictness("error", EXPORT_BUDGET, TIE / 50, rounds=False, prefix="onnx_")
-FP16 = Strictness("fp16_error", FP16_BUDGET, TIE)
-EIGHT_BITS = Strictness("quantized_error", EIGHT_BIT_BUDGET, WIDE_TIE, disagreement=1)
+EXACT = Strictness("error", EXPORT_BUDGET, TIE / 50, 0.1, rounds=False, prefix="onnx_")
+FP16 = Strictness("fp16_error", FP16_BUDGET, TIE, 5)
+EIGHT_BITS = Strictness("quantized_error", EIGHT_BIT_BUDGET, WIDE_TIE, 20, disagreement=1)
 
 
 def of_encoder(how: Strictness) -> list[Metric]:
@@ -48,7 +56,7 @@ def of_decoder(how: Strictness, names: Names) -> list[Metric]:
 
 def of_generation(how: Strictness, rules: Rules) -> list[Metric]:
     figures = functools.partial(_generation, how, rules)
-    return metrics_of(figures, how.limits("step_error"), how.prefix)
+    return metrics_of(figures, how.limits("generation_error"), how.prefix)
 
 
 def rules_for(rules: Rules, may_stop: bool) -> Rules:
@@ -73,14 +81,15 @@ def _call(how: Strictness, names: Names, c: Comparison) -> dict[str, float]:
     expected, found = c.reference["logits"], c.candidate["logits"]
     whole = c.inputs[names.mask] != 0
     new = whole[:, -expected.shape[1] :]
-    # The new entries are also judged alone, since a long past would hide them.
-    caches = (name for name in c.reference if name.startswith(PRESENT))
-    cache = max(_real_error(c, name, mask) for name in caches for mask in (whole, new))
+    caches = [name for name in c.reference if name.startswith(PRESENT)]
+    cache, latest = (max(_real_error(c, name, mask) for name in caches) for mask in (whole, new))
     wrong = [
         not how.is_tie(expected[place].max(), expected[place][found[place].argmax()])
         for place in zip(*np.nonzero(new), strict=True)
     ]
-    figures = {how.error: _worst_step(c, new), "cache_error": cache}
+    figures = _of_logits(c, new, how.error) | {"cache_error": cache}
+    # A long past would hide a fault in the cache's new entries.
+    figures["step_error"] = max(figures["step_error"], latest)
     return figures | {"token_disagreement": 100 * float(np.mean(wrong)) if wrong else math.nan}
 
 
@@ -93,10 +102,31 @@ def _generation(how: Strictness, rules: Rules, c: Comparison) -> dict[str, float
         history = tokens[row, : start + step].tolist()
         scores = rules.scores(c.reference["logits"][row, step], history, start)
         wrong += not how.is_tie(scores[theirs[row, step]], scores[ours[row, step]])
-    return {"step_error": _worst_step(c, real), "token_disagreement": 100 * wrong / real.sum()}
+    return _of_logits(c, real, "generation_error") | {
+        "token_disagreement": 100 * wrong / real.sum()
+    }
 
 
-def _worst_step(c: Comparison, real: np.ndarray) -> float:
-    expected, found = c.reference["logits"], c.candidate["logits"]
-    places = zip(*np.nonzero(real), strict=True)
-    return max((relative_l2(expected[place], found[place]) for place in places), default=math.nan)
+def _of_logits(c: Comparison, real: np.ndarray, error: str) -> dict[str, float]:
+    """A step's logits may share an offset, which changes no choice; GPT-2's is from -250 to 0.
+
+    Where it is small the error is set against a typical step's size. Where it is large it hides
+    much, so the probabilities are compared too.
+    """
+    steps = []
+    for place in zip(*np.nonzero(real), strict=True):
+        expected, found = (
+            side["logits"][place].astype(np.float64) for side in (c.reference, c.candidate)
+        )
+        kept = np.isfinite(expected) | (expected != found)  # Some models forbid a token by -inf.
+        sizes = (np.linalg.norm(v) for v in (expected[kept], found[kept] - expected[kept]))
+        steps.append((*sizes, np.abs(softmax(found) - softmax(expected)).sum() / 2))
+    if not steps:
+        return dict.fromkeys((error, "step_error", "chances_moved"), math.nan)
+    size, off, moved = np.nan_to_num(np.array(steps).T, nan=math.inf, posinf=math.inf)
+    typical = max(math.sqrt(np.mean(size**2)), 1e-30)
+    return {
+        error: math.sqrt(np.mean(off**2)) / typical,
+        "step_error": (off / np.maximum(size, typical)).max(),
+        "chances_moved": 100 * moved.max(),
+    }

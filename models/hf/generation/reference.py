@@ -109,7 +109,7 @@ class Reference:
         forced = forced or getattr(self._model.config, "forced_decoder_ids", None) or ()
         fixed = {token for _, token in forced if not getattr(settings, "task", None)}
         is_open = not getattr(settings, "language", None)
-        languages = tuple(token for _, token in self.rules.languages if is_open)
+        languages = tuple(sorted(token for _, token in self.rules.languages if is_open))
         return tuple(
             languages if token in languages and token not in fixed else (token,)
             for token in found.tokens[0, : found.start].tolist()
