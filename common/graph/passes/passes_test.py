@@ -20,6 +20,7 @@ from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_co
 from enginesmith.common.graph.passes.narrow_indices import narrow_indices
 from enginesmith.common.graph.passes.opset import lower_opset
 from enginesmith.common.graph.passes.remove_float64 import remove_float64
+from enginesmith.common.graph.passes.share_tied_weights import share_tied_weights
 from enginesmith.common.graph.passes.simplify import simplify
 from enginesmith.common.graph.passes.split_joined_conv import split_joined_conv
 from enginesmith.common.graph.passes.subpixel_deconv import subpixel_deconv
@@ -220,6 +221,17 @@ class RemoveFloat64Test(PassCase):
             c = Cos(m)  y = Cast<to=1>(c)"""
         self.rewritten(remove_float64, body)
         self.assertNotIn("double", onnx.printer.to_text(self.result))
+
+
+class ShareTiedWeightsTest(PassCase):
+    @parameterized.parameters(("t", True), ("turned", True), ("other", False), ("square", False))
+    def test_only_the_tables_own_transpose_is_dropped(self, weight, is_tied):
+        body = f"""rows = Gather(square, i)  t = Transpose(square)  a = Add(x, rows)
+            y = MatMul(a, {weight})"""
+        with mock.patch.dict(WEIGHTS, turned=WEIGHTS["square"].T, other=testing.noise(11, 3, 3)):
+            left = self.rewritten(share_tied_weights, body, "int64[3] i = {2,0,1}")
+        self.assertEqual(("Gemm" in left, "MatMul" in left), (is_tied, not is_tied))
+        self.assertNotIn("Transpose", left)
 
 
 class LowerOpsetTest(PassCase):
