@@ -85,8 +85,10 @@ class ExportTest(parameterized.TestCase):
         return outcome.err if status else json.loads(outcome.out)
 
     def test_a_trained_pose_model_is_quantised_gated_and_run(self):
-        model = small_yolo.write_trained(self.folder / "p.pt", "yolov8", "pose", 150, width=0.0625)
-        flags = ("--images", self.photos, "--conf=0.05", "--max-det=20", "--until=onnx")
+        # Training differs between CPUs, and a network that is unsure of its boxes fails the gate.
+        model = small_yolo.write_trained(self.folder / "p.pt", "yolov8", "pose", 300)
+        photos = shapes.write_photos(self.folder / "more photos", 32, small_yolo.SIDE)
+        flags = ("--images", photos, "--conf=0.05", "--max-det=20", "--until=onnx")
         report = self.export(model, *flags)
         self.assertEqual([gate["status"] for gate in report["gates"]], ["passed", "not run"])
         bits = [(row["holds"], row["bits"]) for row in report["tables"]["layers"]]
