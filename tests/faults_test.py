@@ -16,7 +16,7 @@ VICTIMS = """
 import os, resource, signal, subprocess, sys, time, torch, torch.onnx, torch._dynamo
 import enginesmith
 from enginesmith.common.delivery import delivery
-from enginesmith.models.pipeline import pipeline, precision_stage
+from enginesmith.models.pipeline import graph_run, precision_stage
 from enginesmith.tools.cli.main import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -49,7 +49,7 @@ def make():
     module = torch.nn.Linear(64, 64)
     return enginesmith.recipe_for(module, [torch.randn(2, 64)], exporter="torchscript")
 """
-STAGES = [f"pipeline.{stage}Stage:make" for stage in ("Onnx", "Engine")]
+STAGES = [f"graph_run.{stage}Stage:make" for stage in ("Onnx", "Engine")]
 STAGES += ["precision_stage.PrecisionStage:make", "delivery:render"]
 NAMES = ["m.engine", "m.onnx", "m.plan.json", "m.report.html", "m.report.json", "m_fp16.onnx"]
 
