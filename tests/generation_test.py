@@ -159,6 +159,12 @@ class FilesTest(parameterized.TestCase):
         )
         self.assertIn("past_key_values.0.encoder.key", graphs["decoder"].inputs)
 
+    @parameterized.parameters("t5", "bart", "whisper", "trocr")
+    def test_the_encoder_holds_none_of_the_decoders_own_work(self, kind):
+        nodes = onnx.load(exported(kind).with_name("m_encoder.onnx")).graph.node
+        inside = [n.op_type for n in nodes if "/decoder/" in n.name]
+        self.assertEqual(set(inside) & {"MatMul", "Softmax", "LayerNormalization"}, {"MatMul"})
+
     def test_the_report_has_every_gate_out_to_the_largest_length(self):
         report = json.loads(exported("t5").read_text())
         gates = {gate["name"]: gate for gate in report["gates"]}

@@ -1,5 +1,7 @@
 """A transformers model as an encoder and a decoder whose caches are plain tensors."""
 
+import contextlib
+import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -59,9 +61,28 @@ class Encoder(nn.Module):
         start = torch.zeros((next(iter(features.values())).shape[0], 1), dtype=torch.long)
         cache = transformers.EncoderDecoderCache(_cache(self._layers), _cache(self._layers))
         first = {"decoder_input_ids": start, "decoder_attention_mask": torch.ones_like(start)}
-        result = self.model(**features, **first, **_with_cache(self.model, cache))
+        with contextlib.ExitStack() as hooks:
+            hook = functools.partial(_with_blank_queries, cache, start)
+            for part in filter(_takes_queries, self.model.modules()):
+                hooks.enter_context(part.register_forward_pre_hook(hook, with_kwargs=True))
+            result = self.model(**features, **first, **_with_cache(self.model, cache))
         hidden = {"last_hidden_state": result.encoder_last_hidden_state}
         return hidden | _named(cache.cross_attention_cache, "encoder.")
+
+
+def _takes_queries(part: nn.Module) -> bool:
+    return next(iter(inspect.signature(part.forward).parameters), "") == "hidden_states"
+
+
+def _with_blank_queries(
+    cache: Any, start: Tensor, _: nn.Module, args: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    """Attention may shape its keys like its queries, which would keep every layer before it."""
+    queries = args[0] if args else named["hidden_states"]
+    if not any(item is cache for item in (*args, *named.values())) or queries.ndim != 3:
+        return None
+    blank = torch.zeros((start.shape[0], 1, int(queries.shape[2])))
+    return ((blank, *args[1:]), named) if args else (args, named | {"hidden_states": blank})
 
 
 class Decoder(nn.Module):
