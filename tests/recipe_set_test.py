@@ -42,6 +42,27 @@ def both(run=through):
     return enginesmith.RecipeSet("pair", {"front": front, "back": back}, chain)
 
 
+class Lossy(torch.nn.Module):
+    """In FP16 its sum loses digits, though not enough to miss a graph's own budget."""
+
+    def __init__(self):
+        super().__init__()
+        self.front = FRONT
+
+    def forward(self, input):
+        return self.front(input) + 8 - 8
+
+
+def lossy(*names):
+    recipe = enginesmith.recipe_for(Lossy(), XS, exporter="torchscript", identity="same")
+    chain = dataclasses.replace(
+        both().chain,
+        reference=lambda inputs: {"output": FRONT(torch.tensor(inputs["input"])).detach().numpy()},
+        run=lambda graphs, inputs: graphs[names[0]](inputs),
+    )
+    return enginesmith.RecipeSet("lossy", dict.fromkeys(names, recipe), chain)
+
+
 class RecipeSetTest(parameterized.TestCase):
     @classmethod
     def setUpClass(cls):
@@ -99,6 +120,21 @@ class RecipeSetTest(parameterized.TestCase):
         )
         with self.assertRaisesRegex(enginesmith.GateError, "fp16_chain gate failed"):
             self.export(limits={"chain_error": 1e-7})
+
+    @parameterized.parameters(([""],), (["one", "two"],))
+    def test_plans_that_miss_only_the_chains_limit_are_made_again(self, names):
+        first, limits = self.export(lossy(*names)), {"chain_error": 0.0015}
+        self.assertBetween(first.gates[-1].figures[0].value, 0.002, 0.008)
+        plan = next(self.folder.glob("*.plan.json"))
+        with self.assertRaisesRegex(enginesmith.GateError, "fp16_chain gate failed"):
+            self.export(lossy(*names), limits=limits, fp16=Fp16Options(plan=plan))
+        second = self.export(lossy(*names), limits=limits)
+        self.assertEqual([g.name for g in second.gates], [g.name for g in first.gates])
+        self.assertIn("The first plans missed", second.gates[-1].evidence.remarks[0])
+        part = second.parts[names[0]]
+        self.assertContainsSubset(["Add", "Sub"], [e["op"] for e in part.precision.plan["fp32"]])
+        self.assertEqual([g.figures[0].limit for g in part.gates if g.name == "fp16"], [0.01])
+        commands.succeeding("verify", second.path)
 
     def test_one_graphs_file_stands_for_all_of_them(self):
         reuse = {"onnx": self.made / "m_back.onnx", "fp16": self.made / "m_front_fp16.onnx"}

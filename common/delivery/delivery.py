@@ -62,6 +62,11 @@ class Delivery:
                 self.report,
             )
 
+    def withdraw(self, name: str, graph: str = "") -> None:
+        """Forgets the verdict on a file that is about to be made again."""
+        for report, own in ((self.report_of(graph), name), (self.report, f"{graph}.{name}")):
+            report.gates = [gate for gate in report.gates if gate.name != own]
+
     def _publish(self) -> None:
         files = {name: FileRecord.of(self.folder / name) for name in files_below(self.folder)}
         self.report.files = files

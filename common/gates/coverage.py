@@ -19,6 +19,12 @@ class Criteria:
     metrics: Sequence[Metric]
     default: Metric | None = None
 
+    def scaled(self, factor: float) -> "Criteria":
+        """With each limit times `factor`."""
+        every = (*self.metrics, *filter(None, [self.default]))
+        metrics = [dataclasses.replace(metric, limit=factor * metric.limit) for metric in every]
+        return Criteria(metrics[: len(self.metrics)], metrics[-1] if self.default else None)
+
     def covering(self, cases: Sequence[Case]) -> tuple[list[Metric], list[str]]:
         """The metrics to judge by, and the outputs that only the default reads."""
         unread = dict.fromkeys(cases[0].expected) if self.default else {}

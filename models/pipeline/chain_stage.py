@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from enginesmith.common.base import progress
 from enginesmith.common.export.recipe_set import Chain
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Finding, Gate, judge, record
@@ -14,8 +15,17 @@ from enginesmith.common.gates.trials import digest, require_evidence
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.model import Model
 
+_NEW_PLANS = 2
+# By how many times a limit has been missed. Less is not worth a search, and more is past its reach.
+_LEAST, _MOST = 1.25, 8
+_PLANNED_AGAIN = "The first plans missed this gate, so its samples have had a say in these."
+
 
 class ChainStage(Stage):
+    # Makes each graph again, with its error times a factor; None if the plans are not ours
+    plan_again: Callable[[float], None] | None = None
+    _new_plans = 0
+
     def __init__(
         self,
         chain: Chain,
@@ -52,6 +62,16 @@ class ChainStage(Stage):
         evidence = Evidence(
             len({digest(case.sample.inputs) for case in cases}),
             margin=1 - max(used) if used and found.gate.status == "passed" else None,
-            remarks=tuple(self._chain.remarks),
+            remarks=(*self._chain.remarks, *[_PLANNED_AGAIN] * bool(self._new_plans)),
         )
         return Finding(replace(found.gate, evidence=evidence))
+
+    def improve(self, found: Finding) -> bool:
+        """Errors that each graph may have can add up past the limits of the whole."""
+        used = max((figure.limit_used for figure in found.gate.figures), default=0)
+        if not self.plan_again or not 1 < used <= _MOST or self._new_plans == _NEW_PLANS:
+            return False
+        progress.note(f"Together the files are not enough: {found.gate.reason}. Planning again.")
+        self._new_plans += 1
+        self.plan_again(1 / max(used, _LEAST))
+        return True

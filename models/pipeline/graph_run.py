@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from enginesmith.common.base import ledger
+from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import contract_of
@@ -21,7 +22,7 @@ from enginesmith.models.pipeline.cuda_gate import judge_on_cuda
 from enginesmith.models.pipeline.engine_stage import EngineStage
 from enginesmith.models.pipeline.onnx_stage import OnnxStage
 from enginesmith.models.pipeline.options import ExportOptions
-from enginesmith.models.pipeline.precision_stage import PLAN_ENDING
+from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionStage
 from enginesmith.models.pipeline.quantised_stage import stage_for
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.gates import Examiner
@@ -79,6 +80,18 @@ class GraphRun:
             stage.may_raise_opset = options.opset is None
         stage.graph = self.name
         return stage
+
+    def plan_again(self, delivery: Delivery, factor: float) -> None:
+        """Replaces the narrow file and its verdict, by one with `factor` times its error."""
+        name = self.options.precision
+        old = next(gate for gate in delivery.report_of(self.name).gates if gate.name == name)
+        margin = old.evidence.margin if old.evidence else None
+        stage = self.stage(name, delivery)
+        assert isinstance(stage, PrecisionStage)
+        stage.tightness = factor * (1 - (margin or 0)) or 1
+        delivery.withdraw(name, self.name)
+        release_memory()
+        stage.run(delivery, draw=self.recipe.pictures)
 
     def given(self, stage: str) -> Sequence[Path | None]:
         """The user's files that decide a stage's result."""

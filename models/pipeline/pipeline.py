@@ -129,7 +129,15 @@ def _chain_stage(name: str, chain: Chain, runs: Sequence[GraphRun], delivery: De
     stage = ChainStage(chain, (name, described), openers, metrics, unable)
     if name != "onnx":
         stage.advice = "Each graph is within its own limits. Lower those, so that more stays wide."
+    plans = (part.precision for part in delivery.report.parts.values())
+    if name == options.precision and all(plan and plan.strategy == "measured" for plan in plans):
+        stage.plan_again = functools.partial(_plan_again, runs, delivery)
     return stage
+
+
+def _plan_again(runs: Sequence[GraphRun], delivery: Delivery, factor: float) -> None:
+    for run in runs:
+        run.plan_again(delivery, factor)
 
 
 def _chain_metrics(chain: Chain | None, stage: str, options: ExportOptions) -> Sequence[Metric]:

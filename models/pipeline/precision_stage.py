@@ -43,6 +43,7 @@ _BF16_OPSET, _BF16_CONVOLUTIONS_OPSET = 13, 22
 
 class PrecisionStage(Stage):
     may_raise_opset = True  # To one that has the format
+    tightness = 1.0  # The share of the limits that the planner may use. The gate has them whole.
 
     def __init__(
         self,
@@ -105,8 +106,11 @@ class PrecisionStage(Stage):
             save_model(portable(convert_by_blocklist(model, self._pins)).model, self._target)
         else:
             pins = {node: choice.reason for node, choice in self._choices().items()}
-            self._planner = Planner(layout, self._samples, Contract.of(model), self._criteria, pins)
+            criteria = self._criteria.scaled(self.tightness)
+            self._planner = Planner(layout, self._samples, Contract.of(model), criteria, pins)
             self._untried = self._planner.untried_plans()
+            if self.tightness < 1:  # The quick plans have had their turn.
+                self._untried = self._untried[-1:] if self._planner.takes_hours else []
             self._apply(next(iter(self._untried), None) or self._searched_plan())
 
     def _searched_plan(self) -> Plan:

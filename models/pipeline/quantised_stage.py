@@ -68,7 +68,8 @@ class QuantisedStage(PrecisionStage):
         self._quantiser = Quantiser(layout, self._narrow, *judged_by, self._choices(), saved)
         self._how = {"strategy": "saved plan" if saved else "measured"}
         self._how["held_out"] = self._quantiser.held_out
-        plan = saved or self._quantiser.searched_plan(self._min_share)
+        self._aim *= self.tightness
+        plan = saved or self._quantiser.searched_plan(self._min_share, self._aim)
         self._searched = None if saved else plan
         self._apply(plan)
 
