@@ -53,7 +53,8 @@ class InstallTest(parameterized.TestCase):
         shutil.copytree(self.files, self.folder, dirs_exist_ok=True)
 
     def call(self, program: str, *words: object, status: int = 0, **more: str) -> str:
-        environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | more
+        bazels = ("PYTHONPATH", "BUILD_WORKING_DIRECTORY")
+        environment = {k: v for k, v in os.environ.items() if k not in bazels} | more
         command = [str(word) for word in (self.folder / "venv/bin" / program, *words)]
         done = subprocess.run(
             command, cwd=self.folder, env=environment, capture_output=True, text=True, check=False
@@ -71,7 +72,7 @@ class InstallTest(parameterized.TestCase):
         elif "wheel" in way:
             self.call("pip", "install", "-c", self.lowest, self.wheel)
         else:
-            self.call("pip", "install", f"git+{CHECKOUT.as_uri()}@HEAD")
+            self.call("pip", "install", f"git+{CHECKOUT.as_uri()}")
         self.assertNotRegex(
             self.call("pip", "freeze"), "(?mi)^(torch|transformers|nvidia|cuda|plyfile|pillow.heif)"
         )
