@@ -30,6 +30,10 @@ class TrapsTest(parameterized.TestCase):
         self.assertEqual(
             (after.graph.input, after.graph.output), (before.graph.input, before.graph.output)
         )
+        types = {v.name: v.type.tensor_type.elem_type for v in after.graph.value_info}
+        casts = [node for node in after.graph.node if node.op_type == "Cast"]
+        ends = {(types.get(node.input[0]), node.attribute[0].i) for node in casts}
+        self.assertNotIn((onnx.TensorProto.FLOAT16,) * 2, ends)  # ONNX Runtime 1.30 fails on one.
         # ONNX's own evaluator does every step in float16, sums too, so it gets a little more room.
         results = (
             ReferenceEvaluator(model).run(None, dict(np.load(unseen))) for model in (before, after)

@@ -145,7 +145,10 @@ def _replace_output(old: ir.Value, new: ir.Value) -> None:
 
 def _retype_attribute(node: ir.Node, to: Format) -> None:
     """Two operators name their result's type themselves."""
-    if node.op_type == "Cast":
+    if node.op_type == "Cast" and (source := node.inputs[0]) and source.dtype == to.dtype:
+        node.op_type = "Identity"  # ONNX Runtime up to 1.30 fails to load a Cast from FP16 to FP16.
+        node.attributes.clear()
+    elif node.op_type == "Cast":
         node.attributes["to"] = ir.AttrInt64("to", to.dtype)
     elif node.op_type == "ConstantOfShape":
         given = node.attributes.get_tensor("value")
