@@ -89,6 +89,8 @@ class OperatorTest(GraphCase):
         self.assert_outcome(self.convert(model), 0, "As its source does, it fails the ONNX checker")
 
     def test_an_operator_that_needs_its_shapes_runs(self):
+        if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):
+            self.skipTest("Its opset is too new for this ONNX Runtime.")
         text = """g (float[1,4,6] x) => (float[1,4,6] y, float[1,4,2] state) {
             y, state = CausalConvWithState(x, w) }"""
         try:
