@@ -1,6 +1,5 @@
 """From a graph and its samples to plans with 8-bit products, and to their graphs."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -56,10 +55,10 @@ class Quantiser:
         layers, self._refused = find_layers(self._model, to, pins)
         if not layers:
             raise self._nothing_to_quantise()
-        halved = [dataclasses.replace(m, limit=_FOR_FP16 * m.limit) for m in self._metrics]
+        halved = Criteria(self._metrics).scaled(_FOR_FP16)
         in_fp32 = {node: choice.reason for node, choice in pins.items() if choice.format == FP32}
         first = [case.sample for case in used[:3]]
-        planner = Planner(layout, first, trials.contract, Criteria(halved), in_fp32)
+        planner = Planner(layout, first, trials.contract, halved, in_fp32)
         self._survey, self._work = planner.survey, cost.work_of(planner.survey)
 
         used = _spaced(used, max(int(_CALIBRATING / self._work), 4))

@@ -16,7 +16,7 @@ from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.model import Model
 
 _NEW_PLANS = 2
-# By how many times a limit has been missed. Less is not worth a search, and more is past its reach.
+# New plans lower the error by at least the first factor. A miss by over the second is past repair.
 _LEAST, _MOST = 1.25, 8
 _PLANNED_AGAIN = "The first plans missed this gate, so its samples have had a say in these."
 
