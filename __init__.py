@@ -5,7 +5,14 @@ first use, so that the command line starts without PyTorch.
 """
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime sends usage events to its makers unless it is told not to. It reads the variable
+# when it is imported, and after that only the function stops them.
+if os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1" and "onnxruntime" in sys.modules:
+    sys.modules["onnxruntime"].disable_telemetry_events()
 
 if TYPE_CHECKING:
     from enginesmith.api import export as export

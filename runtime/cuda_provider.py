@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import onnxruntime as ort
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.files import input_specs, output_specs, types_in
+from enginesmith.common.runners.choose import is_quantised
 from enginesmith.common.runners.kernels import NARROW
 from enginesmith.common.runners.onnx_runtime import quiet_options
 from enginesmith.runtime.dlpack import GpuTensor
@@ -26,6 +28,19 @@ _ON_SHAPES = frozenset(
     | {"Min", "Mod", "Mul", "Neg", "Range", "ReduceProd", "Reshape", "Shape", "Slice", "Split"}
     | {"Squeeze", "Sub", "Transpose", "Unsqueeze", "Where", "MemcpyFromHost", "MemcpyToHost"}
 )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Those of ONNX Runtime that change results. The gates, `load` and Triton have the same."""
+
+    tf32: bool
+    optimize: bool
+
+    @classmethod
+    def of(cls, model: ir.Model) -> "Settings":
+        # Turning TF32 off also takes FP16 convolutions off the tensor cores, and triples a run.
+        return cls(bool(NARROW & types_in(model)), not is_quantised(model))
 
 
 class CudaProvider(OnGpu):
@@ -45,8 +60,7 @@ class CudaProvider(OnGpu):
             raise StageError(
                 f"{path.name} has a string, sequence or map, and so runs on the CPU only."
             )
-        # Turning TF32 off also takes FP16 convolutions off the tensor cores, and triples a run.
-        self._settings = {"use_tf32": str(int(bool(NARROW & types_in(model))))}
+        self._settings = Settings.of(model)
         is_fixed = all(s.shape is not None and all(type(n) is int for n in s.shape) for s in specs)
         self._sessions: dict[bool, tuple[Any, Any]] = {}
         self._fixed: Tensors = {}  # The outputs of the CUDA graph
@@ -56,7 +70,7 @@ class CudaProvider(OnGpu):
                 self._session(replay=True)
                 self._replays = True
         self.notes = _left_on_the_cpu(self._session(self._replays)[0])
-        if any(node.op_type == "DequantizeLinear" for node in model.graph):
+        if is_quantised(model):
             self.notes = [*self.notes, "ONNX Runtime only simulates 8 bits. An engine is faster."]
 
     def replays(self) -> bool:
@@ -102,10 +116,11 @@ class CudaProvider(OnGpu):
 
     def _session(self, replay: bool) -> tuple[Any, Any]:
         if replay not in self._sessions:
-            options, settings = (
-                quiet_options(),
-                self._settings | {"enable_cuda_graph": str(int(replay))},
-            )
+            options = quiet_options()
+            if not self._settings.optimize:
+                options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            chosen = {"use_tf32": self._settings.tf32, "enable_cuda_graph": replay}
+            settings = {name: str(int(is_on)) for name, is_on in chosen.items()}
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             try:
                 ort.preload_dlls()

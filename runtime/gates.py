@@ -11,7 +11,7 @@ from enginesmith.common.gates import sizes
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine
 from enginesmith.common.gates.gate import Finding, Gate, judge, record
-from enginesmith.common.gates.trials import Trials, trials_of
+from enginesmith.common.gates.trials import Trials, graph_reference, trials_of
 from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
@@ -48,12 +48,14 @@ class Examiner:
         graph = prepare(load_model(self.reference))
         if unjudged := _if_random(ENGINE_GATE, graph):
             return unjudged
-        run, whole = runner_for(graph), Contract.of(graph)
+        reference, whole = graph_reference(graph), Contract.of(graph)
+        run = reference[0]
         # An engine's profiles are its own claim, so the graph's ranges do not bind it.
         wanted = Contract(whole.inputs)
         built = Contract.of(load_model(built_from)) if built_from else whole
         with open_engine(path, backend, built, profiles) as model:
-            trials = Trials(record(run, self.samples, "Running the ONNX graph"), run, wanted, graph)
+            cases = record(run, self.samples, "Running the ONNX graph")
+            trials = Trials(cases, reference, wanted, graph)
             ends = self._ends(whole, model.session.profiles)
             trials.others += record(run, ends, "Running the ends")
             found = self._examined(

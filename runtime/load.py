@@ -35,24 +35,20 @@ def load(path: str | os.PathLike[str], device: Literal["cpu", "cuda"] | None = N
         return open_model(Path(path), device)
 
 
-def open_model(
-    path: Path, device: str | None = None, backend: str = "auto", rounding: bool = False
-) -> Model:
-    """`backend` is for an engine, and `rounding` for a narrow graph on the CPU."""
+def open_model(path: Path, device: str | None = None, backend: str = "auto") -> Model:
+    """`backend` is for an engine."""
     if device not in (None, "cpu", "cuda"):
         raise InputError(f"The device is 'cpu' or 'cuda', not {device!r}.")
     if not is_report(path):
-        return _best(path, None, device, backend, rounding)
+        return _best(path, None, device, backend)
     files = FileSet.read(path)
-    files.require_unchanged(filter(Path.exists, files.files))
-    models = {n: _best(path, part, device, backend, rounding) for n, part in files.parts.items()}
+    files.require_unchanged(file for file in files.files if file.exists() or files.needs(file))
+    models = {n: _best(path, part, device, backend) for n, part in files.parts.items()}
     name, last = models.popitem()
     return last.after(models, name)
 
 
-def _best(
-    path: Path, files: FileSet | None, device: str | None, backend: str, rounding: bool
-) -> Model:
+def _best(path: Path, files: FileSet | None, device: str | None, backend: str) -> Model:
     if files:
         choices = list(_choices(files))
     elif is_engine(path):
@@ -68,7 +64,7 @@ def _best(
                 claims = (files.report.narrow_contract() or files.contract()) if files else None
                 model = open_engine(file, backend, claims)
             else:
-                model = open_graph(file, where, rounding)
+                model = open_graph(file, where)
         except EnginesmithError as error:
             if index == len(choices) and not (files and notes):
                 raise

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.extras import naming_missing_libraries
@@ -18,6 +18,8 @@ from enginesmith.common.graph.contract import Contract, Range
 from enginesmith.runtime import dlpack
 from enginesmith.runtime.kinds import kind_of
 from enginesmith.runtime.session import Session
+
+_OVERSHOOT = 0.1  # Of a range. Bicubic resizing passes its ends, and every scale has more room.
 
 
 class Model:
@@ -41,7 +43,7 @@ class Model:
         self.notes: Sequence[str] = list(session.notes)
         self.metadata = dict(metadata or {})
         self.contract = contract or Contract({})
-        self.holds_to_ranges = True  # The command only remarks on a size that was not verified.
+        self.holds_to_ranges = True  # A gate's own samples may lie outside them.
         self._session: Session | None = session
         self._is_described = contract is not None
         self._sums = self.contract.sums()
@@ -147,6 +149,8 @@ class Model:
                 )
         for axis, places in self._places.items():
             self._check_axis(axis, {f"{n!r}": tensors[n].shape[index] for n, index in places})
+        for name, ends in self.contract.values.items() if self.holds_to_ranges else ():
+            self._check_values(name, tensors[name], *ends)
         sizes = self.contract.sizes_in(tensors) if self._sums else {}
         for axis, parts in self._sums.items():
             if sizes[axis] != (total := sum(sizes[part] for part in parts)):
@@ -154,18 +158,26 @@ class Model:
         return tensors
 
     def _check_axis(self, axis: str, sizes: Mapping[str, int]) -> None:
-        (smallest, _, largest), (name, size) = self.axes[axis], next(iter(sizes.items()))
+        name, size = next(iter(sizes.items()))
         if len(set(sizes.values())) > 1:
             each = ", ".join(f"{n} in {where}" for where, n in sizes.items())
             raise InputError(f"The axis {axis} has to have one size, and has {each}.")
-        if not smallest <= size <= largest:
-            problem = (
+        if self.holds_to_ranges and size not in self.contract.sizes_of(axis):
+            raise InputError(
                 f"The input {name} has {axis} {size}, and {self.path.name} is verified for "
-                f"{smallest} to {largest}."
+                f"{self.contract.spelled(axis)}."
             )
-            if self.holds_to_ranges:
-                raise InputError(problem)
-            progress.note(problem)
+
+    def _check_values(self, name: str, tensor: Any, low: float, high: float) -> None:
+        """A tensor on the GPU is not read."""
+        if isinstance(tensor, np.ndarray) and tensor.size:
+            least, most, slack = float(tensor.min()), float(tensor.max()), _OVERSHOOT * (high - low)
+            if -math.inf < least < low - slack or high + slack < most < math.inf:
+                raise InputError(
+                    f"The input {name!r} goes from {least:.4g} to {most:.4g}, and {self.path.name} "
+                    f"is calibrated for {low:.4g} to {high:.4g}. It would clip the rest. Check the "
+                    "preprocessing, or quantise with samples that reach so far."
+                )
 
     @functools.cached_property
     def _predictor(self) -> Callable[..., dict[str, Any]]:

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import onnx_ir as ir
-
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.graph.contract import Contract
-from enginesmith.common.graph.files import load_model, types_in, weight_bytes
+from enginesmith.common.graph.files import load_model, weight_bytes
 from enginesmith.common.graph.prepare import prepare
-from enginesmith.common.runners.choose import runner_for
-from enginesmith.common.runners.kernels import NARROW
+from enginesmith.common.runners.choose import is_narrow, runner_for
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 from enginesmith.runtime.cuda_provider import CudaProvider
 from enginesmith.runtime.engine import Engine
@@ -28,11 +25,8 @@ EMULATION = "the emulation"
 _LARGE = 10**9  # Bytes of weights. From here the peak of memory matters more than an arena's speed.
 
 
-def open_graph(path: Path, device: str, rounding: bool = False) -> Model:
-    """With `rounding`, a CPU emulates a narrow graph, so that its faults show as on a GPU.
-
-    It always emulates BF16, for which ONNX Runtime has hardly any kernel there.
-    """
+def open_graph(path: Path, device: str) -> Model:
+    """A CPU runs a narrow graph as its gate did, by the emulation."""
     model = load_model(path)
     contract, metadata = Contract.of(model), dict(model.metadata_props)
     session: Session
@@ -44,7 +38,7 @@ def open_graph(path: Path, device: str, rounding: bool = False) -> Model:
         )
     if device == "cuda":
         session = CudaProvider(path, model)
-    elif ir.DataType.BFLOAT16 in (types := types_in(model)) or (rounding and NARROW & types):
+    elif is_narrow(model):
         session = OnCpu(runner_for(prepare(model)), EMULATION)
     else:
         is_small = weight_bytes(model) < _LARGE

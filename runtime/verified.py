@@ -1,6 +1,6 @@
 """The files that a report vouches for."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,14 @@ from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.precision.options import NARROW_FORMATS
 from enginesmith.common.report.report import Report
 from enginesmith.trt.engine_file import is_engine
+
+
+def _among_its_files(report: Path, names: Collection[str]) -> Path:
+    """Follows links as far as the files go. A hub's cache links each file to a blob of its own."""
+    chain = [report]
+    while chain[-1].is_symlink():
+        chain.append(chain[-1].parent / chain[-1].readlink())
+    return max(reversed(chain), key=lambda path: sum((path.parent / n).exists() for n in names))
 
 
 def cuda_gate(precision: str) -> tuple[str, str]:
@@ -35,6 +43,7 @@ class FileSet:
     def read(cls, path: Path, must_pass: bool = True) -> "FileSet":
         stored = read_json_object(path)
         report = Report.from_stored(stored, path)
+        report.path = path = _among_its_files(path, report.files)
         if must_pass and (not report.passed or stored.get("passed") is not True):
             raise StageError(f"{path} records a run that failed, so no file is verified by it.")
         if must_pass and not (report.files and report.gates):
@@ -59,6 +68,12 @@ class FileSet:
     def parts(self) -> dict[str, "FileSet"]:
         """The files of each graph. A lone one has no name."""
         return {name: self._of(report, self.path) for name, report in self.report.parts.items()}
+
+    def needs(self, file: Path) -> bool:
+        """A machine may be given only some graphs and engines, and has no use for a plan."""
+        if file.name.endswith(".onnx.data"):
+            return file.with_suffix("").exists()
+        return not (is_engine(file) or file.name.lower().endswith((".onnx", ".plan.json")))
 
     def problems(self, files: Iterable[Path]) -> list[str]:
         found, listed = [], self.report.files

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -70,11 +71,34 @@ class DecodingTest(parameterized.TestCase):
         ("bart", "AutoModelForSeq2SeqLM"),
     )
     def test_a_text_is_continued_as_in_transformers(self, kind, auto_class):
-        ids, cut = tokens_of(kind, "new words"), {"forced_eos_token_id": None}
-        expected = generated(kind, auto_class, ids, 12, **cut)
+        expected = generated(kind, auto_class, tokens_of(kind, "new words"), 12)
         found = enginesmith.load(exported(kind)).predict("new words", max_new_tokens=12)
         self.assertNotEmpty(expected)
         self.assertEqual(found["tokens"], expected)
+
+    @parameterized.parameters(
+        ("gpt2", "AutoModelForCausalLM", {"repetition_penalty": 30.0, "pad_token_id": None}),
+        (
+            "bart",
+            "AutoModelForSeq2SeqLM",
+            {"begin_suppress_tokens": None, "forced_eos_token_id": 11},
+        ),
+    )
+    def test_the_models_own_length_and_first_and_last_tokens_are_kept(self, kind, name, settings):
+        folder, ids = Path(self.create_tempdir()), tokens_of(kind, "new words")
+        model = getattr(transformers, name).from_pretrained(source(kind))
+        model.generation_config.update(max_length=ids.shape[1] + 5, num_beams=1)
+        # The token that it would write first is padding, or is suppressed.
+        first = model.generate(ids)[0, 2 if kind == "bart" else ids.shape[1]].item()
+        chosen = {"pad_token_id": first, "begin_suppress_tokens": [first]}
+        model.generation_config.update(**{k: v or chosen[k] for k, v in settings.items()})
+        shutil.copytree(source(kind), folder / "model")
+        model.generation_config.save_pretrained(folder / "model")
+        commands.succeeding(*words(kind), "-m", folder / "model", "-o", folder / "m.onnx")
+
+        expected = model.generate(ids)[0, 1 if kind == "bart" else ids.shape[1] :].tolist()
+        found = enginesmith.load(folder / "m.report.json").predict("new words")
+        self.assertEqual((found["tokens"], found["finished"]), (expected, False))
 
     @parameterized.parameters(None, "en", "de")
     def test_speech_gets_its_language_and_the_forced_prefix(self, language):

@@ -22,14 +22,14 @@ from enginesmith.common.graph.files import (
     save_model,
     types_in,
 )
-from enginesmith.common.graph.passes.portable import portable
+from enginesmith.common.graph.passes.portable import buildable, portable
 from enginesmith.common.report.report import EngineFacts
 from enginesmith.trt import machine, polygraphy_backend, refusals, trtexec
 from enginesmith.trt.capability import require_gpus_with, rtx_targets
 from enginesmith.trt.differences import differences_in
 from enginesmith.trt.engine_file import stamp
 from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
-from enginesmith.trt.profiles import resolve_profiles
+from enginesmith.trt.profiles import resolve_profiles, with_values
 
 _log = logging.getLogger(__name__)
 _OLDEST = (10, 3)  # JetPack 6.2's; older ones lack parts of strong typing.
@@ -56,17 +56,18 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
         options = dataclasses.replace(options, rtx_targets=targets)
     profiles = resolve_profiles(input_specs(model), model.metadata_props, options)
     product = "TensorRT-RTX" if backend == "rtx" else "TensorRT"
-    digest = content_digest(model)
+    digest, ranges = content_digest(model), with_values(profiles, input_specs(model), options)
     task = progress.task(f"Building the engine with {product} ({backend} back end)")
     with task, _readable_by(backend, source, model, target.parent) as graph:
         if backend == "trtexec":
             _require_recent(trtexec.version())
-            done = trtexec.run(trtexec.build_arguments(graph, target, profiles, options))
+            done = trtexec.run(trtexec.build_arguments(graph, target, ranges, options))
         else:
-            job = graph, target, profiles, options, stamp(digest)
+            job = graph, target, ranges, options, stamp(digest)
             done = polygraphy_backend.build(backend, *job)
     log = done.stdout.decode(errors="replace")
     _log.debug("%s", log)
+    _require_values(log)
     if done.returncode or not target.is_file() or not target.stat().st_size:
         _require_written(log)
         alone = (
@@ -86,7 +87,9 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
         version=version[1] if version else "unknown",
         runs_on=_runs_on(backend, options),
         weight_bytes=_logged_bytes(log, "Weights"),
-        activation_bytes=_logged_bytes(log, "Activation"),
+        activation_bytes=None
+        if polygraphy_backend.UNCOUNTED in log
+        else _logged_bytes(log, "Activation"),
         profiles=_as_lists(profiles),
         tf32=options.tf32,
         graph=digest,
@@ -95,8 +98,8 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
 
 @contextlib.contextmanager
 def _readable_by(backend: str, source: Path, model: ir.Model, folder: Path) -> Iterator[Path]:
-    """The graph, or a copy in forms that full TensorRT reads rightly. RTX reads them all."""
-    is_respelled = backend != "rtx" and portable(model).modified
+    """The graph, or a copy in forms that this back end reads rightly."""
+    is_respelled = (buildable if backend == "rtx" else portable)(model).modified
     for difference, node in differences_in(model) if backend != "rtx" else ():
         if difference.misread_as:
             raise StageError(f"No engine was built from {source.name}. {difference.sentence(node)}")
@@ -105,6 +108,20 @@ def _readable_by(backend: str, source: Path, model: ir.Model, folder: Path) -> I
         return
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         yield save_model(model, Path(scratch, source.name))[-1]
+
+
+def _require_values(log: str) -> None:
+    """trtexec says so in the same words, and then goes on with a value of 1."""
+    if found := re.search(rf"{polygraphy_backend.NO_VALUES} (.+?)(?:, but no shapes|$)", log, re.M):
+        name = found[1].strip()
+        raise InputError(
+            f"The values of the input {name!r} decide a size, so an engine needs their range. Give "
+            f"it as in --min-shapes {name}:0 --opt-shapes {name}:4 --max-shapes {name}:60."
+        )
+    if found := re.search(rf"{polygraphy_backend.NO_SIZE} (.+)", log):
+        raise InputError(
+            f"The input {found[1]!r} has a fixed shape, and its values decide no size."
+        )
 
 
 def _require_written(log: str) -> None:
@@ -120,7 +137,7 @@ def memory_gate(engine: EngineFacts, limit: int) -> Gate:
     """Needs no GPU, since the builder states both figures."""
     name, compares = "memory", "the engine's weights and activations against --max-memory"
     if engine.weight_bytes is None or engine.activation_bytes is None:
-        return Gate(name, compares, "failed", reason="the build's log does not state the memory")
+        return Gate(name, compares, "failed", reason="the builder cannot tell all of its memory")
     total = engine.weight_bytes + engine.activation_bytes
     return verdict(name, compares, (Figure("memory", total / _MEGABYTE, limit / _MEGABYTE, "MB"),))
 

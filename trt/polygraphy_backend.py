@@ -17,6 +17,9 @@ from enginesmith.trt.options import EngineOptions, Profile
 
 # Python would look for modules in the user's folder first.
 _BUILDER = f"import sys; sys.path = [*filter(None, sys.path)]; import {__name__} as m; m.main()"
+# Lines of the log
+UNCOUNTED = "Some of the engine's memory is known only while it runs."
+NO_VALUES, NO_SIZE = "Dynamic dimensions required for input:", "Not a shape tensor:"
 _HARDWARE = {"ampere+": "AMPERE_PLUS", "same-compute-capability": "SAME_COMPUTE_CAPABILITY"}
 
 
@@ -69,6 +72,7 @@ def _build_here(
     print(f"TensorRT version: {trt.__version__}", flush=True)
     builder, network, parser = loaders.network_from_onnx_path(str(source), strongly_typed=True)
     network.name = name
+    _require_values(network, profiles)
     config = loaders.create_config(builder, network, **configuration(trt, profiles, options))
     if options.rtx_targets:
         config.num_compute_capabilities = len(options.rtx_targets)
@@ -78,6 +82,24 @@ def _build_here(
     cache = options.timing_cache and str(options.timing_cache)
     engine = loaders.engine_bytes_from_network((builder, network, parser), config, cache)
     target.write_bytes(engine)
+    if profiles and hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
+        # For wide ranges RTX allocates while it runs, and counts that only under this flag. The
+        # engine is kept without it, so that it takes the most only when it is given the most.
+        del engine
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+        if builder.build_serialized_network(network, config) is None:
+            print(UNCOUNTED)
+
+
+def _require_values(network: Any, profiles: Sequence[Profile]) -> None:
+    """Polygraphy would fix at 1 the values of an input that is used as a size."""
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        given = [profile.get(tensor.name) for profile in profiles or [{}]]
+        if tensor.is_shape_tensor and not all(given):
+            sys.exit(f"{NO_VALUES} {tensor.name}")
+        is_fixed = not tensor.is_shape_tensor and min(tensor.shape, default=0) >= 0
+        if is_fixed and any(end != tuple(tensor.shape) for ends in given for end in ends or ()):
+            sys.exit(f"{NO_SIZE} {tensor.name}")
 
 
 def main() -> None:

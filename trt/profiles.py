@@ -40,9 +40,28 @@ def resolve_profiles(
             name: _from_axes(name, inputs[name], axes) for name in dynamic if name not in given
         }
         for name, shapes in (profile | dict(given)).items():
-            _require_fit(name, inputs[name], shapes)
+            if not _are_values(inputs[name], shapes):
+                _require_fit(name, inputs[name], shapes)
         profiles.append({name: given.get(name) or profile[name] for name in dynamic})
     return profiles if dynamic else []
+
+
+def with_values(
+    profiles: Sequence[Profile], inputs: Mapping[str, TensorSpec], options: EngineOptions
+) -> list[Profile]:
+    """For the builder. As in trtexec, the shapes of an input that holds sizes are its values."""
+    values = [
+        {name: ends for name, ends in given.items() if _are_values(inputs[name], ends)}
+        for given in options.profiles
+    ]
+    each = itertools.zip_longest(profiles, values if any(values) else (), fillvalue=_NONE)
+    return [{**shapes, **own} for shapes, own in each]
+
+
+def _are_values(spec: TensorSpec, ends: tuple[Shape, Shape, Shape]) -> bool:
+    is_list = spec.shape is not None and len(spec.shape) <= 1 and _is_static(spec.shape)
+    fits = is_list and len(ends[1]) == (*(spec.shape or ()), 1)[0] and _within(ends[1], *ends[::2])
+    return fits and spec.dtype.kind == "i"
 
 
 def ranges_of(contract: Contract, profiles: Sequence[Profile]) -> dict[str, Range]:

@@ -1,9 +1,10 @@
-"""`mover.py BIN SOURCE TARGET...` makes all the renames or none, and then empties the folder BIN.
+"""`mover.py BIN SOURCE TARGET...` makes all the renames or none, and then removes the folder BIN.
 
 `staging` runs it as a process of its own.
 """
 
 import contextlib
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,9 @@ def move_all(paths: Sequence[Path]) -> None:
     moves = list(zip(paths[::2], paths[1::2], strict=True))
     with contextlib.ExitStack() as undo:
         for source, target in moves:
+            for folder in (folder for folder in reversed(target.parents) if not folder.exists()):
+                folder.mkdir()
+                undo.callback(folder.rmdir)
             source.rename(target)
             undo.callback(target.rename, source)
         undo.pop_all()
@@ -24,5 +28,4 @@ if __name__ == "__main__":
     except OSError as error:
         print(error.strerror)
         sys.exit(1)
-    for replaced in Path(sys.argv[1]).iterdir():
-        replaced.unlink()
+    shutil.rmtree(sys.argv[1])

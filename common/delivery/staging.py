@@ -45,11 +45,9 @@ class Staging:
             stale = [name for name in superseded() if not ledger.is_input(self.destination / name)]
             leaving = dict.fromkeys([*reversed(names), *stale])
             old = [name for name in leaving if (self.destination / name).is_file()]
-            moves = [(self.destination / n, self._replaced / n.replace("/", "%")) for n in old]
+            moves = [(self.destination / n, self._replaced / n) for n in old]
             moves += [(self.folder / name, self.destination / name) for name in names]
             paths = [path for move in moves for path in move]
-            for name in names:
-                (self.destination / name).parent.mkdir(exist_ok=True)
             done = subprocess.run(
                 [sys.executable, "-I", "-S", _MOVER, self._replaced, *paths],
                 capture_output=True,
@@ -115,7 +113,7 @@ def _remove_abandoned(destination: Path) -> None:
 
 def _remove(scratch: Path) -> None:
     """Old files are there only if the machine stopped in mid-move, and may be the only copy."""
-    if not any(scratch.glob("old/*")):
+    if not any(path.is_file() for path in scratch.glob("old/**/*")):
         shutil.rmtree(scratch, ignore_errors=True)
 
 

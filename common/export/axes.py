@@ -56,10 +56,11 @@ def _ranged(axis: Any, place: tuple[str, int], sizes: list[int], ranges: dict[st
             f"The axis {place[1]} of {place[0]!r} is {axis!r}. Give a name, a named "
             "torch.export.Dim or an enginesmith.Axis."
         )
+    step = axis.fn(1) - axis.fn(0) if hasattr(axis, "fn") else 1  # As in 32 * Dim("rows")
     if name in ranges:
-        return Axis(name, *ranges[name])
+        return Axis(name, *ranges[name], step)
     if isinstance(largest := getattr(axis, "max", None), int):
-        ranges[name] = max(axis.min, 1), sizes[0], largest
+        ranges[name] = axis.min if axis.min > 0 else axis.min + step, sizes[0], largest
     elif place[1] == 0:
         ranges[name] = 1, sizes[0], max(_LARGEST_BATCH, *sizes)
     elif min(sizes) < max(sizes):
@@ -70,4 +71,4 @@ def _ranged(axis: Any, place: tuple[str, int], sizes: list[int], ranges: dict[st
             f"Write enginesmith.Axis({name!r}, SMALLEST, {sizes[0]}, LARGEST), or give samples of "
             "the smallest and the largest size."
         )
-    return Axis(name, *ranges[name])
+    return Axis(name, *ranges[name], step)

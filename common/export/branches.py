@@ -16,10 +16,10 @@ from typing import Any
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.overrides import TorchFunctionMode
 from torch.utils._sympy.printers import PythonPrinter
 
 from enginesmith.common.gates.sizes import Sizes
-from enginesmith.common.graph.contract import Range
 
 _ANSWERS = {
     getattr(kind, method).__code__
@@ -32,7 +32,8 @@ _ANSWERS = {
     )
 }
 # Their branches are mostly short cuts, which the user cannot change. Those are tried, not refused.
-_LIBRARIES = ("torch", "torchvision", "transformers", "timm")
+LIBRARIES = ("torch", "torchvision", "transformers", "timm")
+_RECURRENT = (torch.gru, torch.lstm, torch.rnn_relu, torch.rnn_tanh)
 _MOST_POINTS = 2**17
 _NAMES = dict(SYMPY_INTERP)  # What a guard, printed as Python, may use
 
@@ -44,7 +45,7 @@ class Branch:
     where: str = ""  # File and line, if it is not PyTorch's own
     is_the_users: bool = False
 
-    def other_sides(self, ranges: Mapping[str, Range], own: Sizes) -> Iterator[Sizes]:
+    def other_sides(self, ranges: Mapping[str, range], own: Sizes) -> Iterator[Sizes]:
         """Sizes in the ranges at which the condition is false."""
         code, axes = self._code(), sorted({axis for _, axis in self.axes})
         constants = {abs(int(n)) for n in self.condition.atoms(sympy.Integer)}
@@ -60,15 +61,14 @@ class Branch:
             if not self._holds(code, sizes):
                 yield {axis: sizes[axis] for axis in axes}
 
-    def true_for(self, ranges: Mapping[str, Range]) -> str:
+    def true_for(self, ranges: Mapping[str, range]) -> str:
         """The sizes for which a graph that took this branch is right."""
         (axis, *others), code = sorted({axis for _, axis in self.axes}), self._code()
-        if others or ranges[axis][2] - ranges[axis][0] > _MOST_POINTS:
+        if others or len(ranges[axis]) > _MOST_POINTS:
             named = {sympy.Symbol(s): sympy.Symbol(a) for s, a in self.axes}
             symbols = {s: named[sympy.Symbol(str(s))] for s in self.condition.free_symbols}
             return f"sizes with {self.condition.xreplace(symbols)}"
-        sizes = range(ranges[axis][0], ranges[axis][2] + 1)
-        groups = itertools.groupby(sizes, lambda size: self._holds(code, {axis: size}))
+        groups = itertools.groupby(ranges[axis], lambda size: self._holds(code, {axis: size}))
         runs = [list(run) for holds, run in groups if holds]
         spans = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
         return f"{axis} {', '.join(spans[:6]) or 'outside the range'}{', ...' * (len(spans) > 6)}"
@@ -91,6 +91,8 @@ class Watcher:
         self._axes = axes
         self._found: dict[Branch, None] = {}
         self._symbols: dict[sympy.Basic, str] = {}
+        # An operator that fixes an axis hides every later branch on it.
+        self.has_seen_all = False
 
     @property
     def branches(self) -> list[Branch]:
@@ -121,6 +123,7 @@ class Watcher:
         guards = nodes[0][0].shape_env
         for guard in (*guards.guards, *itertools.chain(*guards.deferred_runtime_asserts.values())):
             self._add(guard.expr)
+        self.has_seen_all = not any(node.expr.is_number for node, _ in nodes)
 
     def _on_call(self, frame: FrameType, _event: str, _argument: object) -> None:
         if frame.f_code not in _ANSWERS:
@@ -138,7 +141,7 @@ class Watcher:
         else:
             condition = sympy.Eq(node.expr, node.hint)
         where = "" if package == "torch" else f"{caller.f_code.co_filename}:{caller.f_lineno}"
-        self._add(condition, where, package not in _LIBRARIES)
+        self._add(condition, where, package not in LIBRARIES)
 
     def _add(self, condition: sympy.Basic, where: str = "", is_the_users: bool = False) -> None:
         symbols = condition.free_symbols
@@ -147,10 +150,22 @@ class Watcher:
             self._found[Branch(condition, axes, where, is_the_users)] = None
 
 
-def _points(sizes: Range, constants: set[int], most: int) -> list[int]:
+class ShapesOnly(TorchFunctionMode):
+    """Gives a recurrent layer's results their shapes. Running it would fix its length."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func in _RECURRENT and not isinstance(args[3], list | tuple):  # Else a packed sequence
+            data, states, is_two_way = args[0], args[1], args[7]
+            states = list(states) if isinstance(states, list | tuple) else [states]
+            width = states[0].shape[-1] * (2 if is_two_way else 1)
+            return data.new_zeros(*data.shape[:2], width), *(state.clone() for state in states)
+        return func(*args, **(kwargs or {}))
+
+
+def _points(sizes: range, constants: set[int], most: int) -> list[int]:
     """Every size, or where those are too many, a spread of them and those beside a constant."""
-    smallest, _, largest = sizes
-    step = math.ceil((largest - smallest + 1) / most) | 1
-    near = {n + shift for n in constants for shift in (-1, 0, 1)}
-    points = {*range(smallest, largest, step), largest, *near}
-    return sorted(size for size in points if smallest <= size <= largest)
+    stride = math.ceil(len(sizes) / most) | 1
+    near = {n + shift for n in constants for shift in (-sizes.step, -1, 0, 1, sizes.step)}
+    return sorted({*sizes[::stride], sizes[-1], *(size for size in near if size in sizes)})

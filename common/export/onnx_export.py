@@ -4,7 +4,7 @@ import contextlib
 import re
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,16 +16,22 @@ from torch import Tensor, nn
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError, StageError
-from enginesmith.common.export.branches import Branch, Watcher
+from enginesmith.common.export.branches import Branch, ShapesOnly, Watcher
+from enginesmith.common.export.exact_ops import TRANSLATIONS, ExactOps
 from enginesmith.common.export.hush import hushed
 from enginesmith.common.export.recipe import Axis, Recipe
+from enginesmith.common.export.sampling import contract_of
+from enginesmith.common.export.traced_reads import Read, Reads
+from enginesmith.common.gates import sizes
 from enginesmith.common.graph.files import load_model
+from enginesmith.common.graph.passes.exact_sizes import exact_resizes
 from enginesmith.common.graph.passes.module_labels import label_modules
 from enginesmith.common.graph.passes.opset import DYNAMO_OPSET, lower_opset
 from enginesmith.common.graph.passes.optimize import optimize
 from enginesmith.common.graph.passes.portable import portable
 from enginesmith.common.runners.pytorch import tensors, with_names
 from enginesmith.common.runners.torch_failure import explained
+from enginesmith.common.runners.torch_state import restoring
 
 OPSETS = range(13, 24)  # What both the exporter and TensorRT's parser support.
 _NODE_METADATA = 10  # The IR version that lets a node carry its module's path.
@@ -37,7 +43,7 @@ _Export = Callable[..., Any]  # `torch.onnx.export`, given the module and its te
 class Exported:
     model: ir.Model
     branches: Sequence[Branch]
-    unknown_branches: Sequence[str]  # The lines at which TorchScript took one, on unknown terms
+    frozen: Sequence[Read]  # Values that TorchScript froze, and that may differ for other inputs
     remarks: Sequence[str] = ()
 
 
@@ -52,11 +58,18 @@ class _Positional(nn.Module):
             for name in inputs
         }
         self.watcher = Watcher(list(self.axes.values()))
+        self.reads: dict[Read, None] = {}
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         is_compiled = torch.compiler.is_dynamo_compiling()  # The exporter's last resort
-        with contextlib.nullcontext() if is_compiled else self.watcher.around(inputs):
-            result = self.model(**dict(zip(self._inputs, inputs, strict=True)))
+        given = dict(zip(self._inputs, inputs, strict=True))
+        if is_compiled:
+            result = self.model(**given)
+        else:
+            is_traced = torch.jit.is_tracing()
+            watching = Reads(inputs, self.reads) if is_traced else self.watcher.around(inputs)
+            with watching, ExactOps():
+                result = self.model(**given)
         return tuple(with_names(result, self._outputs).values())
 
 
@@ -88,6 +101,7 @@ def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
         with (
             torch.no_grad(),
             hushed(),
+            restoring(recipe.module),
             warnings.catch_warnings(record=True, action="always") as said,
         ):
             model = trace(export, wrapper.axes, recipe)
@@ -97,6 +111,7 @@ def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
             f"PyTorch cannot export {recipe.name}: {explained(error, wrapper.model)}{other}"
         ) from error
     label_modules(model, wrapper, "model")
+    exact_resizes(model)
     if recipe.optimize:
         optimize(model)
     lower_opset(model, recipe.opset)
@@ -105,31 +120,60 @@ def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
     model.metadata_props.update(recipe.metadata)
     if recipe.annotate:
         recipe.annotate(model)
-    unknown = _traced_branches(said, wrapper, example) if recipe.dynamic_axes else []
-    return Exported(model, wrapper.watcher.branches, unknown)
+    reads = list(wrapper.reads)
+    frozen = [read for read in reads if read.is_of_values]
+    if recipe.dynamic_axes and _has_branched(said):
+        # The other exporter keeps a number symbolic, as in math.floor(height * 0.7).
+        is_known = _watch_symbols(wrapper, example)
+        told = {branch.where for branch in wrapper.watcher.branches}
+        numbers = [r for r in reads if r.is_the_users and not r.is_a_test and r.where not in told]
+        frozen += _on_dynamic_sizes(numbers if is_known else reads, wrapper, recipe)
+    return Exported(model, wrapper.watcher.branches, [read for read in frozen if read.decides()])
 
 
-def _traced_branches(
-    said: Sequence[warnings.WarningMessage], wrapper: _Positional, example: Mapping[str, Tensor]
-) -> list[str]:
-    """TorchScript only warns of a branch, so the other exporter is asked for its condition.
-
-    Returns the lines of those that it cannot tell.
-    """
-    ours = Path(torch.__file__).parent
-    lines = [
-        f"{Path(warning.filename).name}:{warning.lineno}"
+def _has_branched(said: Sequence[warnings.WarningMessage]) -> bool:
+    return any(
+        warning.category is torch.jit.TracerWarning and _BRANCHES.match(str(warning.message))
         for warning in said
-        if warning.category is torch.jit.TracerWarning and _BRANCHES.match(str(warning.message))
-        if not Path(warning.filename).is_relative_to(ours)
-    ]
+        if not Path(warning.filename).is_relative_to(Path(torch.__file__).parent)
+    )
+
+
+@contextlib.contextmanager
+def _trying(wrapper: _Positional) -> Iterator[None]:
+    """A run that only gathers facts, and may fail."""
+    with (
+        progress.task("Looking for branches on a dynamic size"),
+        contextlib.suppress(Exception),
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),
+        hushed(),
+        restoring(wrapper.model),
+    ):
+        yield
+
+
+def _watch_symbols(wrapper: _Positional, example: Mapping[str, Tensor]) -> bool:
+    """TorchScript does not know a branch's condition, so the other exporter is asked for it."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in wrapper.axes.values())
-    with contextlib.suppress(Exception), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        if lines:
-            with progress.task("Looking for branches on a dynamic size"), hushed():
-                torch.export.export(wrapper, tuple(example.values()), dynamic_shapes=(shapes,))
+    with _trying(wrapper), ShapesOnly():
+        torch.export.export(wrapper, tuple(example.values()), dynamic_shapes=(shapes,))
+    return wrapper.watcher.has_seen_all
+
+
+def _on_dynamic_sizes(reads: Sequence[Read], wrapper: _Positional, recipe: Recipe) -> list[Read]:
+    """Those whose sizes are other ones when the module is traced at other sizes."""
+    if not (reads := [read for read in reads if read.sizes]):
         return []
-    return list(dict.fromkeys(lines))
+    contract = contract_of(recipe)
+    own = contract.sizes_in(_example(recipe))
+    other = {axis: sizes.round_size(contract, axis, 2 * size) for axis, size in own.items()}
+    other = {a: contract.axes[a][0] if size == own[a] else size for a, size in other.items()}
+    wrapper.reads = {}
+    with _trying(wrapper):
+        inputs = tensors(sizes.stretched(recipe.samples, contract, other).inputs)
+        torch.jit.trace(wrapper, tuple(inputs.values()), check_trace=False)
+    return [read for read in reads if read not in wrapper.reads]
 
 
 def _example(recipe: Recipe) -> dict[str, Tensor]:
@@ -145,7 +189,8 @@ def _example(recipe: Recipe) -> dict[str, Tensor]:
 def _dynamo(export: _Export, names: Mapping[str, dict[int, str]], recipe: Recipe) -> ir.Model:
     shapes = (tuple(names.values()),) if recipe.dynamic_axes else None
     opset = max(recipe.opset, DYNAMO_OPSET)
-    return export(dynamic_shapes=shapes, opset_version=opset, optimize=False, verbose=False).model
+    how = {"opset_version": opset, "custom_translation_table": TRANSLATIONS}
+    return export(dynamic_shapes=shapes, optimize=False, verbose=False, **how).model
 
 
 def _torchscript(export: _Export, names: Mapping[str, dict[int, str]], recipe: Recipe) -> ir.Model:

@@ -26,13 +26,15 @@ Illustrator = Callable[[Comparison], Mapping[str, "Image.Image"]]
 class Axis:
     """A dynamic axis. Inputs whose axes have one name have one size there.
 
-    The sizes are the engine's range, unless the user gives another.
+    The sizes are the engine's range, unless the user gives another. They go up from `smallest` by
+    `step`. Where the model itself refuses the sizes between, the step is found by trying.
     """
 
     name: str
     smallest: int
     best: int
     largest: int
+    step: int = 1
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Recipe:
     Attributes:
         name: Names the default output folder, and the model in the report.
         module: Is called with the inputs as keyword arguments, in evaluation mode. It returns a
-            tensor, or tensors in a tuple, list or dict.
+            tensor, or tensors in tuples, lists, dicts, dataclasses or other objects.
         samples: Real inputs. The first is traced, and gives the graph's shapes and types.
         outputs: The outputs' names, in order. By default a dict's keys, or `output`.
         dynamic_axes: Input name to axis index to its range. A name or a `torch.export.Dim` may
@@ -65,7 +67,7 @@ class Recipe:
         pictures: From a sample's two results to pictures by their captions, for the HTML report.
         identity: Text that changes whenever the module's function does, such as a digest of its
             weights. With it, a rerun after an interruption reuses the finished stages.
-        disposable: The module's weights may be freed once the graph is written.
+        disposable: The module's weights may be freed once the FP32 graph has been judged.
         describe: Given the verified FP32 file and the output's stem, returns more side files.
         quantized_metrics: As `fp16_metrics`, for INT8, FP8 and BF16. By default they are your own
             `fp16_metrics`, or else a relative error of 0.05.

@@ -60,7 +60,9 @@ def _require_exportable(module: object) -> None:
 
 def contract_of(recipe: Recipe) -> Contract:
     """What the exported graph has to offer. Its outputs are known only once the module has run."""
-    ranges: dict[str, Range] = {}
-    for axis in (axis for axes in recipe.dynamic_axes.values() for axis in axes.values()):
-        ranges[axis.name] = axis.smallest, axis.best, axis.largest
-    return Contract(input_specs_of(recipe)).with_ranges(ranges)
+    axes = [axis for some in recipe.dynamic_axes.values() for axis in some.values()]
+    if wrong := [axis for axis in axes if axis.step < 1]:
+        raise InputError(f"The step of the axis {wrong[0].name!r} is at least 1.")
+    ranges = {axis.name: (axis.smallest, axis.best, axis.largest) for axis in axes}
+    steps = {axis.name: axis.step for axis in axes if axis.step > 1}
+    return Contract(input_specs_of(recipe), steps=steps).with_ranges(ranges)

@@ -18,12 +18,14 @@ class Criteria:
 
     metrics: Sequence[Metric]
     default: Metric | None = None
+    rounds: bool = True  # False for a file that is FP32 throughout
 
     def scaled(self, factor: float) -> "Criteria":
         """With each limit times `factor`."""
         every = (*self.metrics, *filter(None, [self.default]))
         metrics = [dataclasses.replace(metric, limit=factor * metric.limit) for metric in every]
-        return Criteria(metrics[: len(self.metrics)], metrics[-1] if self.default else None)
+        default = metrics[-1] if self.default else None
+        return Criteria(metrics[: len(self.metrics)], default, self.rounds)
 
     def covering(self, cases: Sequence[Case]) -> tuple[list[Metric], list[str]]:
         """The metrics to judge by, and the outputs that only the default reads."""
@@ -42,7 +44,7 @@ class Criteria:
 
         def measure(c: Comparison) -> float:
             rest = {name: array for name, array in c.reference.items() if name in unread}
-            return worst_output(Comparison(c.inputs, rest, c.candidate))
+            return worst_output(dataclasses.replace(c, reference=rest))
 
         return [*self.metrics, dataclasses.replace(self.default, measure=measure)], list(unread)
 

@@ -12,6 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 SCORE_SLACK = 0.05  # A score may move this far, and two classes this close are a tie.
+FAINTEST = 0.05  # Users lower the threshold, as far as this.
 SAME_REGION = 0.5  # Intersection over union
 _CROWD, _ANOTHER_PLACE = 0.25, 1  # A share of the rows, and pixels
 
@@ -49,6 +50,23 @@ def decode(
 
 
 @dataclass(frozen=True, eq=False)
+class Faint:
+    """The queries under the threshold that a user sees who lowers it."""
+
+    rows: np.ndarray  # Of the reference
+    shown: int  # All the queries that such a user sees
+    offsets: np.ndarray  # Pixels
+    rescored: np.ndarray  # The most that a class's chance moved, as a share of the score
+
+    def changed_percent(
+        self, pixels: float, share: float, also: np.ndarray | bool = False
+    ) -> float:
+        """Of all that are shown, the faint ones that moved or were rescored by more than this."""
+        changed = (self.offsets > pixels) | (self.rescored > share) | also
+        return 100 * np.count_nonzero(changed) / max(self.shown, 1)
+
+
+@dataclass(frozen=True, eq=False)
 class Matching:
     """The reference's queries that matter, and the candidate's query for each."""
 
@@ -56,6 +74,7 @@ class Matching:
     ours: np.ndarray  # The reference's judged queries whose partner is the same region
     changed_share: float  # Of the judged ones: lost, gained, relabelled or rescored
     offsets: np.ndarray  # Pixels, the worst coordinate of each of `ours`
+    faint: Faint
 
     @property
     def box_error(self) -> float:
@@ -98,16 +117,27 @@ def match(
     rows, partner = pair(reference, candidate, unlike)
     paired = Detections(candidate.chances[partner], candidate.boxes[partner])
 
-    judged = np.maximum(reference.scores, paired.scores) >= threshold
-    offset = np.abs(reference.boxes - paired.boxes).max(axis=1)
+    best, offset = (
+        np.maximum(reference.scores, paired.scores),
+        np.abs(reference.boxes - paired.boxes).max(axis=1),
+    )
     cut = len(rows) * (1 - near_the_cut)
-    if (reference.scores[rows >= cut] >= threshold).sum() > max(_CROWD * (len(rows) - cut), 1):
-        is_one = offset < _ANOTHER_PLACE
-        is_one &= True if unlike is None else unlike[rows, partner] < SAME_REGION
-        judged &= (np.minimum(rows, partner) < cut) | is_one
+    is_one = offset < _ANOTHER_PLACE
+    is_one &= True if unlike is None else unlike[rows, partner] < SAME_REGION
+
+    def above(least: float) -> np.ndarray:
+        crowd = (reference.scores[rows >= cut] >= least).sum()
+        is_crowded = crowd > max(_CROWD * (len(rows) - cut), 1)
+        return (best >= least) & ((np.minimum(rows, partner) < cut) | is_one | ~is_crowded)
+
+    judged = above(threshold)
     judged[np.argsort(-reference.scores, kind="stable")[:at_least]] = True
+    faint = rows[above(FAINTEST) & ~judged]
+    moved = np.abs(reference.chances - paired.chances).max(axis=1)
+    below = Faint(faint, len(faint) + int(judged.sum()), offset[faint], moved[faint] / best[faint])
     if not judged.any():
-        return Matching(partner, rows[:0], math.nan, np.zeros(0))
+        return Matching(partner, rows[:0], math.nan, np.zeros(0), below)
+
     same_place = (overlap(reference.boxes, paired.boxes) >= SAME_REGION) | (offset < 1)
     slack = SCORE_SLACK * np.minimum(reference.scores / threshold, 1)
     same_class = reference.scores - reference.chances[rows, paired.labels] <= slack
@@ -118,6 +148,7 @@ def match(
         ours=ours,
         changed_share=float(np.mean(~(same_place & same_class & same_score)[judged])),
         offsets=offset[ours],
+        faint=below,
     )
 
 

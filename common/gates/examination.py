@@ -1,18 +1,24 @@
 """The whole of a gate: the contract, the samples and sizes, the probes, and what all that shows."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays, Runner, Sample
-from enginesmith.common.base.errors import EnginesmithError
+from enginesmith.common.base.arrays import Runner
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates import spread
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.gate import Case, Finding, Gate, attempt, judge
-from enginesmith.common.gates.probes import lost_output, not_finite
+from enginesmith.common.gates.gate import Case, Finding, Gate, judge, lost_values
+from enginesmith.common.gates.independence import proven_share
+from enginesmith.common.gates.metrics import Metric
+from enginesmith.common.gates.probing import Probing
 from enginesmith.common.gates.trials import Trials, are_random
 from enginesmith.common.graph.contract import Contract
+
+# Derived samples are not real inputs, so a few may miss. A planner aims at one in ten.
+_MOST_MISSING = 0.25
 
 
 def examine(
@@ -28,41 +34,68 @@ def examine(
         return Finding(Gate(*names, "failed", reason=problem), cause="contract")
     metrics, unread = criteria.covering(trials.cases)
     found = judge(*names, [*trials.cases, *trials.others], candidate, metrics)
-    if found.gate.status == "passed":
-        for probe in progress.track(trials.probes, "Trying the probes"):
-            if problem := lost_on(probe, candidate, trials):
-                reason = f"{problem} on the probe {probe.name!r}, where the reference is finite"
-                gate = replace(found.gate, status="failed", reason=reason)
-                found = replace(found, gate=gate, inputs=probe.inputs, cause="probe")
-                break
     evidence = trials.evidence()
+    if found.gate.status == "passed":
+        probing = trials.probing(metrics, criteria.rounds)
+        found = with_probes(found, probing, candidate)
+        if probing.excused:
+            cases = ", ".join(itertools.islice(probing.excused, 3))
+            unjudged = f"the usual limits on {cases}, where the reference itself is unstable"
+            evidence = replace(evidence, not_tried=(*evidence.not_tried, unjudged))
     if unread:
         remark = f"No metric reads {', '.join(unread)}, so {metrics[-1].name} judges that."
         evidence = replace(evidence, remarks=(*evidence.remarks, remark))
+    if found.gate.status == "passed" and trials.used is not None and not are_random(trials.cases):
+        share = proven_share([case.sample for case in trials.cases], trials.used)
+        evidence = replace(evidence, expected_share=share)
     return replace(found, gate=replace(found.gate, evidence=evidence))
 
 
-def with_outlook(
-    found: Finding, trials: Trials, derived: Sequence[Case], candidate: Runner, criteria: Criteria
+def with_probes(found: Finding, probing: Probing, candidate: Runner) -> Finding:
+    """Fails a pass at the first probe that the file misses."""
+    for case in progress.track(probing.cases, "Trying the probes"):
+        if problem := probing.miss(case, candidate):
+            gate = replace(found.gate, status="failed", reason=f"{problem} on {case.sample.name}")
+            return replace(found, gate=gate, inputs=case.sample.inputs, cause="probe")
+    return found
+
+
+def with_derived(
+    found: Finding, derived: Sequence[Case], candidate: Runner, metrics: Sequence[Metric]
 ) -> Finding:
-    """Adds to a pass its margin, and what the `derived` samples say of further inputs."""
-    if found.gate.status != "passed" or (evidence := found.gate.evidence) is None:
-        return found
-    metrics, _ = criteria.covering(trials.cases)
-    tracked = progress.track(derived, "Checking derived samples")
-    own = zip(trials.cases, found.errors, strict=False)
-    errors = [
-        *(error for case, error in own if case not in trials.fitted),
-        *(attempt(candidate, c, metrics) for c in tracked),
-    ]
+    """Fails a pass that does not hold on the `derived` samples, and otherwise adds its margin."""
+    assert found.gate.evidence is not None
     used = [f.limit_used for f in found.gate.figures if 0 < f.limit < math.inf]
-    expected = spread.share_within(errors, max(evidence.samples - len(trials.fitted), 1))
+    not_tried = found.gate.evidence.not_tried + (() if derived else ("derived samples",))
+    evidence = replace(found.gate.evidence, derived=len(derived), not_tried=not_tried)
+
+    def failed(reason: str, case: Case) -> Finding:
+        gate = replace(found.gate, status="failed", reason=reason, evidence=evidence)
+        return replace(found, gate=gate, inputs=case.sample.inputs)
+
+    missed: dict[Case, str] = {}
+    for case in progress.track(derived, "Checking derived samples"):
+        try:
+            comparison = case.compared(candidate)
+        except InputError as error:  # Rounding can send an index out of bounds.
+            return failed(f"{str(error).rstrip('.')} on {case.sample.name}", case)
+        if lost := lost_values(comparison):
+            return failed(f"{lost} on {case.sample.name}", case)
+        if problem := case.fault_in(comparison):
+            missed[case] = problem
+        elif over := [figure for figure in case.figures(comparison, metrics) if not figure.passed]:
+            missed[case] = str(over[0])
+    if len(missed) > max(_MOST_MISSING * len(derived), 1):
+        case, problem = next(iter(missed.items()))
+        count = f"{len(missed)} of {len(derived)} derived samples miss the limits"
+        return failed(f"{count}: {problem} on {case.sample.name}", case)
+    # Samples prove nothing of like inputs, if those that were made from them say otherwise.
+    share = evidence.expected_share
+    is_borne_out = share is not None and len(missed) <= (1 - share) * len(derived)
     evidence = replace(
         evidence,
-        derived=len(derived),
         margin=1 - max(used) if used else None,
-        expected_share=None if are_random(trials.cases) else expected,
-        not_tried=(*evidence.not_tried, *["samples derived from these"] * (not derived)),
+        expected_share=share if is_borne_out else None,
     )
     return replace(found, gate=replace(found.gate, evidence=evidence))
 
@@ -72,20 +105,9 @@ def has_margin(found: Finding) -> bool:
     return spread.likely_error(found.errors) <= 1 - spread.HARDWARE_MARGIN
 
 
-def lost_on(probe: Sample, candidate: Runner, trials: Trials) -> str | None:
-    """What goes wrong on a probe that the reference copes with."""
-    try:
-        outputs: Arrays = candidate(probe.inputs)
-    except EnginesmithError as error:
-        wanted = trials.on_probe(probe)
-        return str(error) if wanted and not not_finite(wanted) else None
-    lost = lost_output(trials.on_probe(probe), outputs) if not_finite(outputs) else None
-    return lost and f"output {lost!r} holds NaN or an infinity"
-
-
 def _misstated(trials: Trials, claims: Contract) -> str | None:
     """A shape that the reference misstates in the same way is not the candidate's fault."""
-    for case in (*trials.cases, *trials.others):
+    for case in (*trials.cases, *trials.others, *trials.swept):
         for name in claims.misstated(case.expected) - trials.contract.misstated(case.expected):
             return (
                 f"its output {name!r} is declared as {claims.outputs[name]}, and has the shape "

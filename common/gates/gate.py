@@ -2,8 +2,8 @@
 
 import collections
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.spool import Spool
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.metrics import Comparison, Metric
+from enginesmith.common.gates.scales import Scales
 
 SKIPPED = "--skip-check was given"  # The reason of a gate that the user turned off
 
@@ -69,10 +70,28 @@ class Case:
 
     sample: Sample
     expected: Arrays
+    scales: Scales | None = None
+    limits: Mapping[str, float] = field(default_factory=dict)  # A probe's own, by metric
+    only_finite: bool = False  # The reference gives nothing firm enough to compare with.
 
     def compared(self, candidate: Runner) -> Comparison:
-        sample = self.sample
-        return Comparison(sample.inputs, self.expected, candidate(sample.inputs), sample.labels)
+        inputs, labels = self.sample.inputs, self.sample.labels
+        return Comparison(inputs, self.expected, candidate(inputs), labels, self.scales)
+
+    def limit_of(self, metric: Metric) -> float:
+        return math.inf if self.only_finite else self.limits.get(metric.name, metric.limit)
+
+    def fault_in(self, comparison: Comparison) -> str | None:
+        return lost_values(comparison) if self.only_finite else fault(comparison)
+
+    def figures(self, comparison: Comparison, metrics: Sequence[Metric]) -> list[Figure]:
+        """Those that have a limit on this case alone, and evidence."""
+        judged = (m for m in metrics if not m.pooled and self.limit_of(m) < math.inf)
+        found = (
+            Figure(m.name, float(m.measure(comparison)), self.limit_of(m), m.unit, self.sample.name)
+            for m in judged
+        )
+        return [figure for figure in found if not math.isnan(figure.value)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +131,12 @@ def record(reference: Runner, samples: Sequence[Sample], description: str) -> li
                     f"The reference model's output {name!r} holds NaN on {case.sample.name}, so "
                     f"nothing can be compared with it. {why} other samples."
                 )
-    return cases
+    return with_scales(cases)
+
+
+def with_scales(cases: Sequence[Case]) -> list[Case]:
+    scales = Scales([case.expected for case in cases])
+    return [replace(case, scales=scales) for case in cases]
 
 
 def judge(
@@ -158,10 +182,9 @@ def attempt(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> float:
         comparison = case.compared(candidate)
     except InputError:  # Rounding can send an index out of bounds.
         return math.inf
-    if fault(comparison):
+    if case.fault_in(comparison):
         return math.inf
-    each = (metric for metric in metrics if not metric.pooled)
-    return max((share_of_limit(m.measure(comparison), m.limit) for m in each), default=0.0)
+    return max((figure.limit_used for figure in case.figures(comparison, metrics)), default=0.0)
 
 
 def verdict(name: str, compares: str, figures: tuple[Figure, ...]) -> Gate:
@@ -171,13 +194,21 @@ def verdict(name: str, compares: str, figures: tuple[Figure, ...]) -> Gate:
 
 def fault(c: Comparison) -> str | None:
     """What makes the candidate wrong whatever the metrics say."""
-    if problem := fault_in_shapes(c):
-        return problem
+    return fault_in_shapes(c) or lost_values(c)
+
+
+def lost_values(c: Comparison) -> str | None:
+    """An output that is not finite where the reference is."""
     for name, reference in c.reference.items():
+        if name not in c.candidate or has_nan(reference):
+            continue
         if has_nan(array := c.candidate[name]):
             return f"output {name!r} holds NaN"
-        if is_float(array) and (np.isinf(array) & (array != reference)).any():
-            return f"output {name!r} holds an infinity that the reference lacks"
+        if is_float(array) and np.isinf(array).any():
+            is_alike = array.shape == reference.shape
+            is_own = np.isinf(array) & (array != reference) if is_alike else np.isfinite(reference)
+            if is_own.any() if is_alike else is_own.all():
+                return f"output {name!r} holds an infinity that the reference lacks"
     return None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from enginesmith.common.base.arrays import Arrays, is_float
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.gates.scales import Scales
 
 Limits = Mapping[str, tuple[float, str]]  # A metric's name to its limit and its unit
 
@@ -23,6 +24,7 @@ class Comparison:
     reference: Arrays
     candidate: Arrays
     labels: np.ndarray | None = None  # The sample's own, if it has any
+    scales: Scales | None = None  # Of the reference's outputs, over all the samples
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,11 @@ class Metric:
     pooled: bool = False
 
 
-def relative_l2(reference: np.ndarray, candidate: np.ndarray) -> float:
-    """‖candidate - reference‖ / ‖reference‖, leaving out the infinities and NaNs that both have."""
+def relative_l2(reference: np.ndarray, candidate: np.ndarray, least: float = 0) -> float:
+    """‖candidate - reference‖ / ‖reference‖, leaving out the infinities and NaNs that both have.
+
+    The norm of the reference counts as at least `least`.
+    """
     kept = ~(np.isinf(reference) & (reference == candidate))
     kept &= ~(np.isnan(reference) & np.isnan(candidate))
     expected = reference[kept].astype(np.float64)
@@ -50,17 +55,21 @@ def relative_l2(reference: np.ndarray, candidate: np.ndarray) -> float:
         error = float(np.linalg.norm(candidate[kept].astype(np.float64) - expected))
     if error == 0:
         return 0.0
-    size = float(np.linalg.norm(expected))
+    size = max(float(np.linalg.norm(expected)), least)
     return error / size if size and math.isfinite(error) else math.inf
 
 
 def worst_output(comparison: Comparison) -> float:
-    """The largest relative L2 error of a float output, or share of wrong elements of another."""
+    """The largest relative L2 error of a float output or of a part of one.
+
+    For other outputs it is the share of the elements that differ.
+    """
     errors = [0.0]
     for name, expected in comparison.reference.items():
         found = comparison.candidate[name]
         if is_float(expected):
-            errors.append(relative_l2(expected, found))
+            for part, least in (comparison.scales or Scales()).parts(name, expected.shape):
+                errors.append(relative_l2(expected[part], found[part], least))
         elif expected.size:
             errors.append(float(np.mean(expected != found)))
     return max(errors)

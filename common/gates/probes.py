@@ -1,4 +1,4 @@
-"""Inputs that users' samples lack and production has. A file has to stay finite on them."""
+"""Inputs that users' samples lack and production has."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from enginesmith.common.base.arrays import Arrays, Sample, is_float
 from enginesmith.common.gates.roles import Roles, extremes
+from enginesmith.common.gates.values import unreached_ranges
 
 
 def probes(samples: Sequence[Sample]) -> list[Sample]:
@@ -27,6 +28,13 @@ def probes(samples: Sequence[Sample]) -> list[Sample]:
         "constant rows": each(row_means) | {name: first[name][..., :1] for name in roles.tokens},
         "the smallest value everywhere": each(lambda _x, low, _high: low),
     }
+    if known := unreached_ranges(samples):  # The samples are all dim, and a camera is not.
+        middles = {name: np.mean(ends[name], axis=0) for name in known}
+        changes["the top of the known range"] = {name: high for name, (_, high) in known.items()}
+        changes["both ends of the known range"] = {
+            name: np.where(first[name] > middles[name], high, low)
+            for name, (low, high) in known.items()
+        }
     if len(ends) > 1:  # One sensor may be dark while the others are not.
         changes |= {f"zeros in {name}": {name: 0} for name in ends}
     found: list[Sample] = []
@@ -38,20 +46,6 @@ def probes(samples: Sequence[Sample]) -> list[Sample]:
         if not any(_equal(inputs, other.inputs) for other in (samples[0], *found)):
             found.append(Sample(name, inputs))
     return found
-
-
-def lost_output(reference: Arrays, candidate: Arrays) -> str | None:
-    """An output that is not finite where the reference is."""
-    for name in not_finite(candidate):
-        if name in reference and not np.isnan(reference[name]).any():
-            wanted, found = np.isfinite(reference[name]), np.isfinite(candidate[name])
-            if (wanted & ~found).any() if wanted.shape == found.shape else wanted.all():
-                return name
-    return None
-
-
-def not_finite(outputs: Arrays) -> list[str]:
-    return [name for name, a in outputs.items() if is_float(a) and not np.isfinite(a).all()]
 
 
 def _equal(first: Arrays, second: Arrays) -> bool:

@@ -1,7 +1,8 @@
 """Chooses the sizes at which a range is tried, and stretches samples to them."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from enginesmith.common.gates.roles import Roles
 from enginesmith.common.graph.contract import Contract
 
 Sizes = Mapping[str, int]  # By axis. One that is left out keeps the first sample's size.
+MOST_SWEPT = 256
+_LONGEST_STEP = 1024
 
 
 def ends(contract: Contract) -> tuple[Sizes, Sizes]:
@@ -38,10 +41,36 @@ def consistent(contract: Contract, own: Sizes, sizes: Sizes) -> Sizes:
     return found
 
 
-def alike(contract: Contract) -> list[list[str]]:
-    """The axes, grouped by their ranges. Those of one range may well have to be equal."""
-    ranges = dict.fromkeys(contract.axes.values())
-    return [[axis for axis, own in contract.axes.items() if own == sizes] for sizes in ranges]
+def apart(contract: Contract) -> Iterator[Sizes]:
+    """Each axis at its largest while the others are at their smallest."""
+    smallest, largest = ends(contract)
+    yield from ({**smallest, axis: largest[axis]} for axis in largest if len(largest) > 1)
+
+
+def batch_and_rest(contract: Contract) -> tuple[list[str], list[str]]:
+    """The axes that have ranges. A row's result seldom depends on how many rows there are."""
+    places = contract.places()
+    batch = [axis for axis in contract.axes if all(index == 0 for _, index in places[axis])]
+    return batch, [axis for axis in contract.axes if axis not in batch]
+
+
+def sweep(contract: Contract) -> Iterator[Sizes]:
+    """Every size of one axis at a time, in a seeded order that any beginning is a fair part of."""
+    chance, each = np.random.default_rng(0), []
+    for axis in contract.axes:
+        sizes = contract.sizes_of(axis)
+        places = chance.choice(len(sizes), min(len(sizes), MOST_SWEPT), replace=False)
+        each.append([{axis: sizes[place]} for place in places])
+    return filter(None, itertools.chain(*itertools.zip_longest(*each)))
+
+
+def possible_steps(contract: Contract, axis: str, known: Collection[int]) -> list[int]:
+    """Those above the axis's own that reach its usual, its largest and the `known` sizes."""
+    smallest, own = contract.axes[axis][0], contract.steps.get(axis, 1)
+    whole = math.gcd(*(size - smallest for size in (*contract.axes[axis], *known)))
+    return [
+        step for step in range(2 * own, min(whole, _LONGEST_STEP) + 1, own) if whole % step == 0
+    ]
 
 
 def between(contract: Contract, own: Sizes) -> Iterator[Sizes]:
@@ -51,6 +80,8 @@ def between(contract: Contract, own: Sizes) -> Iterator[Sizes]:
         middle[axis] = round_size(contract, axis, math.sqrt(max(own[axis], smallest) * largest))
         near = min(max(own[axis], smallest), largest)
         odd[axis] = (near + 1) | 1 if (near + 1) | 1 < largest else max((near - 2) | 1, smallest)
+        if (step := contract.steps.get(axis, 1)) > 1:
+            odd[axis] = near + step if near + step < largest else max(near - step, smallest)
     yield from (middle, odd)
     endless = [axis for axis in own if axis not in contract.axes]
     # A batch may be 1, but nobody means an image of one pixel.
@@ -64,8 +95,8 @@ def between(contract: Contract, own: Sizes) -> Iterator[Sizes]:
 def round_size(contract: Contract, axis: str, wanted: float) -> int:
     """A size in the range that is a multiple of whatever the range's own three sizes are."""
     smallest, usual, largest = contract.axes[axis]
-    step = max(math.gcd(smallest, usual, largest), 1)
-    return min(max(round(wanted / step) * step, smallest), largest)
+    step = contract.steps.get(axis) or max(math.gcd(smallest, usual, largest), 1)
+    return min(smallest + max(round((wanted - smallest) / step), 0) * step, largest)
 
 
 def stretched(samples: Sequence[Sample], contract: Contract, sizes: Sizes) -> Sample:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtr
 
 # An H100's errors were up to 12 % above the emulation's.
 HARDWARE_MARGIN = 0.15
@@ -13,7 +12,6 @@ ENOUGH = 10  # From this many errors they are counted, and with fewer taken as l
 # guess counts as much as three of them.
 _USUAL_DEVIATION, _ITS_WEIGHT = 0.2, 3
 _NINE_IN_TEN = 1.28  # Deviations
-_SUREST = 0.9  # Rare inputs are far worse than the rest, and a few samples cannot show them.
 
 
 def allowed_over(count: int) -> int:
@@ -27,19 +25,6 @@ def likely_error(errors: Sequence[float]) -> float:
         return sorted(errors)[-1 - allowed_over(len(errors))]
     centre, deviation = _log_normal(errors)
     return max(*errors, math.exp(centre + _NINE_IN_TEN * deviation))
-
-
-def share_within(errors: Sequence[float], independent: int) -> float:
-    """Of inputs like these, those that are expected within the limit, rounded down to 5 %."""
-    within = sum(error <= 1 for error in errors)
-    share = (within + 1) / (len(errors) + 2)
-    if len(errors) < ENOUGH:
-        centre, deviation = _log_normal(errors)
-        score = -centre / (deviation * math.sqrt(1 + 1 / len(errors)))
-        fitted = float(stdtr(len(errors) - 1 + _ITS_WEIGHT, score))
-        share = fitted if within == len(errors) else min(fitted, share)
-    surest = max(_SUREST, (independent + 1) / (independent + 2))
-    return math.floor(20 * min(share, surest)) / 20
 
 
 def _log_normal(errors: Sequence[float]) -> tuple[float, float]:

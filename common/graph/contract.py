@@ -28,13 +28,25 @@ class Contract:
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
     axes: Mapping[str, Range] = field(default_factory=dict)  # An axis that is not here has no end.
+    steps: Mapping[str, int] = field(default_factory=dict)  # From an axis's smallest size; else 1
+    # The least and the greatest value of an input that the 8-bit graph is good for
+    values: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: ir.Model) -> "Contract":
         """The graph's own declarations count, since another tool may have changed them."""
         declared = cls(input_specs(model), output_specs(model))
         axes = stored_axes(model.metadata_props)
-        return replace(declared, axes={n: r for n, r in axes.items() if n in declared.places()})
+        axes = {name: sizes for name, sizes in axes.items() if name in declared.places()}
+        try:
+            steps, values = _steps_and_values(
+                json.loads(model.metadata_props.get(CONTRACT_KEY, "{}"))
+            )
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(f"The graph's metadata {CONTRACT_KEY!r} is malformed.") from error
+        steps = {name: step for name, step in steps.items() if name in axes}
+        values = {name: ends for name, ends in values.items() if name in declared.inputs}
+        return replace(declared, axes=axes, steps=steps, values=values)
 
     @classmethod
     def from_stored(cls, content: Mapping[str, Any]) -> "Contract":
@@ -46,7 +58,8 @@ class Contract:
             taken, given = (
                 {n: spec(e) for n, e in content[s].items()} for s in ("inputs", "outputs")
             )
-            return cls(taken, given, {n: (a, b, c) for n, (a, b, c) in content["axes"].items()})
+            axes = {n: (a, b, c) for n, (a, b, c) in content["axes"].items()}
+            return cls(taken, given, axes, *_steps_and_values(content))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"The report's contract is malformed: {error!r}.") from error
 
@@ -60,7 +73,29 @@ class Contract:
                     f"The sizes of the axis {name!r} must rise from minimum to best to maximum; "
                     f"they are {smallest}, {usual}, {largest}."
                 )
+            step, origin = self.steps.get(name, 1), self.axes.get(name, axes[name])[0]
+            if off := [size for size in axes[name] if (size - origin) % step]:
+                raise InputError(
+                    f"The axis {name!r} goes in steps of {step} from {origin}, so it cannot be "
+                    f"{off[0]}."
+                )
         return replace(self, axes={**self.axes, **axes})
+
+    def sizes_of(self, axis: str) -> range:
+        smallest, _, largest = self.axes[axis]
+        return range(smallest, largest + 1, self.steps.get(axis, 1))
+
+    def admits(self, sizes: Mapping[str, int]) -> bool:
+        return all(size in self.sizes_of(axis) for axis, size in sizes.items() if axis in self.axes)
+
+    def spelled(self, axis: str) -> str:
+        sizes = self.sizes_of(axis)
+        steps = f" in steps of {sizes.step}" if sizes.step > 1 else ""
+        return f"{sizes.start} to {sizes.stop - 1}{steps}"
+
+    def with_limits_of(self, other: "Contract") -> "Contract":
+        """These tensors, with the other's ranges of sizes and of values."""
+        return replace(self, axes=other.axes, steps=other.steps, values=other.values)
 
     def places(self) -> dict[str, list[tuple[str, int]]]:
         """Each dynamic axis, to the inputs and the indices that have it."""
@@ -94,6 +129,8 @@ class Contract:
             for side, specs in (("inputs", self.inputs), ("outputs", self.outputs))
         }
         content = {"format": CONTRACT_KEY, "version": _VERSION, **sides, "axes": dict(self.axes)}
+        content |= {"steps": dict(self.steps)} if self.steps else {}
+        content |= {"values": dict(self.values)} if self.values else {}
         return json.loads(json.dumps(content))
 
     def write_into(self, model: ir.Model) -> None:
@@ -118,6 +155,10 @@ class Contract:
             low, _, high = other.axes.get(axis, self.axes[axis])
             if low > smallest or high < largest:
                 return f"its {axis} goes from {low} to {high}, not from {smallest} to {largest}"
+            if self.steps.get(axis, 1) % (step := other.steps.get(axis, 1)):
+                return (
+                    f"its {axis} goes in steps of {step}, and the reference's {self.spelled(axis)}"
+                )
         return None
 
     def misstated(self, outputs: Arrays) -> set[str]:
@@ -134,7 +175,7 @@ def adopted(source: Path, wanted: Contract, may_be_fp16: Collection[str] = ()) -
     if found != wanted.in_fp16(halves).inputs:
         has, needs = (", ".join(f"{n} {s}" for n, s in x.items()) for x in (found, wanted.inputs))
         raise InputError(f"{source} takes {has}, and this model takes {needs}.")
-    replace(Contract.of(model), axes=wanted.axes).write_into(model)
+    Contract.of(model).with_limits_of(wanted).write_into(model)
     return model
 
 
@@ -148,6 +189,13 @@ def stored_axes(metadata: Mapping[str, str]) -> dict[str, Range]:
         return {name: (int(a), int(b), int(c)) for name, (a, b, c) in stored.items()}
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"The graph's metadata {AXES_KEY!r} is malformed: {error}.") from error
+
+
+def _steps_and_values(
+    stored: Mapping[str, Any],
+) -> tuple[dict[str, int], dict[str, tuple[float, float]]]:
+    steps = {axis: max(int(step), 1) for axis, step in stored.get("steps", {}).items()}
+    return steps, {n: (float(a), float(b)) for n, (a, b) in stored.get("values", {}).items()}
 
 
 def _same_type(wanted: TensorSpec, found: TensorSpec, may_round: bool) -> bool:

@@ -7,9 +7,9 @@ import onnx_ir as ir
 from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.examination import lost_on
-from enginesmith.common.gates.gate import Case, attempt, record
-from enginesmith.common.gates.trials import Trials
+from enginesmith.common.gates.gate import Case, attempt, record, with_scales
+from enginesmith.common.gates.probing import Probing
+from enginesmith.common.gates.trials import Trials, graph_reference
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.modules import matches
 from enginesmith.common.graph.products import is_product
@@ -25,6 +25,8 @@ from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.survey import Survey
 
 _HELD_OUT = 4  # One sample in this many, and at least one of two, is kept out of the search.
+# A probe that misses is brought to this share of its limits, since a later search moves it again.
+_RESCUED, _RESCUES = 0.5, 2
 
 
 def pinned(model: ir.Model, patterns: Sequence[str]) -> dict[ir.Node, str]:
@@ -53,13 +55,15 @@ class Planner:
         pins: Mapping[ir.Node, str],
     ) -> None:
         self._layout, self._pins = layout, pins
-        self._lost_probes: list[Sample] = []
+        self._missed_probes: list[Case] = []
         count = len(samples) - (max(len(samples) // _HELD_OUT, 1) if len(samples) > 1 else 0)
         self.survey = survey = Survey(layout.model)
-        self._searched = record(survey, samples[:count], "Measuring ranges")
-        self._held = record(survey.interpreter, samples[count:], "Running the held-out samples")
-        cases = self._searched + self._held
-        self.trials = Trials(cases, survey.interpreter, contract, layout.model)
+        searched = record(survey, samples[:count], "Measuring ranges")
+        held = record(survey.interpreter, samples[count:], "Running the held-out samples")
+        cases = with_scales(searched + held)
+        self._searched, self._held = cases[:count], cases[count:]
+        self.trials = Trials(cases, graph_reference(layout.model), contract, layout.model)
+        self.trials.used = samples[:count]
         self.trials.cover_the_ranges(survey.ranges)
         self._metrics, _ = criteria.covering(cases)
         self._sources = samples[:count]
@@ -85,7 +89,7 @@ class Planner:
         """One that is within the limits, or else the best that leaves `min_share` narrow."""
         convert = Converter(self._layout.model)
         if self._variants is None:
-            self._variants = self.trials.derived(self._sources, seed=0)
+            self._variants = self.trials.derived(self._sources, seed=0, run=self.survey.ranges)
         groups: list[Group] = []
         last = None
         while True:
@@ -121,13 +125,17 @@ class Planner:
             error = attempt(after, case, self._metrics)
             if error > AIM and error > attempt(before, case, self._metrics):
                 return plan
-        is_lost = any(lost_on(probe, after, self.trials) for probe in self.trials.probes)
-        return plan if is_lost else lighter
+        return plan if any(self._probing.misses(after, AIM)) else lighter
+
+    @property
+    def _probing(self) -> Probing:
+        return self.trials.probing(self._metrics, rounds=True)
 
     def _learn_from(self, run: Runner, aim: float) -> bool:
         """Whatever shows that a plan was fitted too closely joins the search, and tests no more."""
         for case in (*self._held, *self.trials.others):
             if case not in self._searched and attempt(run, case, self._metrics) > aim:
+                self.trials.used = None if case in self._held else self.trials.used
                 self._held = [other for other in self._held if other is not case]
                 self._searched.insert(0, case)
                 self.survey.ranges(case.sample.inputs)
@@ -135,26 +143,28 @@ class Planner:
         return self._learn_from_probes(run)
 
     def _learn_from_probes(self, run: Runner) -> bool:
-        for probe in self.trials.probes:
-            if probe not in self._lost_probes and lost_on(probe, run, self.trials):
-                self._lost_probes.append(probe)
-                self.survey.ranges(probe.inputs)
+        for probe in self._probing.cases:
+            tries = self._missed_probes.count(probe)
+            if tries < _RESCUES and self._probing.miss(probe, run, AIM):
+                self._missed_probes.append(probe)
+                self.survey.ranges(probe.sample.inputs)
                 self._pins = {**self._rescuers(probe), **self._pins}
                 return True
         return False
 
-    def _rescuers(self, probe: Sample) -> dict[ir.Node, str]:
-        """The nodes that have to stay FP32 for a probe's results to be finite."""
+    def _rescuers(self, probe: Case) -> dict[ir.Node, str]:
+        """The nodes that have to stay FP32 for a probe's results to be within its limits."""
         convert = Converter(self._layout.model)
         search = self._search(convert)
 
-        def is_finite(kept: Mapping[ir.Node, str]) -> bool:
-            return not lost_on(probe, runner_for(convert(search.plan_with(kept))), self.trials)
+        def holds(kept: Mapping[ir.Node, str]) -> bool:
+            run = runner_for(convert(search.plan_with(kept)))
+            return not self._probing.miss(probe, run, _RESCUED)
 
-        reason = f"keeps the result finite on the probe {probe.name!r}"
+        reason = f"keeps the result right on {probe.sample.name}"
         # What holds no multiply-add is tried first, so that products come last.
         nodes = sorted(self._layout.slots, key=is_product)
-        needed = fewest(nodes, lambda some: is_finite(dict.fromkeys(some, reason)))
+        needed = fewest(nodes, lambda some: holds(dict.fromkeys(some, reason)))
         return dict.fromkeys(needed, reason)
 
     def _search(self, convert: Converter) -> Search:

@@ -87,7 +87,7 @@ class Search:
         """
         first = self.first_plan()
         with progress.task("Trying the plan that ranges give"):
-            if self._likely(first) <= AIM:
+            if self._likely(first) <= AIM and math.inf not in self._errors(first).values():
                 return first, AIM
         settled = {node for node in self._layout.nodes if node.name in first.chosen}
         settled -= self._layout.followers - self._kept.keys()
@@ -196,7 +196,8 @@ class Search:
             errors.append(error)
             if error > aim:
                 self._cases.insert(0, self._cases.pop(self._cases.index(case)))
-                if case in self._judged or aim < AIM < error or (over := over - 1) < 0:
+                is_fatal = case in self._judged or error == math.inf or aim < AIM < error
+                if is_fatal or (over := over - 1) < 0:
                     return False
         are_few = len(cases) == len(self._cases) < spread.ENOUGH
         return not (are_few and aim < 1 and spread.likely_error(errors) > aim)
@@ -211,7 +212,8 @@ class Search:
         """The worst case that may not be over the aim."""
         ranked = self._ranked(plan)
         over = spread.allowed_over(len(ranked))
-        return next(case for i, case in enumerate(ranked) if i >= over or case in self._judged)
+        fatal = self._judged | {c for c, error in self._errors(plan).items() if error == math.inf}
+        return next(case for i, case in enumerate(ranked) if i >= over or case in fatal)
 
     def _ranked(self, plan: Plan) -> list[Case]:
         return sorted(self._cases, key=self._errors(plan).__getitem__, reverse=True)

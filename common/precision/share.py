@@ -56,6 +56,14 @@ def eight_bit_format(node: ir.Node) -> Format | None:
     return found.pop() if len(found) == 1 else None
 
 
+def quantisation_of(model: ir.Model) -> str | None:
+    """Such as `8-bit (INT8)`, if any product reads a DequantizeLinear."""
+    operands = (v for node in model.graph.all_nodes() if is_product(node) for v in node.inputs[:2])
+    if (source := next(filter(None, map(dequantiser, operands)), None)) is None:
+        return None
+    return f"8-bit ({stored})" if (stored := _stored_format(source)) else "quantised"
+
+
 def dequantiser(value: ir.Value | None) -> ir.Node | None:
     """The DequantizeLinear that a value comes from, through nodes that only move it."""
     while value is not None and (node := value.producer()):

@@ -8,7 +8,9 @@ import onnx_ir as ir
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Case
-from enginesmith.common.gates.trials import Trials, digest
+from enginesmith.common.gates.independence import digest
+from enginesmith.common.gates.trials import Trials
+from enginesmith.common.gates.values import claimed_ranges, filling
 from enginesmith.common.gates.variants import variants
 from enginesmith.common.graph.modules import label
 from enginesmith.common.precision.convert import Converter
@@ -68,7 +70,10 @@ class Quantiser:
         missing = min(int(_CALIBRATING / self._work / 4), _FEWEST_CALIBRATED) - len(samples)
         seen = Observer(self._model, layers)
         others = [case.sample for case in planner.trials.others]  # At the ends of the ranges
-        others += variants(samples, min(int(_CALIBRATING / self._work / 4), _MOST_RARE), seed=3)
+        most_rare = max(min(int(_CALIBRATING / self._work / 4), _MOST_RARE), 1)
+        others += variants(samples, most_rare, seed=3)
+        wider = filling(samples, claimed_ranges([case.sample for case in trials.cases]))
+        others += wider[:: math.ceil(len(wider) / most_rare) or 1]
         seen.watch(self._survey.ranges, [*samples, *variants(samples, missing, seed=2)], others)
 
         self._base = saved or planner.rough_plan()
@@ -105,11 +110,17 @@ class Quantiser:
             if search.misses(self._chosen, search.judged, aim):
                 break
             # Where that is too much work to do twice, the gate finds them.
-            if not (
-                missed := search.misses(self._chosen, rest[: int(_VERIFYING / self._work)], aim)
-            ):
+            missed = search.misses(self._chosen, rest[: int(_VERIFYING / self._work)], aim)
+            if not missed and not self._learn_from_probes(search, aim):
                 break
         return self._plan(search)
+
+    def _learn_from_probes(self, search: LayerSearch, aim: float) -> bool:
+        probing = self._trials.probing(self._metrics, rounds=True)
+        missed = probing.misses(self._calibration.runner(self._chosen), aim)
+        new = [case for case, _ in missed if probing.widened(case) not in search.probes]
+        search.probes += map(probing.widened, new)
+        return bool(new)
 
     def curve(self) -> list[Point]:
         return self._search.curve(self._chosen) if self._search else []

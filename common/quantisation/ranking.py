@@ -7,7 +7,7 @@ import numpy as np
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates.gate import Case, fault, share_of_limit
+from enginesmith.common.gates.gate import Case, fault
 from enginesmith.common.gates.metrics import Metric, worst_output
 from enginesmith.common.quantisation.calibration import Calibration
 from enginesmith.common.quantisation.layers import Layer
@@ -58,5 +58,5 @@ class Ranking:
             return _RUINOUS
         if fault(comparison):
             return _RUINOUS
-        used = (share_of_limit(m.measure(comparison), m.limit) for m in self._metrics)
+        used = (figure.limit_used for figure in case.figures(comparison, self._metrics))
         return min(max(used, default=0) + _TIE_BREAK * worst_output(comparison), _RUINOUS)

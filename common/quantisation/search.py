@@ -44,6 +44,7 @@ class LayerSearch:
         self._calibration, self._shares, self._runs = calibration, shares, runs
         self._metrics = [metric for metric in metrics if metric.limit < math.inf]
         self.judged, self._derived = list(cases[0]), cases[1]
+        self.probes: list[Case] = []  # Those that a choice has missed, with their own limits
         self.ranking = Ranking(calibration, shares, self._metrics)
         self._values: dict[tuple[frozenset[Layer], Case], list[float]] = {}
         self._tried: list[list[Layer]] = []
@@ -62,7 +63,7 @@ class LayerSearch:
             self.ranking.measure(case, self._runs)
         chosen, too_many = self._longest_prefix(least, aim)
         # Another input may be the one that stops the list, and other layers may move it.
-        deciding = max(self.judged, key=lambda case: self._used(too_many, case))
+        deciding = max((*self.judged, *self.probes), key=lambda case: self._used(too_many, case))
         is_new = deciding not in self.ranking.impacts
         if is_new and len(self.ranking.impacts) < min(_MOST_CASES_RANKED, affordable):
             self.ranking.measure(deciding, self._runs)
@@ -140,11 +141,14 @@ class LayerSearch:
     def _holds(self, layers: Sequence[Layer], aim: float) -> bool:
         """Stops at the first sign that it does not. What often missed is tried first."""
         self._tried.append(list(layers))
-        over = len(self._derived) // _ONE_OVER_IN
-        for case in sorted((*self.judged, *self._derived), key=lambda c: -self._missed[c]):
-            if self._used(layers, case) > aim:
+        over, cases = (
+            len(self._derived) // _ONE_OVER_IN,
+            (*self.judged, *self.probes, *self._derived),
+        )
+        for case in sorted(cases, key=lambda c: -self._missed[c]):
+            if (used := self._used(layers, case)) > aim:
                 self._missed[case] += 1
-                if case in self.judged or (over := over - 1) < 0:
+                if case not in self._derived or used == math.inf or (over := over - 1) < 0:
                     return False
         return self._level(layers) <= aim
 
@@ -159,7 +163,8 @@ class LayerSearch:
 
     def _used(self, layers: Sequence[Layer], case: Case) -> float:
         pairs = zip(self._metrics, self._measured(layers, case), strict=True)
-        return max((share_of_limit(v, m.limit) for m, v in pairs if not m.pooled), default=0.0)
+        used = (share_of_limit(v, case.limit_of(m)) for m, v in pairs if not m.pooled)
+        return max(used, default=0.0)
 
     def _figures(self, layers: Sequence[Layer]) -> list[Figure]:
         table = np.array([self._measured(layers, case) for case in self.judged])
@@ -182,5 +187,8 @@ class LayerSearch:
             if comparison is None or fault(comparison):
                 self._values[key] = [math.inf] * len(self._metrics)
             else:
-                self._values[key] = [float(metric.measure(comparison)) for metric in self._metrics]
+                self._values[key] = [
+                    float(m.measure(comparison)) if case.limit_of(m) < math.inf else math.nan
+                    for m in self._metrics
+                ]
         return self._values[key]

@@ -33,6 +33,7 @@ def changes(
     `contracts` are those of each graph that both reports have.
     """
     found = [Change("weights", f"{old.weights} -> {new.weights}")] * (old.weights != new.weights)
+    found += [] if found else _content(old, new)
     found += [Change("samples", "they differ, so the errors may for that reason")] * (
         old.samples != new.samples
     )
@@ -46,6 +47,22 @@ def changes(
         for compare in (_plan, _memory):
             found += _of_graph(name, compare(old.parts[name], new.parts[name], tolerance))
     return found
+
+
+def _content(old: Report, new: Report) -> list[Change]:
+    """A module's weights have no name to differ in, so the files' digests are compared."""
+    if not (old.files and new.files):
+        return [Change("weights", "not compared: a report lists no files")]
+    before = {record.sha256 for record in old.files.values()}
+    # An engine differs from build to build, and the plan has lines of its own.
+    others = (".engine", ".plan", ".trt", ".plan.json")
+    differing = [
+        n for n, r in new.files.items() if r.sha256 not in before and not n.endswith(others)
+    ]
+    graphs = [name for name in differing if ".onnx" in name.lower()]
+    rest = [name for name in differing if name not in graphs]
+    found = [Change("weights", f"other weights or nodes in {', '.join(graphs)}")] if graphs else []
+    return found + ([Change("files", f"other content in {', '.join(rest)}")] if rest else [])
 
 
 def _of_graph(name: str, found: Iterator[Change]) -> Iterator[Change]:
@@ -76,6 +93,16 @@ def _contract(old: Contract | None, new: Contract | None) -> Iterator[Change]:
                 ":".join(map(str, sizes)) if sizes else "no range" for sizes in (first, second)
             )
             yield Change("contract", f"axis {axis}: {' -> '.join(spans)}", narrower)
+        if (step := old.steps.get(axis, 1)) != (next_step := new.steps.get(axis, 1)):
+            yield Change(
+                "contract", f"axis {axis}: step {step} -> {next_step}", step % next_step > 0
+            )
+    for name in {**old.values, **new.values}:
+        ends = [c.values.get(name, (-math.inf, math.inf)) for c in (old, new)]
+        if ends[0] != ends[1]:
+            text = " -> ".join(f"{low:.4g} to {high:.4g}" for low, high in ends)
+            narrower = ends[1][0] > ends[0][0] or ends[1][1] < ends[0][1]
+            yield Change("contract", f"values of {name}: {text}", narrower)
 
 
 def _gates(old: Report, new: Report, tolerance: float) -> Iterator[Change]:

@@ -1,6 +1,8 @@
 """Runs a PyTorch module on named arrays."""
 
+import collections
 import contextlib
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,29 +13,63 @@ import torch
 from torch import Tensor, nn
 
 from enginesmith.common.base.arrays import Arrays
-from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.graph.prepare import fresh_name
 from enginesmith.common.runners.draws import Draws
+from enginesmith.common.runners.nudging import summing_noise
 from enginesmith.common.runners.torch_draws import Drawing
 from enginesmith.common.runners.torch_failure import explained
+from enginesmith.common.runners.torch_state import restoring, state_of
 
 _PLACE = re.compile(r"output(_\d+)*")  # What `named_tensors` calls a tensor that has no key
 
 
 class PyTorch:
-    """A runner. With no `outputs`, the results are named by `named_tensors`."""
+    """A runner that leaves its module as it was. With no `outputs`, `named_tensors` names them."""
 
     def __init__(self, module: nn.Module, outputs: Sequence[str] = ()) -> None:
         self._module = module
         self._outputs = outputs
         self._is_random = False
+        self._harmless: set[str] = set()  # Attributes that calls change, and that are no state
 
     def __call__(self, inputs: Arrays) -> dict[str, np.ndarray]:
+        """Raises StageError if the module keeps state between calls."""
+        with restoring(self._module) as snapshot:
+            results, changed = self._results(inputs), snapshot.changed().keys()
+        if changed - self._harmless:
+            if state := state_of(self._module, self._results, inputs):
+                raise StageError(
+                    f"The module keeps state between calls, in {', '.join(state[:4])}, and a graph "
+                    "has none. Make that an argument of forward, and return its new value."
+                )
+            self._harmless |= changed
+        return results
+
+    def nudged(self, inputs: Arrays, seed: int, _rounds: bool = False) -> dict[str, np.ndarray]:
+        """With FP32's own noise on the inputs, and on the result of each layer that has weights."""
+        chance = torch.Generator().manual_seed(seed)
+
+        def moved(value: Any) -> Any:
+            if not isinstance(value, Tensor) or value.dtype != torch.float32:
+                return value
+            noise = 2 * torch.rand(value.shape, generator=chance) - 1
+            return value * (1 + summing_noise(value.numel()) * noise)
+
+        layers = (part for part in self._module.modules() if list(part.parameters(recurse=False)))
+        with contextlib.ExitStack() as hooks, restoring(self._module):
+            for layer in (part for part in layers if not isinstance(part, torch.jit.ScriptModule)):
+                hooks.enter_context(layer.register_forward_hook(lambda *seen: moved(seen[-1])))
+            return self._results({n: as_array(moved(t)) for n, t in tensors(inputs).items()})
+
+    def _results(self, inputs: Arrays) -> dict[str, np.ndarray]:
         try:
             result = self._run(inputs)
         except Exception as error:
             cause = explained(error, self._module)
             raise InputError(f"The model fails on its own sample: {cause}") from error
-        return {n: as_array(t) for n, t in with_names(result, self._outputs).items()}
+        # Copies, since a result may be a buffer that the next call overwrites.
+        return {n: as_array(t).copy() for n, t in with_names(result, self._outputs).items()}
 
     def _run(self, inputs: Arrays) -> Any:
         """Watching every operator is slow, so it starts once the module is seen to draw."""
@@ -75,7 +111,9 @@ def _tensor(array: np.ndarray) -> Tensor:
 
 def with_names(result: Any, names: Sequence[str]) -> dict[str, Tensor]:
     """A name that is a key of the result keeps its tensor, and the others are given in order."""
-    found = dict(named_tensors(result))
+    found: dict[str, Tensor] = {}
+    for name, tensor in named_tensors(result):  # {"a_b": x, "a": {"b": y}} has one name twice.
+        found[fresh_name(name, set(found))] = tensor
     if not found:
         raise InputError("The model returns no tensor, so there is nothing to export.")
     if names and (len(names) != len(found) or len(set(names)) < len(names)):
@@ -95,16 +133,30 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-def named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
-    """The tensors in a module's result, in order, named by their keys or their places."""
+def named_tensors(
+    result: Any, name: str = "", within: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Tensor]]:
+    """The tensors in a module's result, in order, named by their keys, fields or places."""
     if isinstance(result, Tensor):
         yield name or "output", result
-        return
+    elif id(result) not in within:
+        within = (*within, id(result))
+        if isinstance(parts := _parts_of(result), Mapping):
+            for key, item in parts.items():
+                yield from named_tensors(item, f"{name}_{key}" if name else str(key), within)
+        else:
+            for index, item in enumerate(parts):
+                yield from named_tensors(item, f"{name or 'output'}_{index}", within)
+
+
+def _parts_of(result: Any) -> Any:
     if hasattr(result, "_asdict"):
-        result = result._asdict()
-    if isinstance(result, Mapping):
-        for key, item in result.items():
-            yield from named_tensors(item, f"{name}_{key}" if name else str(key))
-    elif isinstance(result, list | tuple):
-        for index, item in enumerate(result):
-            yield from named_tensors(item, f"{name or 'output'}_{index}")
+        return result._asdict()
+    if isinstance(result, Mapping | list | tuple | collections.deque):
+        return result
+    if callable(result):  # A module's weights are no results.
+        return ()
+    if dataclasses.is_dataclass(result):
+        return {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    slots = {name: getattr(result, name, None) for name in getattr(result, "__slots__", ())}
+    return slots | getattr(result, "__dict__", {})

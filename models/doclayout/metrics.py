@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -36,36 +37,47 @@ def judged_queries(results: Iterable[Arrays]) -> int:
     return 0 if found else _BEST_QUERIES
 
 
+@dataclass(frozen=True)
+class _Tolerance:
+    near_the_cut: float
+    box_px: float
+    mask_percent: float
+    rescored: float  # The share of a faint region's score
+    faint_percent: float  # A query that is unsure of its region is the first to move.
+
+    def limits(self, masks: bool) -> dict[str, tuple[float, str]]:
+        limits = {"regions_changed": (0.0, "%"), "box_px": (self.box_px, "px")}
+        limits |= {"mask_mismatch": (self.mask_percent, "%")} if masks else {}
+        return limits | {"order_swaps": (0, ""), "faint_changed": (self.faint_percent, "%")}
+
+
+_FP32 = _Tolerance(_NEAR_THE_CUT_FP32, 0.1, 1, 0.01, 100 / _ONE_IN)
+# A box may move by one cell of the masks, as a detector's may in `export hf`.
+_FP16 = _Tolerance(_NEAR_THE_CUT_FP16, 4, 10, 0.1, 5)
+# The regions and their order stay. A box may move by 1 % of the page, under a line of text.
+_EIGHT_BITS = _Tolerance(_NEAR_THE_CUT_FP16, 8, 20, 0.4, 10)
+
+
 def onnx_metrics(masks: bool, at_least: int = 0) -> list[Metric]:
-    limits = {"error": (_EXPORT_BUDGET, "")} | _seen(masks, box_px=0.1, mask_percent=1)
-    return metrics_of(partial(_worst_page, at_least, _NEAR_THE_CUT_FP32), limits, "onnx_")
+    limits = {"error": (_EXPORT_BUDGET, "")} | _FP32.limits(masks)
+    return metrics_of(partial(_worst_page, at_least, _FP32), limits, "onnx_")
 
 
 def fp16_metrics(masks: bool, at_least: int = 0) -> list[Metric]:
-    """A box may move by one cell of the masks, as a detector's may in `export hf`."""
-    limits = _seen(masks, box_px=4, mask_percent=10)
-    return metrics_of(partial(_worst_page, at_least, _NEAR_THE_CUT_FP16), limits)
+    return metrics_of(partial(_worst_page, at_least, _FP16), _FP16.limits(masks))
 
 
 def quantized_metrics(masks: bool, at_least: int = 0) -> list[Metric]:
-    """The regions and their order stay. A box may move by 1 % of the page, under a line of text."""
-    limits = _seen(masks, box_px=8, mask_percent=20)
-    return metrics_of(partial(_worst_page, at_least, _NEAR_THE_CUT_FP16), limits)
+    return metrics_of(partial(_worst_page, at_least, _EIGHT_BITS), _EIGHT_BITS.limits(masks))
 
 
-def _seen(masks: bool, box_px: float, mask_percent: float) -> dict[str, tuple[float, str]]:
-    limits = {"regions_changed": (0.0, "%"), "box_px": (box_px, "px")}
-    limits |= {"mask_mismatch": (mask_percent, "%")} if masks else {}
-    return limits | {"order_swaps": (0, "")}
-
-
-def _worst_page(at_least: int, near_the_cut: float, c: Comparison) -> dict[str, float]:
-    pages = [_page(c, i, at_least, near_the_cut) for i in range(len(c.reference[LOGITS]))]
+def _worst_page(at_least: int, how: _Tolerance, c: Comparison) -> dict[str, float]:
+    pages = [_page(c, i, at_least, how) for i in range(len(c.reference[LOGITS]))]
     return {name: np.fmax.reduce([page[name] for page in pages]) for name in pages[0]}
 
 
-def _page(c: Comparison, index: int, at_least: int, near_the_cut: float) -> dict[str, float]:
-    """Each figure is NaN if no region is judged."""
+def _page(c: Comparison, index: int, at_least: int, how: _Tolerance) -> dict[str, float]:
+    """The figures of the regions are NaN if none is judged."""
     sides, size = (c.reference, c.candidate), next(iter(c.inputs.values())).shape[2:]
     expected, found = ({name: side[name][index] for name in c.reference} for side in sides)
     unlike = np.zeros((len(expected[LOGITS]),) * 2)
@@ -73,10 +85,13 @@ def _page(c: Comparison, index: int, at_least: int, near_the_cut: float) -> dict
         unlike = 1 - detections.mask_overlaps(expected[MASKS] > 0, found[MASKS] > 0)
     reference, candidate = (regions.detections(side, index, *size) for side in sides)
     matching = detections.match(
-        reference, candidate, SCORE_THRESHOLD, at_least, unlike, near_the_cut
+        reference, candidate, SCORE_THRESHOLD, at_least, unlike, how.near_the_cut
     )
     ours, theirs = matching.ours, matching.partner[matching.ours]
+    faint = matching.faint
+    masks_differ = 100 * unlike[faint.rows, matching.partner[faint.rows]] > how.mask_percent
     return {
+        "faint_changed": faint.changed_percent(how.box_px, how.rescored, masks_differ),
         "regions_changed": 100 * matching.changed_share,
         "box_px": _nearly_worst(matching.offsets),
         "mask_mismatch": 100 * _nearly_worst(unlike[ours, theirs]),

@@ -47,6 +47,7 @@ class TaskMetrics:
             return own + self._neighbours("fp16")
         # The queries that find nothing are a detector's padding, so their error is only reported.
         limits = {"objects_error": (FP16_BUDGET, ""), "all_queries_error": (math.inf, "")}
+        limits["faint_changed"] = (5, "%")
         figures = functools.partial(self._figures, "all_queries_error")
         objects, *others = metrics_of(figures, limits | self._own_limits(1))
         return [dataclasses.replace(objects, formerly="fp16_error"), *others]
@@ -57,6 +58,7 @@ class TaskMetrics:
         if self.detects:
             error = "all_queries_error"
             limits = {"objects_error": (EIGHT_BIT_BUDGET, ""), error: (math.inf, "")}
+            limits["faint_changed"] = (10, "%")
         wider = {"box_px": _BOX_PX, "cosine_distance": _VECTOR_DISTANCE}
         limits |= {name: (wider.get(name, limit), unit) for name, (limit, unit) in own.items()}
         found = metrics_of(functools.partial(self._figures, error, tie=WIDE_TIE), limits)
@@ -105,7 +107,12 @@ class TaskMetrics:
         figures = {error: self._error(c, every_query=True)}
         if self.detects:
             figures["objects_error"] = self._error(c, every_query=False)
-            each = [(100 * m.changed_share, m.box_error) for m in self._matchings(c)]
+            matchings, allowed = (
+                list(self._matchings(c)),
+                (4, 0.1) if tie == TIE else (_BOX_PX, 0.4),
+            )
+            figures["faint_changed"] = max(m.faint.changed_percent(*allowed) for m in matchings)
+            each = [(100 * m.changed_share, m.box_error) for m in matchings]
             return figures | dict(zip(self._own_limits(1), np.fmax.reduce(each), strict=True))
         own = functools.partial(self._disagreement, tie=tie)
         if self._task.kind == "vectors":

@@ -14,9 +14,7 @@ from enginesmith.runtime.model import Model
 
 
 def open_artifact(path: Path) -> Model:
-    """On a CPU an FP16 graph is run with real rounding, so that its faults show as on a GPU."""
-    model = open_model(path, rounding=True)
-    model.holds_to_ranges = False
+    model = open_model(path)
     if not model.inputs:  # trtexec cannot tell them.
         side_file(model.path, ".onnx")
     for note in [*model.notes, *[f"Running {model}."] * is_report(path)]:

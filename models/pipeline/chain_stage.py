@@ -10,8 +10,9 @@ from enginesmith.common.base import progress
 from enginesmith.common.export.recipe_set import Chain
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Finding, Gate, judge, record
+from enginesmith.common.gates.independence import digest
 from enginesmith.common.gates.metrics import Metric
-from enginesmith.common.gates.trials import digest, require_evidence
+from enginesmith.common.gates.trials import require_evidence
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.model import Model
 

@@ -10,7 +10,7 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.examination import examine, with_outlook
+from enginesmith.common.gates.examination import examine, with_derived
 from enginesmith.common.gates.gate import Figure, Finding, Gate
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.choices import choices_after
@@ -26,6 +26,7 @@ from enginesmith.common.precision.formats import BF16, FP16, Format
 from enginesmith.common.precision.share import Share, float_format_of, formats_in, share_of
 from enginesmith.common.quantisation.diagnosis import diagnose_quantised
 from enginesmith.common.report.report import Precision, Report
+from enginesmith.common.runners.choose import is_quantised
 from enginesmith.common.runners.onnx_runtime import runtime_rejection
 from enginesmith.common.runners.survey import Survey
 
@@ -75,12 +76,14 @@ class GraphGate:
         if broken:
             return Finding(Gate(*self._names, "failed", reason=broken), cause="contract")
         found = examine(self._names, trials, run, claims, criteria, may_round=True)
+        if found.gate.status == "passed":
+            unseen = [case.sample for case in trials.cases if case not in trials.fitted]
+            metrics, _ = criteria.covering(trials.cases)
+            found = with_derived(found, trials.derived(unseen, seed=1), run, metrics)
         self._survey = survey if survey.runs else None
         self._worst = found.inputs if found.gate.status == "failed" else None
         if found.gate.status == "failed":
             return found
-        unseen = [case.sample for case in trials.cases if case not in trials.fitted]
-        found = with_outlook(found, trials, trials.derived(unseen, seed=1), run, criteria)
         assert found.gate.evidence is not None
         remarks = (*found.gate.evidence.remarks, *self._remarks(survey, claims, trials.contract))
         evidence = replace(found.gate.evidence, remarks=remarks)
@@ -145,8 +148,7 @@ class GraphGate:
         return gate
 
     def _cause(self, model: ir.Model, inputs: Arrays) -> str | None:
-        is_quantised = any(node.op_type == "DequantizeLinear" for node in model.graph)
-        found = is_quantised and diagnose_quantised(self._reference, model, inputs)
+        found = is_quantised(model) and diagnose_quantised(self._reference, model, inputs)
         return found or diagnose(self._reference, model, inputs, float_format_of(model))
 
     def _remarks(self, survey: Survey, claims: Contract, wanted: Contract) -> Iterator[str]:

@@ -73,7 +73,9 @@ class GraphRun:
             files = graph, narrow if options.narrows else graph, engine
             criteria = self._rounded if options.narrows or options.engine.tf32 else self._exact
             given = options.reuse.get(options.precision if options.narrows else "onnx")
-            stage = EngineStage(files, options.engine, recipe.samples, criteria, given)
+            # The graph's own ranges may end early, at what a CPU could try.
+            asked = dataclasses.replace(options.engine, axes=self.contract.axes)
+            stage = EngineStage(files, asked, recipe.samples, criteria, given)
         else:
             choices = _with_recipes_choices(options, recipe)
             stage = stage_for(name, (graph, narrow, plan), recipe.samples, self._rounded, choices)
@@ -122,7 +124,7 @@ def _criteria(recipe: Recipe, options: ExportOptions) -> tuple[Criteria, Criteri
     if options.precision in QUANTIZED:
         rounded = [*recipe.metrics_for_8_bits, relative_error(EIGHT_BIT_BUDGET, OTHERS)]
     first, second = (with_limits(metrics, options.limits) for metrics in (exact, rounded))
-    return Criteria(first[:-1], first[-1]), Criteria(second[:-1], second[-1])
+    return Criteria(first[:-1], first[-1], rounds=False), Criteria(second[:-1], second[-1])
 
 
 def _contract(recipe: Recipe, options: ExportOptions) -> Contract:

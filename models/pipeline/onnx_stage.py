@@ -1,7 +1,7 @@
 """The first stage: a recipe's module as an FP32 graph, judged against PyTorch."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from enginesmith.common.base.memory import release_memory
 from enginesmith.common.export.branches import Branch
 from enginesmith.common.export.onnx_export import export_graph, require_dynamic
 from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.traced_reads import Read
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine
 from enginesmith.common.gates.gate import Case, Finding, Gate, record
@@ -56,14 +57,14 @@ class OnnxStage(Stage):
         with progress.task("Exporting to ONNX"):
             exported = export_graph(recipe, recipe.outputs or list(cases[0].expected))
         self._prepare_trials(exported.model, cases, exported.branches)
+        _refuse_frozen(exported.frozen)
         require_dynamic(exported.model, recipe.dynamic_axes)
-        if self._trials and (lines := exported.unknown_branches):
-            self._trials.not_tried.append(f"the other side of the branches at {', '.join(lines)}")
-        if self._trials:
-            self._trials.remarks += exported.remarks
-        for case in self._trials.others if self._trials else ():
-            _free_sides(exported.model, case.expected)
-        replace(Contract.of(exported.model), axes=self._wanted.axes).write_into(exported.model)
+        if trials := self._trials:
+            trials.remarks += exported.remarks
+            if lines := dict.fromkeys(f"{Path(r.file).name}:{r.line}" for r in exported.frozen):
+                trials.not_tried.append(f"the other side of the branches at {', '.join(lines)}")
+            for case in (*trials.others, *trials.swept):
+                _free_sides(exported.model, case.expected)
         self._write(exported.model)
 
     def adopt(self, source: Path) -> None:
@@ -72,12 +73,6 @@ class OnnxStage(Stage):
         self._write(model)
 
     def inspect(self) -> list[Gate]:
-        if self._recipe.disposable:
-            if trials := self._trials:
-                for probe in trials.probes:  # While the module can still answer
-                    trials.on_probe(probe)
-            for weight in self._recipe.module.parameters():
-                weight.data = weight.new_empty(0)  # In place, since the exporter keeps references.
         release_memory()
         problem = checker_rejection(self._path)
         return [Gate(self.name, self.compares, "failed", reason=problem)] if problem else []
@@ -87,7 +82,7 @@ class OnnxStage(Stage):
         if self._is_random:  # Only the interpreter draws what PyTorch drew.
             runner: Runner = runner_for(prepare(load_model(self._path)))
         else:
-            runner = runner_for(self._path, rounding=False)
+            runner = runner_for(self._path)
         names = self.name, self.compares
         found = examine(names, self._trials, runner, self._claims, self._criteria)
         if found.cause != "contract":
@@ -97,12 +92,20 @@ class OnnxStage(Stage):
         return found
 
     def enter(self, report: Report, gate: Gate) -> Gate:
+        for weight in self._recipe.module.parameters() if self._recipe.disposable else ():
+            weight.data = weight.new_empty(0)  # In place, since the exporter keeps references.
         report.contract = self._claims.stored()
         report.notes += [note for note in self._notes if note not in report.notes]
         return gate
 
     def _write(self, model: ir.Model) -> None:
-        self._claims, self._is_random = Contract.of(model), bool(first_random(model))
+        """The file claims no more than will be tried."""
+        tried = self._trials.contract if self._trials else self._wanted
+        self._claims, self._is_random = (
+            Contract.of(model).with_limits_of(tried),
+            bool(first_random(model)),
+        )
+        self._claims.write_into(model)
         if carried := self._recipe.carried:
             if unknown := {*carried} - {*self._claims.inputs, *self._claims.outputs}:
                 raise InputError(f"The recipe carries {min(unknown)!r}, which the graph lacks.")
@@ -125,21 +128,28 @@ class OnnxStage(Stage):
         # The export narrows float64, which TensorRT lacks. Every other type has to stay.
         results = (item for item in cases[0].expected.items() if item[1].dtype != np.float64)
         wanted = replace(self._wanted, outputs={n: TensorSpec(a.dtype, None) for n, a in results})
-        trials = self._trials = Trials(cases, self._reference, wanted, graph)
+        reference = self._reference, self._reference.nudged
+        trials = self._trials = Trials(cases, reference, wanted, graph)
+        trials.used = [cases[0].sample]  # It was traced.
+        ranges = {axis: wanted.sizes_of(axis) for axis in wanted.axes}
         own = self._wanted.sizes_in(cases[0].sample.inputs)
         sides: list[Sizes] = []
         for branch in branches:
-            others = branch.other_sides(self._wanted.axes, own)
+            others = branch.other_sides(ranges, own)
             if branch.is_the_users:
-                self._refuse(branch, list(itertools.islice(others, _SIDES_TRIED)), trials)
+                self._refuse(branch, list(itertools.islice(others, _SIDES_TRIED)), trials, ranges)
             elif (side := next(others, None)) and side not in sides:
                 sides.append(side)
                 if branch.where and trials.affords(side):
                     self._lines[trials.at(side).name] = branch.where
         trials.cover_the_ranges(more=sides[:_SIDES_TRIED])
-        trials.not_tried += [f"the branch at {spelled(side)}" for side in sides[_SIDES_TRIED:]]
+        trials.sweep_the_ranges()
+        left = (side for side in sides[_SIDES_TRIED:] if trials.contract.admits(side))
+        trials.not_tried += [f"the branch at {spelled(side)}" for side in left]
 
-    def _refuse(self, branch: Branch, sides: Sequence[Sizes], trials: Trials) -> None:
+    def _refuse(
+        self, branch: Branch, sides: Sequence[Sizes], trials: Trials, ranges: Mapping[str, range]
+    ) -> None:
         for sizes in sides:
             try:
                 if trials.affords(sizes):
@@ -149,9 +159,19 @@ class OnnxStage(Stage):
             raise StageError(
                 f"The model's code branches on a dynamic size at {branch.where}, and a graph holds "
                 f"only the branch that was traced. It is true for "
-                f"{branch.true_for(self._wanted.axes)}, and not for {spelled(sizes)}. Narrow the "
+                f"{branch.true_for(ranges)}, and not for {spelled(sizes)}. Narrow the "
                 "range, make the axis static, or write the branch with torch.where or torch.cond."
             )
+
+
+def _refuse_frozen(reads: Sequence[Read]) -> None:
+    """A library's own branches are mostly short cuts, which the user cannot change."""
+    if read := next((read for read in reads if read.is_the_users), None):
+        what = "a tensor's values" if read.is_of_values else "a dynamic size"
+        raise StageError(
+            f"The model's code branches on {what} at {read.where}, or turns that into a number. A "
+            "graph holds only what was traced. Write it with tensors, as by torch.where."
+        )
 
 
 def _free_sides(model: ir.Model, results: Arrays) -> None:

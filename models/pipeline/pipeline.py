@@ -117,7 +117,7 @@ def _chain_stage(name: str, chain: Chain, runs: Sequence[GraphRun], delivery: De
     for run in runs:
         path = delivery.path(run.endings[options.precision if name == "cuda" else name])
         device, report = "cuda" if name == "cuda" else "cpu", delivery.report_of(run.name)
-        openers[run.name] = functools.partial(open_model, path, device, rounding=True)
+        openers[run.name] = functools.partial(open_model, path, device)
         if name == "engine":
             profiles = as_profiles(report.engine.profiles if report.engine else ())
             how = options.engine.backend, report.narrow_contract(), profiles

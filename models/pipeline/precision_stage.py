@@ -31,7 +31,7 @@ from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
 from enginesmith.common.precision.plan import Choice, Plan, plan_as_json, plan_text, read_plan
 from enginesmith.common.precision.planner import Planner, pinned
-from enginesmith.common.precision.share import format_of, why_nothing_converts
+from enginesmith.common.precision.share import format_of, quantisation_of, why_nothing_converts
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.survey import fill_in_types
 from enginesmith.models.pipeline.graph_gate import GraphGate, comparing
@@ -80,6 +80,12 @@ class PrecisionStage(Stage):
     def _graph(self) -> ir.Model:
         """The one that is converted."""
         own, needed = self._model.opset_imports[""], self._opset()
+        if kind := quantisation_of(self._model):
+            raise InputError(
+                f"The graph is {kind} already, and converting it would part its products from "
+                "their DequantizeLinear nodes. Build it as it is, with `enginesmith build` or "
+                "--precision fp32, or give the float graph that it was made from."
+            )
         if own < needed and not self.may_raise_opset:
             raise InputError(f"This graph needs --opset {needed} or newer for {self._narrow}.")
         graph = raised(self._model, needed)
@@ -103,7 +109,7 @@ class PrecisionStage(Stage):
         elif options.plan:
             self._apply(self._saved_plan(options.plan))
         elif options.strategy == "blocklist":
-            save_model(portable(convert_by_blocklist(model, self._pins)).model, self._target)
+            self._write(convert_by_blocklist(model, self._pins))
         else:
             pins = {node: choice.reason for node, choice in self._choices().items()}
             criteria = self._criteria.scaled(self.tightness)
@@ -147,20 +153,30 @@ class PrecisionStage(Stage):
                 f"--reuse-{self.name} needs an {self._narrow} graph, and {source} is {found}: none "
                 f"of its tensors is {self._narrow}."
             )
-        save_model(model, self._target)
+        self._write(model)
 
+    def _write(self, model: ir.Model) -> None:
+        """The file claims no more than will be tried."""
+        tried, own = self._trials.contract, Contract.of(model)
+        if own.with_limits_of(tried) != own:
+            own.with_limits_of(tried).write_into(model)
+        save_model(portable(model).model, self._target)
+
+    @functools.cached_property
     def _trials(self) -> Trials:
+        return self._new_trials()
+
+    def _new_trials(self) -> Trials:
         """Their reference is the user's own graph, at its own opset."""
-        if self._planner:
-            self._how["held_out"] = self._planner.held_out
         if self._planner and self._graph is self._model:
             return self._planner.trials
         return trials_of(self._model, self._samples, Contract.of(self._model))
 
     def judge(self) -> Finding:
-        trials = self._trials()
+        if self._planner:
+            self._how["held_out"] = self._planner.held_out
         gate = self._gate = GraphGate((self._source, self._model), self._target, self._narrow)
-        found = gate.judge(trials, self._criteria)
+        found = gate.judge(self._trials, self._criteria)
         if found.gate.status != "failed":
             # Unless a share was asked for, no blame falls on what no plan can convert.
             able = 1 if self._options.min_share is not None else gate.share.convertible
@@ -195,7 +211,7 @@ class PrecisionStage(Stage):
                 lacking = "it has too little margin" if passes else found.gate.reason
                 step = "Keeping more in FP32" if self._untried else "Searching"
                 progress.note(f"That plan is not enough: {lacking}. {step}.")
-                self._gate = None
+                self._gate = self._trials.used = None
                 self._apply(next(iter(self._untried), None) or self._searched_plan())
                 return True
         self._untried = []
@@ -207,7 +223,7 @@ class PrecisionStage(Stage):
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         gate = self._gate.enter(report, gate) if self._gate else gate
-        report.contract = Contract.of(self._model).stored()
+        report.contract = self._trials.contract.stored()
         if report.precision:
             report.precision = dataclasses.replace(report.precision, **self._how)
         return gate
@@ -220,7 +236,7 @@ class PrecisionStage(Stage):
             plan = self._planner.with_fp16(plan, self._pins)
         release_memory()
         with progress.task(f"Writing the {self._narrow} graph"):
-            save_model(portable(narrow_carried(self._converted(plan)).model).model, self._target)
+            self._write(narrow_carried(self._converted(plan)).model)
         release_memory()
         self._how["plan"] = plan_as_json(plan, self._graph)
         self._plan_file.write_text(plan_text(self._how["plan"]), encoding="utf-8")

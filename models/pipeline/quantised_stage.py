@@ -1,6 +1,5 @@
 """The stage that takes an FP32 graph to INT8 or FP8 products, with FP16 around them."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -51,12 +50,10 @@ class QuantisedStage(PrecisionStage):
     def _opset(self) -> int:
         return OPSET
 
-    @functools.cached_property
-    def _own_trials(self) -> Trials:
-        return super()._trials()
-
-    def _trials(self) -> Trials:
-        return self._own_trials
+    def _new_trials(self) -> Trials:
+        trials = super()._new_trials()
+        trials.cover_the_values()
+        return trials
 
     def make(self) -> None:
         assert isinstance(self._narrow, Scaled)
@@ -64,7 +61,7 @@ class QuantisedStage(PrecisionStage):
         if not layout.nodes:
             raise InputError(f"There is nothing to convert: {why_nothing_converts(self._graph)}.")
         saved = self._saved_plan(file) if file else None
-        judged_by = self._trials(), self._criteria
+        judged_by = self._trials, self._criteria
         self._quantiser = Quantiser(layout, self._narrow, *judged_by, self._choices(), saved)
         self._how = {"strategy": "saved plan" if saved else "measured"}
         self._how["held_out"] = self._quantiser.held_out
@@ -75,8 +72,8 @@ class QuantisedStage(PrecisionStage):
 
     def improve(self, found: Finding) -> bool:
         """The search tries only some samples, and without FP16's roundings, so a file may miss."""
-        quantiser, trials, worst = self._quantiser, self._trials(), max(found.errors, default=0)
-        is_over = found.gate.status == "failed" and found.cause == "limits"
+        quantiser, trials, worst = self._quantiser, self._trials, max(found.errors, default=0)
+        is_over = found.gate.status == "failed" and found.cause in ("limits", "probe")
         if not quantiser or not self._searched or not (is_over or worst > AIM + _SLACK):
             return False
         errors = dict(zip((*trials.cases, *trials.others), found.errors, strict=False))
@@ -97,7 +94,7 @@ class QuantisedStage(PrecisionStage):
     def _apply(self, plan: Plan) -> None:
         assert self._quantiser is not None
         super()._apply(plan)
-        self._how["curve"], known = tuple(self._quantiser.curve()), self._trials().remarks
+        self._how["curve"], known = tuple(self._quantiser.curve()), self._trials.remarks
         known[:] = [remark for remark in known if remark not in self._remarks]
         self._remarks = self._quantiser.remarks()
         known += self._remarks

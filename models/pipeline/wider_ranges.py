@@ -9,10 +9,9 @@ import onnx_ir as ir
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.gate import Case
-from enginesmith.common.gates.trials import Trials
+from enginesmith.common.gates.trials import Trials, graph_reference
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.prepare import prepare
-from enginesmith.common.runners.choose import runner_for
 from enginesmith.trt.options import EngineOptions
 from enginesmith.trt.profiles import ranges_of, resolve_profiles
 
@@ -40,7 +39,7 @@ def engine_contract(model: ir.Model, options: EngineOptions) -> tuple[Contract, 
 
 def _require_runnable(model: ir.Model, verified: Contract, claimed: Contract) -> None:
     """With no samples, ones stand in: they are valid as tokens, indices, masks and pixels."""
-    run = runner_for(model)
+    reference = run, _ = graph_reference(model)
     usual = {axis: sizes[1] for axis, sizes in {**claimed.axes, **verified.axes}.items()}
     for sizes in (usual, {axis: ends[0] for axis, ends in claimed.axes.items()}):
         given = {place: sizes[axis] for axis, at in claimed.places().items() for place in at}
@@ -53,7 +52,7 @@ def _require_runnable(model: ir.Model, verified: Contract, claimed: Contract) ->
         ones = {name: np.ones(shapes[name], spec.dtype) for name, spec in claimed.inputs.items()}
         trials = None
         with contextlib.suppress(InputError):
-            trials = Trials([Case(Sample("ones", ones), run(ones))], run, claimed, model)
+            trials = Trials([Case(Sample("ones", ones), run(ones))], reference, claimed, model)
         if trials:
             trials.cover_the_ends()
             return

@@ -23,6 +23,7 @@ from enginesmith.models.stereo.metrics import (
 )
 from enginesmith.models.stereo.network.model import StereoNetwork, normalized
 from enginesmith.models.stereo.network.transformer import TooDeepError
+from enginesmith.models.stereo.normalizing import measure_normalize
 from enginesmith.models.stereo.pairs import Pair, graph_inputs
 from enginesmith.models.stereo.settings import StereoSettings
 
@@ -64,14 +65,14 @@ def stereo_recipe(
     settings = settings or StereoSettings()
     loaded, origin = load_checkpoint(str(STARTER) if checkpoint is None else checkpoint)
     volume = loaded.network.volume
+    _require_runnable(loaded.network, settings)
     if settings.normalize is not None:
         volume.normalize, source = settings.normalize, "as asked by --normalize"
     elif "normalize" in loaded.settings or checkpoint is None:
         source = "as the checkpoint says"
     else:
-        source = "the default, since the checkpoint's settings do not say"
+        source = f"as measured: {measure_normalize(loaded.network)}"
     notes = [f"normalize is {str(volume.normalize).lower()}, {source}."]
-    _require_runnable(loaded.network, settings)
 
     size = settings.height, settings.width
     if pairs:

@@ -1,22 +1,21 @@
 """Writes a Triton model repository from a report's files."""
 
-import contextlib
 import re
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from enginesmith.common.base import ledger
-from enginesmith.common.base.errors import InputError, StageError
-from enginesmith.common.base.paths import files_below
-from enginesmith.common.delivery.staging import staged
+from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.files import load_model
+from enginesmith.runtime.cuda_provider import Settings
 from enginesmith.runtime.kinds import IMX_KEY
 from enginesmith.runtime.triton.batching import largest_batch
-from enginesmith.runtime.triton.config import Served, config_text
+from enginesmith.runtime.triton.config import Served
+from enginesmith.runtime.triton.repository import write_version
 from enginesmith.runtime.verified import FileSet
 from enginesmith.trt.engine_file import read_engine_file
 
+_REPORT = ".report.json"  # The Python back end looks for it.
 _PYTHON_MODEL = "from enginesmith.runtime.triton.server import TritonPythonModel\n"
 
 
@@ -40,28 +39,20 @@ def write_bundle(
             "call of one graph. Use enginesmith.load, or TensorRT-LLM to serve generation."
         )
     ledger.enter_inputs(report, *files.files)
-    name = options.name or re.sub(
-        r"[^\w.-]", "_", re.sub(r"(\.\w+)?\.report$", "", report.stem), flags=re.A
-    )
+    stem = re.sub(r"(\.(engine|plan|trt))?\.report$", "", files.path.stem, flags=re.I)
+    name = options.name or re.sub(r"[^\w.-]", "_", stem, flags=re.A)
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or options.version < 1:
         raise InputError(
             f"A model's name is letters, digits and _.-, not {name!r}; its version is at least 1."
         )
     served, notes = _served(files, name, options)
-    text, folder = config_text(served), repository / name
-    try:
-        with staged(folder / str(options.version)) as version, staged(folder) as model:
-            for file in (*files.report.files, report.name):
-                (version.folder / file).parent.mkdir(exist_ok=True)
-                shutil.copyfile(report.parent / file, version.folder / file)
-            if served.backend == "python":
-                (version.folder / served.file).write_text(_PYTHON_MODEL)
-            (model.folder / "config.pbtxt").write_text(text)
-            names = files_below(version.folder)
-            version.publish(names, lambda: _earlier_set(version.destination, names))
-            model.publish(["config.pbtxt"])
-    except OSError as error:
-        raise StageError(f"Cannot write to {repository}: {error.strerror or error}.") from error
+    content: dict[str, Path | bytes] = {n: files.path.parent / n for n in files.report.files}
+    content[files.path.name if files.path.name.endswith(_REPORT) else name + _REPORT] = files.path
+    if served.backend == "python":
+        content[served.file] = _PYTHON_MODEL.encode()
+    served = write_version(
+        repository, served, options.version, content, "" if options.name else stem
+    )
     return served, notes + [f"NOT RUN  {gate} ({why})" for gate, why in files.never_ran().items()]
 
 
@@ -102,19 +93,9 @@ def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, 
     notes = [f"Requests are not batched: {why}."] * bool(why)
     if is_rtx and backend == "onnxruntime" and options.device != "cpu":
         notes.append("Triton cannot load an engine of TensorRT-RTX; --backend python serves it.")
-    parameters = {"report": files.path.name} | (
-        {"device": options.device} if options.device else {}
-    )
+    parameters = {"device": options.device} if options.device else {}
     served = Served(name, backend, file.name, contract, max_batch, profiles, options.device, {})
     if backend == "python":  # `load` chooses the device, so the server starts one instance.
         return replace(served, device="cpu", parameters=parameters), notes
-    return served, notes
-
-
-def _earlier_set(folder: Path, kept: list[str]) -> list[str]:
-    """The files of an earlier bundle of this version."""
-    names = ["model.py"]
-    for report in folder.glob("*.report.json"):
-        with contextlib.suppress(InputError):
-            names += [report.name, *FileSet.read(report, must_pass=False).report.files]
-    return [name for name in names if name not in kept]
+    settings = Settings.of(load_model(file)) if backend == "onnxruntime" else None
+    return replace(served, settings=settings), notes

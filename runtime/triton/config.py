@@ -8,6 +8,7 @@ from google.protobuf.text_encoding import CEscape
 from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.contract import Contract
+from enginesmith.runtime.cuda_provider import Settings
 
 _TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 _TYPES |= {"object": "STRING", "bool": "BOOL"}
@@ -26,6 +27,7 @@ class Served:
     profiles: int
     device: str | None  # None leaves it to the server.
     parameters: Mapping[str, str]
+    settings: Settings | None = None  # For the ONNX Runtime back end
 
 
 def config_text(served: Served) -> str:
@@ -37,6 +39,7 @@ def _lines(served: Served) -> Iterator[str]:
     yield f"backend: {_quoted(served.backend)}"
     yield f"default_model_filename: {_quoted(served.file)}"
     yield f"max_batch_size: {served.max_batch}"
+    yield "version_policy { all { } }"  # By default a new version unloads the last.
     for side, specs in (("input", served.contract.inputs), ("output", served.contract.outputs)):
         for name, spec in specs.items():
             described = _described(name, spec, served.max_batch > 0)
@@ -47,8 +50,18 @@ def _lines(served: Served) -> Iterator[str]:
     group += [f'profile: "{index}"' for index in range(served.profiles)]
     if group:
         yield f"instance_group {{ {' '.join(group)} }}"
+    if served.settings and (tuning := list(_tuning(served.settings, served.device))):
+        yield f"optimization {{ {' '.join(tuning)} }}"
     for key, value in served.parameters.items():
         yield f"parameters {{ key: {_quoted(key)} value {{ string_value: {_quoted(value)} }} }}"
+
+
+def _tuning(settings: Settings, device: str | None) -> Iterator[str]:
+    if not settings.optimize:
+        yield "graph { level: 2 }"  # In this back end, that turns every rewrite off.
+    if not settings.tf32 and device != "cpu":
+        provider = 'name: "cuda" parameters { key: "use_tf32" value: "0" }'
+        yield f"execution_accelerators {{ gpu_execution_accelerator {{ {provider} }} }}"
 
 
 def _described(name: str, spec: TensorSpec, is_batched: bool) -> str:

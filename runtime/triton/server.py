@@ -18,9 +18,10 @@ from enginesmith.runtime.load import load
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
         config = json.loads(arguments["model_config"])
-        given = {key: value["string_value"] for key, value in config["parameters"].items()}
+        given = {key: value["string_value"] for key, value in config.get("parameters", {}).items()}
         folder = Path(arguments["model_repository"], arguments["model_version"])
-        self._model = load(folder / given["report"], given.get("device"))
+        (report,) = folder.glob("*.report.json")
+        self._model = load(report, given.get("device"))
         self._max_batch = config["max_batch_size"]
         for line in (*self._model.notes, f"Serving {self._model}."):
             triton.Logger.log_info(line)

@@ -61,21 +61,26 @@ def _exported(recipe: enginesmith.Recipe, folder: Path, has_moved: Moved) -> Ite
     enginesmith.export_recipe(recipe, enginesmith.ExportOptions(path, until="fp16"))
     reference, model = PyTorch(recipe.reference or recipe.module, recipe.outputs), load_model(path)
     cases = record(reference, recipe.samples, "")
-    exact = Trials(cases, reference, contract_of(recipe), prepare(model))
+    exact = Trials(cases, (reference, reference.nudged), contract_of(recipe), prepare(model))
     exact.cover_the_ranges()
     rounded = trials_of(model, recipe.samples, Contract.of(model))
-    run = functools.partial(runner_for, rounding=False)
 
     def fp32_gate(file: Path) -> Finding:
         claims = Contract.of(load_model(file))
-        return examine(("onnx", ""), exact, run(file), claims, Criteria(recipe.onnx_metrics))
+        return examine(
+            ("onnx", ""),
+            exact,
+            runner_for(file),
+            claims,
+            Criteria(recipe.onnx_metrics, rounds=False),
+        )
 
     def fp16_gate(file: Path) -> Finding:
         return GraphGate((path, model), file, FP16).judge(rounded, Criteria(recipe.fp16_metrics))
 
     every = [*exact.cases, *exact.others]
     samples, expected = [case.sample for case in every], [case.expected for case in every]
-    yield Subject(path, fp32_gate, samples, run, expected, has_moved)
+    yield Subject(path, fp32_gate, samples, runner_for, expected, has_moved)
     yield Subject(folder / "m_fp16.onnx", fp16_gate, samples, runner_for, expected, has_moved)
 
 

@@ -1,6 +1,7 @@
 """Judge an ONNX file or an engine, whoever made it, against an FP32 graph."""
 
 import argparse
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -100,11 +101,15 @@ def _judged(args: argparse.Namespace) -> "Report":
     else:
         model = prepare(load_model(args.candidate))
         compares = f"{described(model)} against {described(reference)}"
+        rounds = described(model) != "FP32 ONNX"
         candidate = GraphGate(
             (args.reference, reference), args.candidate, format_of(model), compares
         )
         del model  # The gate reads its own.
-        found = candidate.judge(trials_of(reference, samples, contract), criteria)
+        trials = trials_of(reference, samples, contract)
+        trials.sweep_the_ranges()
+        trials.used, report.contract = (), trials.contract.stored()
+        found = candidate.judge(trials, dataclasses.replace(criteria, rounds=rounds))
         gate = candidate.enter(report, found.gate)
     report.details.illustrate(found, None)
     report.gates.append(gate)

@@ -1,7 +1,6 @@
 """Turns PyTorch models into verified ONNX, FP16 ONNX and TensorRT files."""
 
 import argparse
-import os
 import re
 import shlex
 import signal
@@ -53,8 +52,6 @@ def parser_for(argv: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if done and no gate failed, 1 if a gate or a stage failed, 2 for bad input."""
     argv = sys.argv[1:] if argv is None else argv
-    # ONNX Runtime sends usage events to its makers unless it is told not to.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     as_json, verbose = "--json" in argv, False
     previous = signal.signal(signal.SIGTERM, _interrupt)
     with ledger.kept() as files:

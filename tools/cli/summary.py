@@ -102,7 +102,7 @@ def gate_table(gates: Sequence[Gate]) -> Iterator[str]:
             remarks += ["  OVER"] * (not f.passed)
             limit = f"{f.limit:.4g} {f.unit}".rstrip()
             yield f"{'':11}{f.metric:{width}}  {f.value:>9.4g}  limit {limit}{''.join(remarks)}"
-        for sentence in gate.evidence.sentences() if gate.evidence else ():
+        for sentence in gate.evidence.summary() if gate.evidence else ():
             yield f"{'':11}{sentence}"
 
 

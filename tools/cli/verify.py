@@ -24,7 +24,7 @@ def execute(args: argparse.Namespace) -> Lines:
     files, report, never_ran = args.files or listed.files, listed.report, listed.never_ran()
     skipped = {gate.compares: gate.reason for gate in report.gates if gate.status == "not run"}
     problems = listed.problems(files) + [
-        f"{gate} was not run" for gate in skipped if args.all_gates
+        f"{gate} was not run" for gate in never_ran if args.all_gates
     ]
     if problems:
         raise StageError(f"Not verified: {'; '.join(problems)}.")

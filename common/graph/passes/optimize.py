@@ -3,6 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from enginesmith.common.graph.passes.exact_sizes import exact_nearest, exact_roundings
 from enginesmith.common.graph.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.graph.passes.fold_conv_scale import fold_conv_scale
 from enginesmith.common.graph.passes.fold_dense_scale import fold_dense_scale
@@ -20,6 +21,8 @@ from enginesmith.common.graph.passes.subpixel_deconv import subpixel_deconv
 
 optimize = ir.passes.Sequential(
     simplify,
+    exact_roundings,
+    exact_nearest,
     reshape_idle_gathers,
     simplify,
     remove_float64,  # After folding, so that constants are still computed with all their digits

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import add_constant, constant
-from enginesmith.common.graph.files import every_node
+from enginesmith.common.graph.files import every_node, types_in
 from enginesmith.common.graph.passes.rewrite import Rewrite
 
 # Each is its attribute's default. Before 10.9 any `reduction` is refused, and the parser takes
@@ -14,7 +15,7 @@ UNSPOKEN = {"ScatterND": ("reduction", "none"), "GridSample": ("mode", "linear")
 
 
 @Rewrite
-def portable(model: ir.Model) -> Iterator[ir.Node]:
+def _respelled(model: ir.Model) -> Iterator[ir.Node]:
     for node in every_node(model):
         if spells_default(node):
             del node.attributes[UNSPOKEN[node.op_type][0]]
@@ -29,6 +30,42 @@ def portable(model: ir.Model) -> Iterator[ir.Node]:
             ):
                 node.replace_input_with(1, add_constant(model.graph, name, same))
                 yield node
+
+
+@Rewrite
+def buildable(model: ir.Model) -> Iterator[ir.Node]:
+    """The builder stops on an attention of 16-bit products whose guard is IsNaN in FP32.
+
+    A chance is NaN exactly when it is not at least 0, and that form is fused.
+    """
+    if not {ir.DataType.FLOAT16, ir.DataType.BFLOAT16} & types_in(model):
+        return
+    for node in list(model.graph.all_nodes()):
+        chances = node.inputs[0] if node.op_type == "IsNaN" and not node.domain else None
+        if chances is None or not _is_wide_softmax(chances) or node.outputs[0].is_graph_output():
+            continue
+        uses = list(node.outputs[0].uses())
+        if all(use.node.op_type == "Where" and use.idx == 0 for use in uses):
+            node.op_type = "GreaterOrEqual"
+            node.resize_inputs(2)
+            node.replace_input_with(1, add_constant(model.graph, "no_chance", np.zeros((), "f")))
+            for where, _ in uses:
+                if_nan, otherwise = where.inputs[1:]
+                where.replace_input_with(1, otherwise)
+                where.replace_input_with(2, if_nan)
+            yield node
+
+
+def _is_wide_softmax(value: ir.Value | None) -> bool:
+    if value is None or value.dtype not in (None, ir.DataType.FLOAT):
+        return False
+    node = value.producer()
+    if node and node.op_type in ("Cast", "Identity", "Reshape"):
+        return _is_wide_softmax(node.inputs[0])
+    return value.dtype is not None and node is not None and node.op_type == "Softmax"
+
+
+portable = ir.passes.Sequential(_respelled, buildable)
 
 
 def spells_default(node: ir.Node) -> bool:

@@ -8,13 +8,13 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Runner, Sample, TensorSpec
 from enginesmith.common.export.recipe_set import Chain
-from enginesmith.common.gates.trials import digest
+from enginesmith.common.gates.independence import digest
 from enginesmith.models.hf.generation import metrics
 from enginesmith.models.hf.generation.reference import Generation
 from enginesmith.models.hf.generation.rules import Rules
 from enginesmith.models.hf.generation.steps import Steps, encoded
 
-_OWN = ("tokens", "mask", "real", "may_stop")  # The other inputs are the encoder's.
+_OWN = ("tokens", "mask", "real", "may_stop", "most", "follows")  # The others are the encoder's.
 
 
 def chain_of(found: Sequence[Generation], rules: Rules, takes: Mapping[str, TensorSpec]) -> Chain:
@@ -46,15 +46,15 @@ def _follow(
     rules: Rules, takes: Mapping[str, TensorSpec], graphs: Mapping[str, Runner], inputs: Arrays
 ) -> Arrays:
     """Each step is given PyTorch's token, so that one tie does not spoil all that follows."""
-    tokens, mask, real, may_stop = (inputs[name] for name in _OWN)
+    tokens, mask, real, may_stop, *_ = (inputs[name] for name in _OWN)
     features = {name: array for name, array in inputs.items() if name not in _OWN}
     fixed = encoded(graphs["encoder"], features) if features else {}
     steps = Steps(list(graphs.values())[-1], takes, fixed)
     rules, start = metrics.rules_for(rules, bool(may_stop)), tokens.shape[1] - real.shape[1]
-    logits, chosen = [], []
+    logits, chosen, facts = [], [], metrics.rows_of(inputs)
     for end in progress.track(range(start, tokens.shape[1]), "Generating"):
         new = slice(0 if end == start else end - 1, end)
         logits.append(np.array(steps(tokens[:, new], mask[:, new])))
-        rows = zip(logits[-1], tokens[:, :end].tolist(), strict=True)
-        chosen.append([rules.scores(row, history, start).argmax() for row, history in rows])
+        rows = zip(logits[-1], tokens[:, :end].tolist(), facts, strict=True)
+        chosen.append([rules.scores(*row).argmax() for row in rows])
     return {"logits": np.stack(logits, axis=1), "tokens": np.array(chosen).T}

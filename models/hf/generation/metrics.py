@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, relative_l2
-from enginesmith.models.hf.generation.rules import Rules
+from enginesmith.models.hf.generation.rules import Row, Rules
 from enginesmith.models.hf.generation.tensors import PRESENT, Names
 from enginesmith.models.hf.metrics import TIE, WIDE_TIE
 
@@ -63,6 +64,16 @@ def rules_for(rules: Rules, may_stop: bool) -> Rules:
     return rules if may_stop else dataclasses.replace(rules, never=(*rules.never, *rules.stops))
 
 
+def rows_of(inputs: Arrays) -> list[Row]:
+    """Of a sample of the gate on whole generations."""
+    start = inputs["tokens"].shape[1] - inputs["real"].shape[1]
+    sources = inputs.get("input_ids", inputs["tokens"][:, : 0 if inputs["follows"] else start])
+    return [
+        Row(start, start + int(inputs["most"]), int(mask.argmax()), source.tolist())
+        for mask, source in zip(inputs["mask"], sources, strict=True)
+    ]
+
+
 def _encoder_error(c: Comparison) -> float:
     mask = c.inputs["attention_mask"] != 0 if "input_ids" in c.inputs else None
     return max(_real_error(c, name, mask) for name in c.reference)
@@ -97,10 +108,10 @@ def _generation(how: Strictness, rules: Rules, c: Comparison) -> dict[str, float
     tokens, real = c.inputs["tokens"], c.inputs["real"]
     start, wrong = tokens.shape[1] - real.shape[1], 0
     rules = rules_for(rules, bool(c.inputs["may_stop"]))
-    theirs, ours = c.reference["tokens"], c.candidate["tokens"]
+    theirs, ours, facts = c.reference["tokens"], c.candidate["tokens"], rows_of(c.inputs)
     for row, step in zip(*np.nonzero(real & (theirs != ours)), strict=True):
         history = tokens[row, : start + step].tolist()
-        scores = rules.scores(c.reference["logits"][row, step], history, start)
+        scores = rules.scores(c.reference["logits"][row, step], history, facts[row])
         wrong += not how.is_tie(scores[theirs[row, step]], scores[ours[row, step]])
     return _of_logits(c, real, "generation_error") | {
         "token_disagreement": 100 * wrong / real.sum()

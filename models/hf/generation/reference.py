@@ -19,15 +19,18 @@ from enginesmith.models.hf.inputs import start_token
 # Settings that `Rules` lacks, with the value at which each does nothing.
 _LEFT_OUT = {"do_sample": False, "num_beams": 1, "return_timestamps": False} | dict.fromkeys(
     (
-        *("sequence_bias", "encoder_repetition_penalty", "encoder_no_repeat_ngram_size"),
-        *("exponential_decay_length_penalty", "guidance_scale", "penalty_alpha", "dola_layers"),
-        *("stop_strings", "max_time", "watermarking_config"),
+        "guidance_scale",
+        "penalty_alpha",
+        "dola_layers",
+        "stop_strings",
+        "max_time",
+        "watermarking_config",
     )
 )
-# These only go with the above, or with a length that is now the graph's.
+# These only go with the above, or with a length that each call is given.
 _CLEARED = (
     *("temperature", "top_k", "top_p", "min_p", "typical_p", "length_penalty", "early_stopping"),
-    *("num_return_sequences", "cache_implementation", "forced_eos_token_id", "max_new_tokens"),
+    *("num_return_sequences", "cache_implementation", "max_new_tokens"),
 )
 
 
@@ -40,6 +43,11 @@ class Generation:
     logits: np.ndarray  # (B, N, V), for the last N tokens
     real: np.ndarray  # (B, N), false after a row has stopped
     may_stop: bool
+    most: int  # New tokens
+
+    @property
+    def follows(self) -> bool:
+        return bool(self.features)
 
     @property
     def start(self) -> int:
@@ -58,7 +66,7 @@ class Reference:
             if getattr(greedy, name, None) is not None:
                 setattr(greedy, name, value)
         greedy.use_cache = True
-        stops = () if own.eos_token_id is None else tuple(np.ravel(own.eos_token_id).tolist())
+        stops, biases = _tokens(own.eos_token_id), own.sequence_bias or ()
         if greedy.pad_token_id is None or greedy.pad_token_id < 0:
             greedy.pad_token_id = (*stops, 0)[0]
         self.padding: int = greedy.pad_token_id
@@ -76,6 +84,15 @@ class Reference:
             repetition_penalty=own.repetition_penalty or 1.0,
             no_repeat_ngram=own.no_repeat_ngram_size or 0,
             languages=tuple((code.strip("<|>"), token) for code, token in languages),
+            max_length=own.max_length,
+            forced_last=_tokens(own.forced_eos_token_id),
+            biases=tuple(
+                (tuple(word), bias)
+                for word, bias in (biases.items() if isinstance(biases, dict) else biases)
+            ),
+            source_bonus=own.encoder_repetition_penalty or 1.0,
+            no_source_ngram=own.encoder_no_repeat_ngram_size or 0,
+            stop_growth=tuple(own.exponential_decay_length_penalty or ()) or None,
         )
         if model.config.is_encoder_decoder:
             greedy.decoder_start_token_id = start_token(model)
@@ -100,7 +117,9 @@ class Reference:
         follows = self._model.config.is_encoder_decoder
         if not follows:
             mask[:, : -logits.shape[1]] = inputs["attention_mask"]
-        return Generation(name, inputs if follows else {}, tokens, mask, logits, real, may_stop)
+        return Generation(
+            name, inputs if follows else {}, tokens, mask, logits, real, may_stop, count
+        )
 
     def _prefix(self, inputs: Arrays) -> tuple[tuple[int, ...], ...]:
         """As `generate` starts. A language that no setting fixes is one that it has detected."""
@@ -114,3 +133,7 @@ class Reference:
             languages if token in languages and token not in fixed else (token,)
             for token in found.tokens[0, : found.start].tolist()
         )
+
+
+def _tokens(setting: int | list[int] | None) -> tuple[int, ...]:
+    return () if setting is None else tuple(np.ravel(setting).tolist())

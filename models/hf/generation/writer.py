@@ -9,13 +9,12 @@ import numpy as np
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError, StageError
-from enginesmith.models.hf.generation.rules import Rules
+from enginesmith.models.hf.generation.rules import Row, Rules
 from enginesmith.models.hf.generation.steps import Steps, encoded
 from enginesmith.models.hf.generation.tensors import Names
 from enginesmith.models.pipeline.artifact import size_range
 from enginesmith.runtime.load import open_model
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.opening import EMULATION
 
 _CONTINUATION = 128  # Tokens. A base model may never stop by itself.
 
@@ -73,12 +72,18 @@ class Writer:
                 raise InputError(f"The model has no language {wishes.language!r}. It has: {known}.")
             chosen = (languages[wishes.language],)
             start = [chosen if place[0] in languages.values() else place for place in start]
+        if not self.encoder:
+            start = [(token,) for token in features["input_ids"][0].tolist()]
         most = wishes.max_new_tokens or self._rules.max_new_tokens
+        if not most and (whole := self._rules.max_length) and (most := whole - len(start)) < 1:
+            raise InputError(
+                f"The prompt has {len(start)} tokens, and the model's own max_length is {whole}. "
+                "Give max_new_tokens."
+            )
         if self.encoder:
             own = {name: features[name] for name in self.encoder.inputs}
             return Prompt(own, start, most or self._longest)
-        given = [(token,) for token in features["input_ids"][0].tolist()]
-        return Prompt({}, given, most or _CONTINUATION)
+        return Prompt({}, start, most or _CONTINUATION)
 
     def __call__(self, prompt: Prompt) -> tuple[list[int], bool]:
         """The new tokens, and whether the model stopped by itself."""
@@ -96,10 +101,14 @@ class Writer:
         for choices in prompt.start:
             tokens.append(choices[int(logits()[list(choices)].argmax()) if len(choices) > 1 else 0])
         start = len(tokens)
-        while len(tokens) < min(start + prompt.most, self._longest):
-            token = int(self._rules.scores(logits(), tokens, start).argmax())
+        source = prompt.features.get("input_ids", np.array([[] if self.encoder else tokens], int))
+        row = Row(start, min(start + prompt.most, self._longest), source=source[0].tolist())
+        while len(tokens) < row.limit:
+            token = int(self._rules.scores(logits(), tokens, row).argmax())
             if token in self._rules.stops:
-                return tokens[start:], True
+                return tokens[start:], not (
+                    self._rules.forced_last and len(tokens) == row.limit - 1
+                )
             tokens.append(token)
         return tokens[start:], False
 
@@ -113,4 +122,4 @@ def _beside(model: Model, own: str, wanted: str) -> Model:
     path = model.path.with_name(re.sub(f"(.*)_{own}", rf"\1_{wanted}", model.path.name))
     if not path.is_file():
         raise InputError(f"{model.path} needs {path.name} beside it, which the export wrote.")
-    return open_model(path, model.device, rounding=model.backend == EMULATION)
+    return open_model(path, model.device)

@@ -1,0 +1,123 @@
+"""Puts a version of a model into a Triton repository, at once, and harms nothing that is there."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pydantic
+
+from enginesmith.common.base.digests import FileRecord
+from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.delivery.staging import staged
+from enginesmith.common.inputs.json_file import read_json_object, require_format
+from enginesmith.runtime.triton.config import Served, config_text
+
+_FORMAT, _VERSION = "enginesmith.bundle", 1
+_RECORD, _CONFIG = "enginesmith.bundle.json", "config.pbtxt"
+
+
+@dataclass(frozen=True)
+class _Record:
+    """What was written into a model's folder. Nothing else there is ours to replace."""
+
+    stem: str = ""  # That the model's name was made from, unless the user chose it
+    served: str = ""  # The name under which the server looks for each version's file
+    config: str = ""
+    files: dict[str, str] = field(default_factory=dict)  # Path to SHA-256
+
+
+def write_version(
+    repository: Path, served: Served, version: int, files: Mapping[str, Path | bytes], stem: str
+) -> Served:
+    """`files` go into the version's folder. `stem` is what the name was made from, if anything."""
+    folder = repository / served.name
+    known = _read(folder)
+    if stem and known.stem not in ("", stem):
+        raise InputError(f"{folder} holds the model {known.stem!r}. Choose another --name.")
+    if others := [p.name for p in folder.glob("*/") if p.name.isdigit() and int(p.name) != version]:
+        served, files = _like_the_others(served, files, known, folder, min(others))
+    text = config_text(served)
+    new = {f"{version}/{name}": source for name, source in files.items()}
+    if text != known.config or not (folder / _CONFIG).exists():  # The user may have tuned it.
+        new[_CONFIG] = text.encode()
+
+    try:
+        with staged(_beside(repository)) as staging:
+            inside = os.path.relpath(folder.resolve(), staging.destination.resolve())
+            made = staging.folder / inside
+            for name, source in new.items():
+                (made / name).parent.mkdir(parents=True, exist_ok=True)
+                if isinstance(source, Path):
+                    shutil.copyfile(source, made / name)
+                else:
+                    (made / name).write_bytes(source)
+            digests = {name: FileRecord.of(made / name).sha256 for name in new}
+            dropped = [n for n in known.files if n.startswith(f"{version}/") and n not in new]
+            kept = {name: digest for name, digest in known.files.items() if name not in dropped}
+            record = _Record(stem or known.stem, served.file, text, kept | digests)
+            content = {"format": _FORMAT, "version": _VERSION, **vars(record)}
+            (made / _RECORD).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+            def stale() -> list[str]:
+                """It is asked under the lock, just before the files move."""
+                if _read(folder) != known:
+                    raise StageError(f"Another run has just written to {folder}. Try again.")
+                for name, digest in digests.items():
+                    _require_ours(folder / name, {digest, known.files.get(name)})
+                ours = (n for n in dropped if _digest(folder / n) == known.files[n])
+                return [f"{inside}/{name}" for name in ours]
+
+            staging.publish([f"{inside}/{name}" for name in (*new, _RECORD)], stale)
+    except OSError as error:
+        raise StageError(f"Cannot write to {repository}: {error.strerror or error}.") from error
+    return served
+
+
+def _like_the_others(
+    served: Served, files: Mapping[str, Path | bytes], known: _Record, folder: Path, other: str
+) -> tuple[Served, Mapping[str, Path | bytes]]:
+    """All versions share one configuration, which names one file."""
+    alike, source = replace(served, file=known.served), files[served.file]
+    if config_text(alike) != known.config or files.get(known.served, source) != source:
+        raise InputError(
+            f"Version {other} in {folder} needs another {_CONFIG} than this set, or was not "
+            "written by this command. Versions share their tensors, back end and settings. Choose "
+            "another --name, or remove that version."
+        )
+    return alike, {**files, known.served: source}
+
+
+def _beside(repository: Path) -> Path:
+    """Where to stage. The server takes each folder in a repository for a model."""
+    real = repository.resolve()
+    near = next(folder for folder in real.parents if folder.exists()) if real.parents else real
+    is_mount = real.exists() and (real.is_mount() or real.stat().st_dev != near.stat().st_dev)
+    return real if is_mount or real.is_file() or not os.access(near, os.W_OK) else near
+
+
+def _read(folder: Path) -> _Record:
+    if not (path := folder / _RECORD).exists():
+        return _Record()
+    require_format(content := read_json_object(path), path, _FORMAT, _VERSION)
+    try:
+        record = pydantic.TypeAdapter(_Record).validate_python(content)
+    except pydantic.ValidationError as error:
+        raise InputError(f"{path} is malformed: {error.errors()[0]['msg']}.") from error
+    if any(".." in Path(name).parts or "/" in record.served for name in record.files):
+        raise InputError(f"{path} lists a file that is not beside it.")
+    return record
+
+
+def _digest(path: Path) -> str | None:
+    return FileRecord.of(path).sha256 if path.is_file() else None
+
+
+def _require_ours(path: Path, digests: set[str | None]) -> None:
+    if os.path.lexists(path) and _digest(path) not in digests - {None}:
+        raise InputError(
+            f"{path} was not written by this command, or has been changed since, and would be "
+            "replaced. Move it away, or choose another --name. Nothing was written."
+        )
