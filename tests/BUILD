@@ -47,6 +47,7 @@ py_library(
         "endings_test": [],
         "evidence_test": [],
         "export_function_test": [],
+        "faithful_export_test": [],
         "faults_test": [],
         "generation_test": [],
         "hf_test": [],
@@ -68,6 +69,7 @@ py_library(
         "stereo_parity_test": [],
         "stereo_starter_test": ["//models/stereo:fp16"],
         "traps_test": [],
+        "unusual_inputs_test": [],
         "wheel_test": [
             "//:LICENSE",
             "//:README.md",

@@ -1,7 +1,10 @@
 """From an export's report to a running model, a server's repository and the next release."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -29,9 +32,8 @@ def made(function=lambda x, layer: layer(x), largest=6, **fields):
 
 
 def exported(folder, what=None, **options):
-    return enginesmith.export_recipe(
-        what or made(), enginesmith.ExportOptions(folder / "m.onnx", **options)
-    )
+    options = {"output": folder / "m.onnx", **options}
+    return enginesmith.export_recipe(what or made(), enginesmith.ExportOptions(**options))
 
 
 class DeployCase(parameterized.TestCase):
@@ -97,6 +99,35 @@ class LoadTest(DeployCase):
             (self.folder / name).unlink()
         self.assertEqual(enginesmith.load(self.report).path.name, "m_fp16.onnx")
 
+    def test_a_missing_side_file_is_refused(self):
+        report = exported(self.scratch, made(side_files={"_labels.txt": b"cat"}), until="onnx")
+        (self.scratch / "m_labels.txt").unlink()
+        with self.assertRaisesRegex(StageError, "m_labels.txt is missing"):
+            enginesmith.load(report.path)
+
+    def test_a_link_to_a_report_is_followed_and_a_folder_of_links_is_not(self):
+        (link := self.scratch / "current.json").symlink_to("set/m.report.json")
+        self.assertEqual(enginesmith.load(link).path, self.folder / "m.onnx")
+        commands.succeeding("bundle", "triton", link, "-o", self.scratch / "r")
+        commands.succeeding("verify", self.scratch / "r/m/1/m.report.json")
+        for index, file in enumerate(list(self.folder.iterdir())):
+            file.symlink_to(file.rename(self.scratch / f"blob{index}"))
+        self.assertEqual(enginesmith.load(self.report).path, self.folder / "m.onnx")
+
+    @parameterized.parameters(
+        ("import enginesmith", "1 []"),
+        ("sys.modules['onnxruntime'] = fake; import enginesmith", "1 ['off']"),
+    )
+    def test_importing_the_package_turns_telemetry_off(self, imports, said):
+        code = f"""import os, sys, types
+calls = []
+fake = types.SimpleNamespace(disable_telemetry_events=lambda: calls.append("off"))
+{imports}
+print(os.environ["ORT_DISABLE_TELEMETRY"], calls)"""
+        environment = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        found = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+        self.assertEqual(found.strip(), said)
+
     def test_a_closed_model_and_an_unknown_models_predict_say_so(self):
         with (
             enginesmith.load(self.report) as model,
@@ -120,6 +151,9 @@ class LoadTest(DeployCase):
     def test_verify_lists_the_gates_that_never_ran(self):
         said = commands.succeeding("verify", self.report).out
         self.assertRegex(said, f"NOT RUN  the engine against ONNX.*\nNOT RUN  {CUDA_GATE}")
+        report = exported(self.scratch, until="fp16").path
+        self.assertEqual(commands.enginesmith("verify", report, "--all-gates").status, 1)
+        commands.succeeding("verify", exported(self.scratch, until="onnx").path, "--all-gates")
 
     def test_doctor_tries_what_it_promises(self):
         mock_gpu.install(self, sm=90)
@@ -196,6 +230,7 @@ class BundleTest(DeployCase):
             [
                 *('name: "m"', 'backend: "onnxruntime"', 'default_model_filename: "m_fp16.onnx"'),
                 "max_batch_size: 6",
+                "version_policy { all { } }",
                 'input { name: "x" data_type: TYPE_FP32 dims: [8] }',
                 'output { name: "output" data_type: TYPE_FP32 dims: [8] }',
                 "dynamic_batching { }",
@@ -205,8 +240,86 @@ class BundleTest(DeployCase):
         commands.succeeding("verify", self.scratch / "r/m/1/m.report.json")
         self.assertRegex(self.config("--device=cpu"), '(?s)"m.onnx".*KIND_CPU')
 
-    def test_rows_that_depend_on_each_other_are_not_batched(self):
-        report = exported(self.scratch, made(lambda x, layer: layer(x).softmax(0)), until="onnx")
+    def test_an_fp32_graph_is_served_without_tf32(self):
+        config = self.config(report=exported(self.scratch, until="onnx").path)
+        self.assertIn('name: "cuda" parameters { key: "use_tf32" value: "0" }', config)
+
+    def bundle(self, report, *flags):
+        return commands.enginesmith("bundle", "triton", report, "-o", self.scratch / "r", *flags)
+
+    def content(self):
+        found = (path for path in (self.scratch / "r").rglob("*"))
+        return {str(p.relative_to(self.scratch)): p.is_file() and p.read_bytes() for p in found}
+
+    @parameterized.parameters(
+        ("1/model.py", "python"), ("config.pbtxt", "auto"), ("1/m.onnx", "auto")
+    )
+    def test_a_users_file_is_never_replaced(self, name, backend):
+        (own := self.scratch / "r/m" / name).parent.mkdir(parents=True)
+        own.write_text("mine")
+        before, outcome = self.content(), self.bundle(self.report, "--backend", backend)
+        self.assertEqual((outcome.status, self.content()), (2, before))
+        self.assertIn(f"{name} was not written by this command", outcome.err)
+
+    def test_only_its_own_unchanged_files_are_removed_and_a_tuned_config_stays(self):
+        self.config()
+        (version := self.scratch / "r/m/1").joinpath("model.py").write_text("mine")
+        (version / "m.plan.json").write_text("changed")
+        (tuned := version.with_name("config.pbtxt")).write_text(tuned.read_text() + "# tuned\n")
+        self.assertEqual(self.bundle(exported(self.scratch, until="fp16").path).status, 2)
+        (version / "m.plan.json").unlink()
+        self.assertEndsWith(self.config(report=self.scratch / "m.report.json"), "# tuned\n")
+        self.assertEqual(
+            {"model.py", "m.engine"} & {p.name for p in version.iterdir()}, {"model.py"}
+        )
+        self.assertEqual(self.bundle(self.report, "--device=cpu").status, 2)
+
+    def test_stems_stay_distinct(self):
+        for stem, status in (("m.v1", 0), ("m.v2", 0), ("a b", 0), ("a_b", 2)):
+            report = shutil.copy(self.report, self.folder / f"{stem}.report.json")
+            self.assertEqual(self.bundle(report).status, status)
+        self.assertCountEqual([p.name for p in self.scratch.glob("r/*")], ["m.v1", "m.v2", "a_b"])
+
+    def test_a_second_version_leaves_the_first_as_it_was(self):
+        config, before = self.config(), self.content()
+        second = exported(self.scratch, made(seed=1), output=self.scratch / "n.onnx", until="fp16")
+        self.assertEqual(self.config("--name=m", "--model-version=2", report=second.path), config)
+        served = (self.scratch / "r/m/2/m_fp16.onnx").read_bytes()
+        self.assertEqual(served, (self.scratch / "n_fp16.onnx").read_bytes())
+        del before["r/m/enginesmith.bundle.json"]
+        self.assertContainsSubset(before.items(), self.content().items())
+        other = exported(self.scratch, made(outputs=["y"]), until="fp16").path
+        self.assertIn("needs another config.pbtxt", self.bundle(other, "--model-version=3").err)
+
+    @parameterized.parameters(True, False)
+    def test_a_kill_at_any_step_leaves_the_old_repository_or_the_new(self, is_first):
+        """The repository is looked at before every call that touches a file."""
+        is_first or self.config("--device=cpu")
+        states, audited = [self.content()], [True]
+
+        def look(event, _arguments):
+            if audited and event.startswith(("open", "os.", "shutil.", "subprocess.")):
+                audited.clear()
+                states.append(self.content())
+                audited.append(True)
+
+        sys.addaudithook(look)
+        try:
+            self.config("--backend=python")
+        finally:
+            audited.clear()
+        self.assertGreater(len(states), 20)
+        self.assertEmpty([s.keys() for s in states if s not in (states[0], self.content())])
+
+    @parameterized.parameters(
+        (lambda x, layer: layer(x).softmax(0),),
+        (lambda x, layer: layer(x / x.abs().max().clamp(min=1)),),
+        (lambda x, layer: layer(torch.where(x.max() > 200, x / 255, x)),),
+        (lambda x, layer: layer(x.cumsum(0)),),
+        (lambda x, layer: layer(x) / x.shape[0],),
+    )
+    def test_rows_that_depend_on_each_other_are_not_batched(self, function):
+        report = exported(self.scratch, made(function), until="onnx")
         self.assertRegex(self.config(report=report.path), r"(?s)max_batch_size: 0.*dims: \[-1, 8\]")
         self.assertIn("independent of the other rows", self.said)
 
@@ -254,6 +367,15 @@ class CompareTest(DeployCase):
         )
         self.assertEqual(
             self.worse(exported(self.scratch, made(largest=7)).path, "--tolerance=1"), ""
+        )
+
+    def test_other_weights_are_a_change_even_with_the_same_errors(self):
+        old, new = (
+            exported(Path(self.create_tempdir()), made(lambda x, _, k=k: x * k), until="onnx").path
+            for k in (2, 4)
+        )
+        self.assertIn(
+            "other weights or nodes in m.onnx", commands.succeeding("compare", old, new).out
         )
 
     def test_a_narrower_contract_and_a_gate_that_is_gone(self):

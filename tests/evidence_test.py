@@ -108,7 +108,8 @@ class DescriptionTest(GraphCase):
     def test_a_pass_with_no_margin_says_so(self):
         pair = graph(), graph(w=W * np.float32(1.009))
         self.assert_outcome(self.check(*pair), 0, "No margin: only (9|10) %")
-        self.assert_outcome(self.check(*pair, "--budget=0.02"), 0, "Margin: 5[45] %")
+        self.assertNotIn("margin", self.check(*pair, "--budget=0.02").out.partition("Wrote")[0])
+        self.assertRegex((self.folder / "c.onnx.check.html").read_text(), "Margin: 5[45] %")
 
     def test_a_choice_that_rounding_can_flip_is_named(self):
         model = graph("""g (float[N,8] x) => (float[N,2] y, int64[N,2] i) <int64[1] k = {2}> {
@@ -116,14 +117,10 @@ class DescriptionTest(GraphCase):
         self.assert_outcome(self.convert(model), 0, "flip the choice made by the TopK node 'best'")
         self.assertNotIn("can flip", self.check(model, model).out)
 
-    def test_the_expected_share_falls_when_like_inputs_miss(self):
-        """The candidate is wrong only above the samples' largest value."""
-        self.use_samples({"x": np.sign(testing.noise(seed, 2, 8))} for seed in range(4))
-        text = "g (float[N,8] x) => (float[N,8] y) <float k = {%s}> { y = Min(x, k) }"
-        shares = [
-            json.loads(self.check(graph(text % 9.0), graph(text % k), "--json").out)["gates"][0]
-            for k in (9.0, 1.0)
-        ]
-        right, clipped = (gate["evidence"]["expected_share"] for gate in shares)
-        self.assertEqual(right, 0.9)
-        self.assertBetween(clipped, 0.3, 0.7)
+    @parameterized.parameters((4, None, None), (32, 0.91, 0.68))
+    def test_a_share_is_given_only_where_samples_prove_it(self, count, checked, planned):
+        self.use_samples({"x": testing.noise(seed, 8, 8)} for seed in range(count))
+        outcome = self.check(graph(), graph(), "--json")
+        self.assertEqual(json.loads(outcome.out)["gates"][0]["evidence"]["expected_share"], checked)
+        self.assertNotIn("%", self.convert(graph()).out.partition("FP16: ")[0])
+        self.assertEqual(self.report()["gates"][0]["evidence"]["expected_share"], planned)

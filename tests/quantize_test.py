@@ -127,11 +127,13 @@ class SearchTest(QuantizeCase):
         self.assertNotIn("Mul", [node.op_type for node in self.written.graph.node])
         self.assertLess(self.unseen_error(), 0.05)
 
-    def test_the_last_samples_have_no_part_in_the_scales(self):
+    def test_the_last_samples_give_the_scales_no_more_than_their_range(self):
         held_out = self.passing(dense())["held_out"]
         self.assertEqual([Path(name).name for name in held_out], ["6.npz", "7.npz"])
-        np.savez(self.samples / "7.npz", x=testing.noise(7, *ROWS, scale=30))
-        self.assert_outcome(self.quantize(dense(), "--min-share", 1), 1, r"7\.npz.*clipping")
+        first = self.written
+        np.savez(self.samples / "7.npz", x=np.load(self.samples / "7.npz")["x"][:, ::-1])
+        self.passing(dense())
+        self.assertEqual(self.written.graph, first.graph)
 
     def test_a_budget_out_of_reach_names_one_that_is_not_and_writes_no_graph(self):
         outcome = self.quantize(dense(), "--budget", 0.002)

@@ -73,9 +73,7 @@ class BranchTest(ModuleCase):
 
     def test_a_check_of_the_input_is_no_branch(self):
         report = self.export(recipe(only_even, dynamic_axes={"x": {0: Axis("batch", 2, 2, 8)}}))
-        self.assertStartsWith(
-            report.gates[0].evidence.not_tried[0], "batch 3 (the reference has no"
-        )
+        self.assertEqual(report.contract["steps"], {"batch": 2})
         with self.assertRaisesRegex(enginesmith.InputError, "(?s)cannot do batch 1.*pairs"):
             self.export(recipe(only_even, dynamic_axes=BATCH))
 
@@ -88,7 +86,7 @@ class RangeTest(ModuleCase):
         found = self.results(x.numpy(), "m_fp16.onnx")["output"]
         np.testing.assert_allclose(found, made.module(x).detach(), rtol=0.01)
         for gate in report.gates:
-            self.assertEqual(gate.evidence.sizes, {"length": [1, 16, 17, 256, 4096]})
+            self.assertContainsSubset([1, 16, 17, 256, 4096], gate.evidence.sizes["length"])
         wanted = {"x": {"type": "float32", "shape": [1, "length", 8]}}
         for name in ("m.onnx", "m_fp16.onnx"):
             stored = {p.key: p.value for p in onnx.load(self.folder / name).metadata_props}

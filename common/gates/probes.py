@@ -5,20 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from enginesmith.common.base.arrays import Arrays, Sample, is_float
-from enginesmith.common.gates.roles import Roles, extremes
+from enginesmith.common.gates.roles import Roles, extremes, feature_axis
 from enginesmith.common.gates.values import unreached_ranges
 
 
 def probes(samples: Sequence[Sample]) -> list[Sample]:
     """Those that apply to these inputs, the most telling first."""
     first, roles = samples[0].inputs, Roles.of(samples)
-    ends = {n: extremes(samples, n, roles.images.get(n)) for n in (*roles.images, *roles.signals)}
+    # A feature is taken to its own ends, and not to another's.
+    axes = roles.images | {n: feature_axis(samples, n) for n in roles.signals}
+    ends = {name: extremes(samples, name, axis) for name, axis in axes.items()}
 
     def each(change: Callable[[np.ndarray, np.ndarray, np.ndarray], object]) -> dict[str, object]:
         return {name: change(first[name].astype(np.float64), *ends[name]) for name in ends}
 
-    def row_means(array: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(array).mean(axis=-1, keepdims=True) if array.ndim else array
+    def row_means(array: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        means = np.nan_to_num(array).mean(axis=-1, keepdims=True) if array.ndim else array
+        return means.clip(low, high)
 
     changes: dict[str, Mapping[str, object]] = {
         "zeros": dict.fromkeys([*ends, *roles.tokens], 0),

@@ -9,6 +9,7 @@ from enginesmith.common.base.arrays import Arrays, Sample, is_float
 
 _SMALLEST_IMAGE, _MOST_CHANNELS = 16, 4
 _SETTING = 4  # Elements. Beside a larger input, one this small is a scale or a length.
+_UNLIKE = 8
 # A decoder's cache holds what the model itself wrote, so no made-up value is a likely one.
 _CACHE = "past_key_values."
 
@@ -62,6 +63,16 @@ def extremes(
         )
     low, high = np.min(ends, axis=0)[0], np.max(ends, axis=0)[1]
     return np.nan_to_num(low, posinf=0), np.nan_to_num(high, neginf=0)
+
+
+def feature_axis(samples: Sequence[Sample], name: str) -> int | None:
+    """The axis of an input along which its values have unlike sizes, as a table's columns do."""
+    shapes, spreads = {sample.inputs[name].shape for sample in samples}, {}
+    for axis, sides in enumerate(zip(*shapes, strict=False)):
+        if len(set(sides)) == 1 and sides[0] > 1:
+            peaks = np.abs(extremes(samples, name, axis)).max(axis=0)
+            spreads[axis] = peaks.max() / max(np.quantile(peaks, 0.25, method="lower"), 1e-30)
+    return next((a for a in spreads if spreads[a] == max(spreads.values()) > _UNLIKE), None)
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:

@@ -63,7 +63,7 @@ class Trials:
         self._usual = self._growth({}) if self._growth else cost.declared_cost(model)
         self._nodes = len(model.graph)
         self.others: list[Case] = []  # At other sizes, or over a wider range of values
-        self.swept: list[Case] = []  # At many more sizes. They are judged as probes are.
+        self.swept: list[Case] = []  # Many more that are made up. They are judged as probes are.
         self.not_tried: list[str] = []
         self._refused: list[Sizes] = []  # Where the reference has no result
         self.fitted: set[Case] = set()  # A file was calibrated on these, so they flatter it.
@@ -152,6 +152,12 @@ class Trials:
             else:
                 self._refused.append(sizes)
         self._find_steps()
+
+    def sweep_the_values(self) -> None:
+        """Adds as many derived samples as take a moment."""
+        count = min(int(_SWEEP_WORK / (self._usual.work + _NODE_WORK * self._nodes)), _VARIANTS)
+        found = (self._made_up(s, self._reference) for s in variants(self._samples, count, seed=1))
+        self.swept += [case for case in found if isinstance(case, Case)]
 
     def cover_the_values(self) -> None:
         """For an 8-bit file: enters each input's range in the contract, and tries all of it."""

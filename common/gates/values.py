@@ -9,8 +9,8 @@ from enginesmith.common.gates.roles import Roles, extremes
 
 Ends = tuple[np.ndarray, np.ndarray]  # The least and the greatest, for each channel or for all
 
-# Where no range is known, a file is made good for the samples' own times this.
-_ROOM = 1.5
+# Where no range is known, a file is made good for this much more than the samples', at each end.
+_ROOM = 0.25
 _REACHED = 0.9  # Samples that span this much of a range stand for all of it.
 _DIMMEST = 1 / 32  # Of a range. Values that span less are some other quantity than a photo.
 _IMAGENET = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])  # Mean and deviation
@@ -31,7 +31,8 @@ def claimed_ranges(samples: Sequence[Sample]) -> dict[str, Ends]:
     roles, found = Roles.of(samples), {}
     for name in (*roles.images, *roles.signals):
         low, high = extremes(samples, name)
-        roomy = _ROOM * np.minimum(low, 0), _ROOM * np.maximum(high, 0)
+        room = _ROOM * (high - low)
+        roomy = np.maximum(low - room, np.where(low < 0, -np.inf, 0)), high + room
         found[name] = _known(samples, name, roles) or roomy
     return found
 

@@ -13,7 +13,7 @@ from enginesmith.common.base.arrays import Runner
 from enginesmith.common.precision.formats import FP16, FP32, Format, Scaled
 from enginesmith.common.quantisation.fitting import Fitted, fit, scale_for
 from enginesmith.common.quantisation.layers import Layer, residuals
-from enginesmith.common.quantisation.observation import Observer
+from enginesmith.common.quantisation.observation import SAMPLED, Observer
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.kernels import Kernel
 
@@ -61,7 +61,7 @@ class Calibration:
         return functools.partial(self._interpreter, hook=hook)
 
     def _has_scale(self, value: ir.Value) -> bool:
-        return value in self._peaks and 0 < self._peaks[value].max() < math.inf
+        return value in self._peaks and 0 < self._peaks[value][SAMPLED].max() < math.inf
 
     def _around(self, nodes: Collection[ir.Node]) -> Format:
         return FP32 if all(node in self._wide for node in nodes) else FP16

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from enginesmith.common.gates.metrics import relative_l2
 from enginesmith.common.precision.formats import FP8, FP16, Format, Scaled
 from enginesmith.common.quantisation.layers import Layer, Weight
-from enginesmith.common.quantisation.observation import Observer
+from enginesmith.common.quantisation.observation import SAMPLED, Observer
 from enginesmith.common.quantisation.reach import Smoothing, reach
 from enginesmith.common.quantisation.rounding import compensated
 
@@ -18,6 +18,9 @@ _FP8_ROOM = 3  # Its steps are relative, so more room costs nothing.
 _DAMPING = 0.2
 _STRENGTHS = (0.5, 0.8, 1.0)  # How much of a channel's excess smoothing moves into the weights
 _WORTH_SMOOTHING = 0.9  # Of the error without it
+_RANGE_ROOM = 1.1
+# A probe has ten times the limits, so its largest values may be clipped.
+_PROBES_HELD, _MOST_FOR_PROBES = 0.5, 2
 _MOST_SHRINKING = 256
 _ROWS_TRIED = 512
 _MOST_COMPENSATED, _MOST_GROUPS = 8192, 64  # Inputs of one output, and groups
@@ -50,8 +53,12 @@ class Fitted:
 def scale_for(
     peaks: np.ndarray, to: Scaled, around: Format, smoothing: Smoothing = np.ones_like
 ) -> float:
-    """Of a tensor with these `peaks` (blocks, ...) on blocks of samples."""
-    largest = reach(peaks, smoothing) * (_FP8_ROOM if to == FP8 else 1)
+    """Of a tensor with these `peaks` (blocks, ...), as an `Observer` records them."""
+    usual, factors = reach(peaks[SAMPLED], smoothing), smoothing(peaks[SAMPLED].max(axis=0))
+    whole_range, on_probes = (float((block * factors).max()) for block in peaks[SAMPLED.stop :])
+    usual = max(usual, _RANGE_ROOM * whole_range)
+    for_probes = min(_PROBES_HELD * on_probes, _MOST_FOR_PROBES * usual)
+    largest = max(usual * (_FP8_ROOM if to == FP8 else 1), for_probes)
     return float(_scales(np.float32(min(largest, around.largest)), to, around))
 
 
@@ -119,7 +126,7 @@ class _Trial:
         return min((0, *_STRENGTHS), key=error)
 
     def factors(self, strength: float) -> np.ndarray | None:
-        return _factors(self._peaks.max(axis=0), strength) if strength else None
+        return _factors(self._peaks[SAMPLED].max(axis=0), strength) if strength else None
 
     def input_scale(self, strength: float) -> float:
         smoothing = functools.partial(_factors, strength=strength)

@@ -14,6 +14,7 @@ from enginesmith.common.precision.fusions import attention_products
 from enginesmith.common.precision.operators import READS_ONLY_SHAPE
 
 _FP8_CHANNELS = 16  # TensorRT 10.3 has FP8 convolutions only for multiples of this.
+_FP8_TAPS = 32
 # These give s times the result for s times the input, so a channel's factor can pass through.
 _HOMOGENEOUS = frozenset({"LeakyRelu", "MaxPool", "Relu"})
 
@@ -162,12 +163,16 @@ def _obstacle(node: ir.Node, array: np.ndarray | None, to: Scaled) -> str | None
         return "its weight is not finite float32"
     if node.op_type in ("Gemm", "MatMul"):
         is_plain = array.ndim == 2 and not node.attributes.get_int("transA")
+        if is_plain and to == FP8 and min(array.shape) < _FP8_CHANNELS:
+            return f"an FP8 dense layer has at least {_FP8_CHANNELS} inputs and outputs"
         return None if is_plain else "it is no plain product of rows and one matrix"
     if node.op_type == "ConvTranspose" and (to == FP8 or groups > 1):
         return f"TensorRT has no {to} form of such a transposed convolution"
     is_uneven = any(side % _FP8_CHANNELS for side in array.shape[:2])
     if to == FP8 and (groups > 1 or array.ndim != 4 or is_uneven):
         return f"an FP8 convolution is 2-D, has no groups, and has channels in {_FP8_CHANNELS}s"
+    if to == FP8 and array[0, 0].size > _FP8_TAPS:
+        return f"an FP8 convolution's kernel has at most {_FP8_TAPS} taps"
     return None
 
 

@@ -20,6 +20,7 @@ from enginesmith.common.runners.kernels import Kernel
 # A row is all the values that one output position reads.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 4096, 256, 2**27
 _BLOCKS = 8  # Of neighbouring samples, each with its own peaks
+SAMPLED = slice(0, -2)  # The other two blocks set floors.
 _KEPT_AS = ml_dtypes.bfloat16  # Its steps are finer than those that are chosen with it.
 
 
@@ -42,15 +43,20 @@ class Observer:
         run: Callable[[Arrays, Hook], object],
         samples: Sequence[Sample],
         rare: Sequence[Sample],
+        floors: tuple[Sequence[Sample], Sequence[Sample]],
     ) -> None:
-        """The `rare` inputs only widen the peaks, and are a block of their own."""
+        """The `rare` inputs only widen the peaks, and are a block of their own.
+
+        So are each of the `floors`: inputs over the whole range, and the probes.
+        """
         width = sum(layer.groups * layer.weights[0].as_matrix(1).shape[2] for layer in self.layers)
         rows = min(max(_MOST_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)
         blocks = min(_BLOCKS, len(samples))
-        self._blocks = blocks + bool(rare)
-        for index, sample in enumerate(progress.track([*samples, *rare], "Calibrating")):
-            self._block = min(index * blocks // len(samples), blocks)
-            self._rows_per_run = 0 if sample in rare else rows / len(samples)
+        self._blocks = blocks + bool(rare) + len(floors)
+        last = {sample: block for block in (-2, -1) for sample in floors[block]}
+        for index, sample in enumerate(progress.track([*samples, *rare, *last], "Calibrating")):
+            self._block = last.get(sample, min(index * blocks // len(samples), blocks))
+            self._rows_per_run = rows / len(samples) if index < len(samples) else 0
             with contextlib.suppress(InputError):  # A derived one may not suit the graph.
                 run(sample.inputs, self._note)
 
@@ -82,6 +88,8 @@ class Observer:
     def _widen(self, known: dict[Any, np.ndarray], key: object, peaks: np.ndarray) -> None:
         if key not in known:
             known[key] = np.zeros((self._blocks, *peaks.shape), np.float32)
+        if self._block < 0:
+            peaks = np.nan_to_num(peaks, posinf=0)
         known[key][self._block] = np.maximum(known[key][self._block], peaks)
 
     def _some_rows(

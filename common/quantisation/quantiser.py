@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -26,6 +27,8 @@ from enginesmith.common.quantisation.observation import Observer
 from enginesmith.common.quantisation.search import LayerSearch
 from enginesmith.common.quantisation.writing import quantise
 from enginesmith.common.runners import cost
+
+_Item = TypeVar("_Item")
 
 OPSET = 19  # The first with FP8, and with scales in FP16
 _HELD_OUT = 4  # One sample in this many. They are the last, since neighbours are often alike.
@@ -73,8 +76,9 @@ class Quantiser:
         most_rare = max(min(int(_CALIBRATING / self._work / 4), _MOST_RARE), 1)
         others += variants(samples, most_rare, seed=3)
         wider = filling(samples, claimed_ranges([case.sample for case in trials.cases]))
-        others += wider[:: math.ceil(len(wider) / most_rare) or 1]
-        seen.watch(self._survey.ranges, [*samples, *variants(samples, missing, seed=2)], others)
+        floors = _spaced(wider, most_rare), [case.sample for case in trials.probes]
+        usual = [*samples, *variants(samples, missing, seed=2)]
+        seen.watch(self._survey.ranges, usual, others, floors)
 
         self._base = saved or planner.rough_plan()
         named = {node.name: node for node in self._model.graph.all_nodes()}
@@ -193,6 +197,6 @@ def _split(cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
     return distinct[:count], distinct[count:]
 
 
-def _spaced(cases: Sequence[Case], most: int) -> list[Case]:
+def _spaced(cases: Sequence[_Item], most: int) -> list[_Item]:
     count = min(most, len(cases))
     return [cases[index * len(cases) // count] for index in range(count)]

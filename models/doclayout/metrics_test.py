@@ -48,6 +48,20 @@ class MetricsTest(parameterized.TestCase):
         candidate["logits"][0, 1] = logits
         self.assertEqual(missed(candidate), ["regions_changed"])
 
+    @parameterized.product(chosen=(metrics.onnx_metrics, metrics.fp16_metrics), kind=range(4))
+    def test_a_row_under_the_threshold_counts(self, chosen, kind):
+        reference, candidate = outputs(), outputs()
+        reference["logits"][0, 5, 1] = candidate["logits"][0, 5, 1] = -1.5  # A score of 0.18
+        self.assertEmpty(missed(candidate, reference, chosen(True)))
+        name, place, value = (
+            ("logits", np.s_[0, 5, 1], -8),
+            ("logits", np.s_[0, 6, 1], -1),
+            ("pred_boxes", np.s_[0, 5, 0], 0.52),
+            ("out_masks", np.s_[0, 5, :, 24:], -5),
+        )[kind]
+        candidate[name][place] = value
+        self.assertEndsWith(missed(candidate, reference, chosen(True))[-1], "faint_changed")
+
     def test_a_swapped_reading_order_fails(self):
         swapped = outputs(reading=[0, 2, 1, *range(3, QUERIES)])
         self.assertEqual(missed(swapped), ["order_swaps"])

@@ -144,6 +144,7 @@ class OnnxStage(Stage):
                     self._lines[trials.at(side).name] = branch.where
         trials.cover_the_ranges(more=sides[:_SIDES_TRIED])
         trials.sweep_the_ranges()
+        trials.sweep_the_values()
         left = (side for side in sides[_SIDES_TRIED:] if trials.contract.admits(side))
         trials.not_tried += [f"the branch at {spelled(side)}" for side in left]
 

@@ -153,6 +153,7 @@ class PrecisionStage(Stage):
                 f"--reuse-{self.name} needs an {self._narrow} graph, and {source} is {found}: none "
                 f"of its tensors is {self._narrow}."
             )
+        self._trials.sweep_the_ranges()  # Our own conversions change no arithmetic on sizes.
         self._write(model)
 
     def _write(self, model: ir.Model) -> None:

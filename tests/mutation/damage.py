@@ -11,6 +11,7 @@ Chance = np.random.Generator
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 _PASSING = {"Add", "Mul", "Sub", "Div", "Relu", "Sigmoid", "Tanh", "Erf", "Softmax", "Clip", "Sqrt"}
 _PASSING |= {"LeakyRelu", "LayerNormalization", "InstanceNormalization"}
+_ODD_BATCH = 5
 _T = TypeVar("_T")
 
 
@@ -94,6 +95,53 @@ def dropped_node(graph: onnx.GraphProto, chance: Chance) -> str:
     return name
 
 
+def small_values(graph: onnx.GraphProto, chance: Chance) -> str:
+    """As one 8-bit scale does to a detector's scores, beside its boxes."""
+    gain = _pick([0, 0.8], chance)
+    text = "a = Abs(y)  c = Less(a, one)  s = Mul(y, k)  z = Where(c, s, y)"
+    return f"{_after(graph, chance, text, one=1, k=gain)} under 1, times {gain}"
+
+
+def low_scores(graph: onnx.GraphProto, chance: Chance) -> str:
+    """The logits of the rows under a threshold of 0.5."""
+    text = "c = Less(y, zero)  s = Sub(y, k)  z = Where(c, s, y)"
+    return f"{_after(graph, chance, text, zero=0, k=1)} under 0"
+
+
+_SPOILED = "a = Abs(y)  b = Add(a, one)  s = Add(y, b)  z = Where(c, s, y)"
+
+
+def on_zeros(graph: onnx.GraphProto, chance: Chance) -> str:
+    """As a branch on values does, of which one side was traced."""
+    text = "f = Cast<to=1>(x)  g = Abs(f)  m = ReduceMax<keepdims=0>(g)  c = Equal(m, zero)"
+    text += f" {_SPOILED}"
+    return f"{_after(graph, chance, text, zero=0, one=1)} on zeros"
+
+
+def at_one_size(graph: onnx.GraphProto, chance: Chance) -> str:
+    _pick(
+        [side for side in graph.input[0].type.tensor_type.shape.dim[:1] if side.dim_param], chance
+    )
+    text = f"n = Shape<end=1>(x)  f = Cast<to=1>(n)  c = Equal(f, size) {_SPOILED}"
+    return f"{_after(graph, chance, text, size=_ODD_BATCH, one=1)} at a batch of {_ODD_BATCH}"
+
+
+def _after(graph: onnx.GraphProto, chance: Chance, nodes: str, **numbers: float) -> str:
+    """An output `y` becomes `z`. `x` is the first input."""
+    output = _pick([o for o in graph.output if o.type.tensor_type.elem_type == 1], chance).name
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = ["damage_y" if name == output else name for name in names]
+    known = {"x": graph.input[0].name, "z": output}
+    for node in onnx.parser.parse_graph(f"g () => () {{ {nodes} }}").node:
+        for names in (node.input, node.output):
+            names[:] = [known.get(name, f"damage_{name}") for name in names]
+        graph.node.append(node)
+    for name, number in numbers.items():
+        graph.initializer.append(numpy_helper.from_array(np.array(number, "f"), f"damage_{name}"))
+    return output
+
+
 def _rename_reads(graph: onnx.GraphProto, old: str, new: str) -> None:
     for node in graph.node:
         node.input[:] = [new if name == old else name for name in node.input]
@@ -102,4 +150,10 @@ def _rename_reads(graph: onnx.GraphProto, old: str, new: str) -> None:
 KINDS: tuple[Callable[[onnx.GraphProto, Chance], str], ...] = (
     *(weight, attribute, input_type, shape, swapped_outputs, dropped_node),
     *(weight, dropped_node),  # These have the most to choose from, and are the hardest to find.
+    *(small_values, low_scores, on_zeros, at_one_size),
 )
+# The damage that no sample shows, with the change to a sample's arrays that does
+TRIGGERS: dict[object, Callable[[np.ndarray], np.ndarray]] = {
+    on_zeros: np.zeros_like,
+    at_one_size: lambda array: np.resize(array, (_ODD_BATCH, *array.shape[1:])),
+}

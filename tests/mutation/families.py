@@ -40,7 +40,7 @@ from enginesmith.models.sharp.recipe import sharp_recipe
 from enginesmith.models.stereo.recipe import stereo_recipe
 from enginesmith.models.stereo.settings import StereoSettings
 from enginesmith.tests import seeded_doclayout, sharp_reference, tiny_models
-from enginesmith.tests.mutation import tasks
+from enginesmith.tests.mutation import damage, tasks
 
 Moved = Callable[[Arrays, Arrays], bool]
 
@@ -53,6 +53,7 @@ class Subject:
     run: Callable[[Path], Runner]  # As a user would
     expected: Sequence[Arrays]
     has_moved: Moved
+    kinds: Sequence[Callable[[onnx.GraphProto, damage.Chance], str]] = damage.KINDS
 
 
 def _exported(recipe: enginesmith.Recipe, folder: Path, has_moved: Moved) -> Iterator[Subject]:
@@ -64,6 +65,8 @@ def _exported(recipe: enginesmith.Recipe, folder: Path, has_moved: Moved) -> Ite
     exact = Trials(cases, (reference, reference.nudged), contract_of(recipe), prepare(model))
     exact.cover_the_ranges()
     rounded = trials_of(model, recipe.samples, Contract.of(model))
+    exact.sweep_the_ranges()
+    rounded.sweep_the_ranges()
 
     def fp32_gate(file: Path) -> Finding:
         claims = Contract.of(load_model(file))
@@ -104,6 +107,30 @@ def custom(folder: Path) -> Iterator[Subject]:
     return _exported(recipe, folder, tasks.relative)
 
 
+class _Detector(nn.Module):
+    """Boxes in pixels and scores in one tensor, as YOLO gives them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.Conv2d(3, 8, 4, 4), nn.SiLU(), nn.Conv2d(8, 8, 3, 2, 1), nn.SiLU()
+        )
+        self.boxes, self.classes = nn.Conv2d(8, 4, 1), nn.Conv2d(8, 3, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        features = self.body(x)
+        boxes, scores = self.boxes(features).sigmoid() * 640, (8 * self.classes(features)).sigmoid()
+        return torch.cat([boxes, scores], dim=1).flatten(2)
+
+
+def detector(folder: Path) -> Iterator[Subject]:
+    torch.manual_seed(0)
+    photos = (data.astronaut(), data.chelsea(), data.coffee(), data.rocket())
+    samples = [resized(p / np.float32(255), 64, 64).transpose(2, 0, 1)[None] for p in photos]
+    recipe = enginesmith.recipe_for(_Detector(), samples, dynamic_axes={"x": {0: "batch"}})
+    return _exported(recipe, folder, tasks.detections)
+
+
 def stereo(folder: Path) -> Iterator[Subject]:
     return _exported(stereo_recipe(None, StereoSettings(64, 128, 32, 2)), folder, tasks.disparity)
 
@@ -140,7 +167,12 @@ def imx(folder: Path) -> Iterator[Subject]:
     onnx.save(model, path := folder / stored.name)
     cases, metrics = record(Simulation(path), [sample], ""), metrics_for(Simulation(path).card)
     gate = functools.partial(agreement, cases=cases, metrics=metrics)
-    yield Subject(path, gate, [sample], Simulation, [cases[0].expected], tasks.classes)
+    kinds = [
+        kind for kind in damage.KINDS if kind not in damage.TRIGGERS
+    ]  # Its gate has no probes.
+    yield Subject(path, gate, [sample], Simulation, [cases[0].expected], tasks.classes, kinds)
 
 
-FAMILIES = {family.__name__: family for family in (custom, stereo, sharp, doclayout, hf, imx)}
+FAMILIES = {
+    family.__name__: family for family in (custom, detector, stereo, sharp, doclayout, hf, imx)
+}

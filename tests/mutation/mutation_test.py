@@ -11,7 +11,7 @@ from enginesmith.tests.mutation.families import FAMILIES
 
 # A pass of these takes seconds, so they have a target of their own.
 LARGE = ("sharp", "doclayout")
-COUNTS = {"sharp": 6, "doclayout": 8, "stereo": 16}  # //tools/benchmarks:mutation does more.
+COUNTS = {"sharp": 6, "doclayout": 11, "stereo": 16}  # //tools/benchmarks:mutation does more.
 
 
 class MutationTest(parameterized.TestCase):
