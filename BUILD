@@ -12,6 +12,7 @@ exports_files([
 filegroup(
     name = "manual",
     srcs = glob(["docs/*.md"]) + [
+        "CHANGELOG.md",
         "README.md",
         "//third_party:README.md",
     ],
@@ -42,7 +43,10 @@ py_library(
         "api.py",
     ],
     visibility = ["//models:__subpackages__"],
-    deps = ["//models/pipeline"],
+    deps = [
+        "//models:load",
+        "//models/pipeline",
+    ],
 )
 
 lint_sources()

@@ -32,10 +32,10 @@ if TYPE_CHECKING:
     from enginesmith.common.precision.options import Fp16Options as Fp16Options
     from enginesmith.common.report.failure import GateError as GateError
     from enginesmith.common.report.report import Report as Report
+    from enginesmith.models.load import load as load
     from enginesmith.models.pipeline.options import ExportOptions as ExportOptions
     from enginesmith.models.pipeline.pipeline import export_recipe as export_recipe
     from enginesmith.runtime.dlpack import GpuTensor as GpuTensor
-    from enginesmith.runtime.load import load as load
     from enginesmith.runtime.model import Model as Model
     from enginesmith.trt.options import EngineOptions as EngineOptions
 
@@ -54,7 +54,7 @@ _HOMES = {
     "models.pipeline.options": ("ExportOptions",),
     "models.pipeline.pipeline": ("export_recipe",),
     "runtime.dlpack": ("GpuTensor",),
-    "runtime.load": ("load",),
+    "models.load": ("load",),
     "runtime.model": ("Model",),
     "trt.options": ("EngineOptions",),
 }

@@ -1,10 +1,10 @@
 load("//tools/lint:sources.bzl", "lint_sources")
-load("//tools/python:defs.bzl", "py_library", "py_package")
+load("//tools/python:defs.bzl", "py_library", "py_package", "py_test")
 
 py_package(
     name = "runtime",
-    exclude = ["mock_gpu.py"],
-    test_deps = [":mock_gpu"],
+    exclude = ["mocks/*.py"],
+    test_deps = [":mocks"],
     visibility = [
         "//:__pkg__",
         "//models:__subpackages__",
@@ -18,13 +18,25 @@ py_package(
 )
 
 py_library(
-    name = "mock_gpu",
-    srcs = ["mock_gpu.py"],
+    name = "mocks",
+    srcs = glob(["mocks/*.py"]),
     visibility = ["//tests:__pkg__"],
     deps = [
         ":runtime",
         "//common/graph:testing",
     ],
 )
+
+# The same test as for TensorRT-RTX, with the bindings of full TensorRT.
+[
+    py_test(
+        name = "mock_tensorrt_{}_test".format(major),
+        srcs = ["mock_tensorrt_test.py"],
+        env = {"TENSORRT_MAJOR": major},
+        environment = "@enginesmith_trt{}//:lock.txt".format(major),
+        deps = [":mocks"],
+    )
+    for major in ("10", "11")
+]
 
 lint_sources()

@@ -22,6 +22,7 @@ from enginesmith.runtime.choices import Choice
 from enginesmith.runtime.kinds import IMX_KEY, Kind
 from enginesmith.runtime.proving import Prover, vector_files
 from enginesmith.runtime.verified import FileSet
+from enginesmith.runtime.wider_ranges import engine_contract
 from enginesmith.trt import machine
 from enginesmith.trt.build import build_engine, memory_gate
 from enginesmith.trt.differences import notes_on
@@ -36,6 +37,7 @@ def build_set(files: FileSet, options: EngineOptions, kinds: Sequence[Kind]) -> 
     graphs = {name: _graph_of(part) for name, part in files.parts.items()}
     contracts = {name: Contract.of(load_model(graph)) for name, graph in graphs.items()}
     shares = options.shared_out({name: c.places().keys() for name, c in contracts.items()})
+    notes = {name: _notes(graph, shares[name]) for name, graph in graphs.items()}
     verdicts: list[Verdict] = []
     checks: list[tuple[str, Gate]] = []
     with updating.staging_for(files) as staging:
@@ -69,13 +71,9 @@ def build_set(files: FileSet, options: EngineOptions, kinds: Sequence[Kind]) -> 
 
         updated = updating.update(files, staging, change, list(built.values()))
     result.path, result.files = files.path, {name: updated.files[name] for name in built.values()}
-    for name, part in updated.parts.items():
-        shown = Report("build", name, engine=part.engine, contract=part.contract)
-        shown.notes = notes_on(load_model(graphs[name]))
-        if name:
-            result.graphs[name] = shown
-        else:
-            result.engine, result.contract, result.notes = shown.engine, shown.contract, shown.notes
+    for name, entered in updated.parts.items():
+        shown = result.graphs.setdefault(name, Report("build", name)) if name else result
+        shown.engine, shown.contract, shown.notes = entered.engine, entered.contract, notes[name]
     return result
 
 
@@ -104,6 +102,12 @@ def _graph_of(part: FileSet) -> Path:
     if IMX_KEY in load_model(graph).metadata_props:
         raise InputError(f"{graph.name} is for the IMX500, and has no engine.")
     return graph
+
+
+def _notes(graph: Path, options: EngineOptions) -> list[str]:
+    _, wider = engine_contract(model := load_model(graph), options)
+    remedy = "`load` refuses them. To verify them, export with that --axis."
+    return [*(f"{note} {remedy}" for note in wider), *notes_on(model)]
 
 
 def _name_for(part: FileSet, facts: EngineFacts) -> str:

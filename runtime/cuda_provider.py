@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import io
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,10 @@ _ON_SHAPES = frozenset(
     | {"Min", "Mod", "Mul", "Neg", "Range", "ReduceProd", "Reshape", "Shape", "Slice", "Split"}
     | {"Squeeze", "Sub", "Transpose", "Unsqueeze", "Where", "MemcpyFromHost", "MemcpyToHost"}
 )
+# Every input of these is read on the GPU.
+_ONLY_DATA = frozenset({"Add", "Concat", "Div", "Gather", "Gemm", "MatMul", "Mul", "Sub", "Where"})
+_LONGEST_SETTING = 64
+_RUNS_TO_RECORD = 3  # It records after one or two plain runs, by its version.
 
 
 @dataclass(frozen=True)
@@ -65,10 +71,19 @@ class CudaProvider(OnGpu):
         self._sessions: dict[bool, tuple[Any, Any]] = {}
         self._fixed: Tensors = {}  # The outputs of the CUDA graph
         self._replays = False
-        if is_fixed and not first_random(model):
+        if (
+            is_fixed
+            and not first_random(model)
+            and not any(map(_may_be_on_host, model.graph.inputs))
+        ):
             with contextlib.suppress(StageError):  # It refuses control flow, and nodes on the CPU.
                 self._session(replay=True)
                 self._replays = True
+                # While it records, other threads' allocations fail, so it does that now.
+                inputs: Any = input_specs(model)
+                ones = {name: np.ones(spec.shape, spec.dtype) for name, spec in inputs.items()}
+                for _ in range(_RUNS_TO_RECORD):
+                    self(ones)
         self.notes = _left_on_the_cpu(self._session(self._replays)[0])
         if is_quantised(model):
             self.notes = [*self.notes, "ONNX Runtime only simulates 8 bits. An engine is faster."]
@@ -123,7 +138,8 @@ class CudaProvider(OnGpu):
             settings = {name: str(int(is_on)) for name, is_on in chosen.items()}
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             try:
-                ort.preload_dlls()
+                with contextlib.redirect_stdout(io.StringIO()):  # It prints what it cannot find.
+                    ort.preload_dlls()
                 session = ort.InferenceSession(
                     str(self._path.resolve()), options, [(_CUDA, settings)], enable_fallback=False
                 )
@@ -133,6 +149,16 @@ class CudaProvider(OnGpu):
                 raise _unusable()
             self._sessions[replay] = session, session.io_binding()
         return self._sessions[replay]
+
+
+def _may_be_on_host(value: ir.Value) -> bool:
+    """A kernel reads a setting, such as a Slice's bounds, on the host. A replay would not."""
+    if value.shape is not None and math.prod(value.shape.numpy()) > _LONGEST_SETTING:
+        return False
+    return any(
+        node.op_type in ("ConstantOfShape", "Range") or (index and node.op_type not in _ONLY_DATA)
+        for node, index in value.uses()
+    )
 
 
 def _unusable() -> StageError:

@@ -1,38 +1,15 @@
 """Tensors in a GPU's memory, taken from and given to other libraries by DLPack."""
 
-import ctypes
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from enginesmith.common.base.errors import InputError
 
-CUDA = 2  # DLDeviceType
-_MANAGED = 13
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}  # DLDataTypeCode
-_BFLOAT, _BOOL = 4, 6
-
-
-class _Tensor(ctypes.Structure):
-    """DLTensor, with which a capsule named `dltensor` begins."""
-
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        *((name, ctypes.c_int32) for name in ("device_type", "device_id", "ndim")),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        *((name, ctypes.POINTER(ctypes.c_int64)) for name in ("shape", "strides")),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-_content = ctypes.PYFUNCTYPE(ctypes.POINTER(_Tensor), ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_CUDA, _MANAGED = 2, 13  # DLDeviceType
+_DEFAULT_STREAM, _NO_STREAM = 1, -1  # As DLPack spells them
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,34 +20,36 @@ class GpuTensor:
     shape: tuple[int, ...]
     dtype: np.dtype
     owner: object = field(default=None, repr=False)  # Keeps the memory
+    readers: set[int] = field(default_factory=set, repr=False)  # The streams that have taken it
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return CUDA, 0
+        return _CUDA, 0
 
-    def __dlpack__(self, *, copy: bool | None = None, **_others: object) -> Any:
+    def __dlpack__(self, *, stream: int | None = None, **others: Any) -> Any:
         """The values are ready, so no stream has to wait."""
-        if copy:
-            raise BufferError("Take the tensor as it is, and copy it afterwards.")
-        # NumPy makes the capsule, of an array that is never read, and so keeps `self` for as long
-        # as the taker needs it.
-        capsule = np.asarray(_Unread(self)).__dlpack__()
-        tensor = _content(capsule, b"dltensor").contents
-        tensor.device_type, tensor.device_id = self.__dlpack_device__()
-        tensor.code = _BFLOAT if self.dtype == ml_dtypes.bfloat16 else tensor.code
-        return capsule
+        from cuda.core import Buffer
+        from cuda.core.utils import StridedMemoryView
+
+        if stream != _NO_STREAM:
+            self.readers.add(stream or _DEFAULT_STREAM)
+        buffer = Buffer.from_handle(self.address, max(self.nbytes, 1), owner=self)
+        view = StridedMemoryView.from_buffer(buffer, self.shape, dtype=self.dtype)
+        return view.__dlpack__(stream=_NO_STREAM, **others)
 
 
-class _Unread:
-    def __init__(self, tensor: GpuTensor) -> None:
-        kind = "<u2" if tensor.dtype == ml_dtypes.bfloat16 else tensor.dtype.str
-        self.tensor, data = tensor, (tensor.address, False)
+class _OnHost:
+    """NumPy's own DLPack has no bfloat16."""
+
+    def __init__(self, view: Any) -> None:
+        self.view, data = view, (view.ptr, False)
+        kind = f"V{view.dtype.itemsize}"
         self.__array_interface__ = {
             "version": 3,
-            "shape": tensor.shape,
+            "shape": view.shape,
             "typestr": kind,
             "data": data,
         }
@@ -86,21 +65,25 @@ def taken(name: str, value: Any, stream: int | None) -> np.ndarray | GpuTensor:
             "that supports DLPack."
         )
     kind, number = value.__dlpack_device__()
-    is_on_gpu = kind in (CUDA, _MANAGED)
+    is_on_gpu = kind in (_CUDA, _MANAGED)
     if is_on_gpu and (stream is None or number):
         where = "takes its inputs from the host" if stream is None else "is on GPU 0"
         raise InputError(f"The input {name!r} is on GPU {number}, and the model {where}.")
+    if isinstance(value, GpuTensor):
+        return value  # A call has read its inputs by the time that it returns.
     try:
-        capsule = value.__dlpack__(stream=stream) if is_on_gpu else value.__dlpack__()
-        tensor = _content(capsule, b"dltensor").contents
-        dtype = np.dtype(bool if tensor.code == _BOOL else f"{_KINDS[tensor.code]}{tensor.bits}")
-        if not is_on_gpu and tensor.code != _BFLOAT:
+        if not is_on_gpu and "bfloat16" not in str(getattr(value, "dtype", "")):
             return np.from_dlpack(value)
-    except (BufferError, KeyError, RuntimeError, TypeError) as error:
+        from cuda.core.utils import StridedMemoryView
+
+        view = StridedMemoryView.from_dlpack(value, stream if is_on_gpu else _NO_STREAM)
+        shape, dtype = tuple(view.shape), view.dtype
+    except (BufferError, NotImplementedError, RuntimeError, TypeError) as error:
         raise InputError(f"The input {name!r} cannot be taken by DLPack: {error}") from error
-    shape = tuple(tensor.shape[: tensor.ndim])
-    for axis in range(len(shape)) if tensor.strides and all(shape) else ():
-        if shape[axis] > 1 and tensor.strides[axis] != math.prod(shape[axis + 1 :]):
-            raise InputError(f"The input {name!r} is not contiguous. Call .contiguous() on it.")
-    found = GpuTensor((tensor.data or 0) + tensor.byte_offset, shape, dtype, capsule)
-    return found if is_on_gpu else np.asarray(_Unread(found)).view(dtype)
+    steps = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    given = zip(shape, view.strides or (), steps, strict=False)
+    if all(shape) and any(side > 1 and stride != step for side, stride, step in given):
+        raise InputError(f"The input {name!r} is not contiguous. Call .contiguous() on it.")
+    if is_on_gpu:
+        return GpuTensor(view.ptr, shape, dtype, view)
+    return np.asarray(_OnHost(view)).view(dtype)

@@ -1,14 +1,18 @@
-"""Against PyTorch's own DLPack, on the host's memory."""
+"""Between PyTorch's DLPack and that of `cuda.core`, on the host's memory and a mock driver."""
 
+import ctypes
 import weakref
-from unittest import mock
 
 import numpy as np
 import torch
 from absl.testing import parameterized
 
 from enginesmith.common.base.errors import InputError
-from enginesmith.runtime import dlpack, mock_gpu
+from enginesmith.runtime import dlpack
+from enginesmith.runtime.mocks.driver import on_gpu
+from enginesmith.runtime.mocks.machine import with_gpu
+
+HOST, CUDA = 1, 2
 
 
 class Elsewhere:
@@ -18,14 +22,29 @@ class Elsewhere:
         self.tensor, self.number = tensor, number
 
     def __dlpack_device__(self):
-        return 2, self.number
+        return CUDA, self.number
 
-    def __dlpack__(self, stream):
+    def __dlpack__(self, stream, **others):
         self.stream = stream
-        return self.tensor.__dlpack__()
+        return on_device(self.tensor.__dlpack__(), CUDA)
+
+
+def on_device(capsule, kind):
+    """Rewrites the device of a DLTensor, which follows its address."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    ctypes.c_int.from_address(address + 8).value = kind
+    return capsule
+
+
+def in_pytorch(tensor):
+    return torch.from_dlpack(on_device(tensor.__dlpack__(stream=9), HOST))
 
 
 class DlpackTest(parameterized.TestCase):
+    def setUp(self):
+        with_gpu(self)
+
     @parameterized.parameters("float32", "float16", "bfloat16", "int64", "uint8", "bool")
     def test_a_tensor_goes_in_and_comes_out_uncopied(self, kind):
         tensor = torch.arange(12).reshape(3, 4).to(getattr(torch, kind))[1:]
@@ -34,17 +53,20 @@ class DlpackTest(parameterized.TestCase):
             (taken.address, taken.shape, taken.dtype.name), (tensor.data_ptr(), (2, 4), kind)
         )
         self.assertEqual(given.stream, 7)
-        with mock.patch.object(dlpack, "CUDA", 1):  # The host
-            back = torch.from_dlpack(taken)
+        back = in_pytorch(taken)
         self.assertTrue(back.data_ptr() == tensor.data_ptr() and torch.equal(back, tensor))
+        self.assertEqual(taken.readers, {9})
         np.testing.assert_array_equal(
             dlpack.taken("x", tensor, None).astype(float), tensor.double()
         )
 
+    @parameterized.parameters(((),), ((0, 3),), ((1, 1, 2),))
+    def test_any_shape_comes_out(self, shape):
+        self.assertEqual(in_pytorch(on_gpu(np.ones(shape, np.float32))).shape, shape)
+
     def test_a_result_lives_as_long_as_its_taker_needs_it(self):
-        result = mock_gpu.on_gpu(np.ones(3, np.float32))
-        with mock.patch.object(dlpack, "CUDA", 1):
-            alive, tensor = weakref.ref(result), torch.from_dlpack(result)
+        result = on_gpu(np.ones(3, np.float32))
+        alive, tensor = weakref.ref(result), in_pytorch(result)
         del result
         self.assertIsNotNone(alive())
         del tensor

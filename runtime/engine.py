@@ -12,6 +12,7 @@ from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.base.errors import StageError
 from enginesmith.runtime.dlpack import GpuTensor
 from enginesmith.runtime.on_gpu import OnGpu, Tensors
+from enginesmith.trt import machine
 from enginesmith.trt.engine_file import EngineFile, cannot_load
 from enginesmith.trt.profiles import profile_for
 
@@ -22,13 +23,22 @@ class Engine(OnGpu):
     def __init__(self, file: EngineFile) -> None:
         super().__init__()
         self.backend = "TensorRT-RTX" if file.is_rtx else "TensorRT"
-        trt = self._trt = _imported("tensorrt_rtx" if file.is_rtx else "tensorrt")
+        if reason := machine.driver_too_old(file.module):
+            raise StageError(f"Cannot run {file}: {reason}.")
+        trt = self._trt = _imported(file.module)
+        self.tensorrt = f"{self.backend} {trt.__version__}"
         self._errors: list[str] = []
         with self.gpu.current():
             # Each of these has to outlive the next.
             self._logger = _logger(trt, self._errors)
             trt.init_libnvinfer_plugins(self._logger, "")
+            self._errors.clear()
             self._runtime = trt.Runtime(self._logger)
+            if self._errors:  # It is then a dead object, and any call on it would crash.
+                raise StageError(
+                    f"{self.backend} cannot start on the driver {machine.driver_version()}, which "
+                    f"may be too old for it. {self._said()}"
+                )
             self._runtime.engine_host_code_allowed = True  # A version-compatible engine has some.
             engine = self._engine = self._runtime.deserialize_cuda_engine(file.path.read_bytes())
             if engine is None:
@@ -73,7 +83,9 @@ class Engine(OnGpu):
         if replay and self._may_record:  # The first run has done whatever TensorRT does only once.
             self.gpu.wait()
             self._may_record, self._results = False, results
-            self._replay = self.gpu.recorded(self._enqueue)
+            # TensorRT-RTX may allocate while it runs, which cannot be recorded.
+            is_capturable = getattr(self._context, "is_stream_capturable", lambda _: True)
+            self._replay = self.gpu.recorded(self._enqueue) if is_capturable(self.stream) else None
         return results
 
     def _bound(self, inputs: Tensors) -> dict[str, GpuTensor]:

@@ -1,7 +1,7 @@
 """The gates that need a GPU: an engine, or a graph in the CUDA provider, against the FP32 graph."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -17,11 +17,12 @@ from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.prepare import prepare
+from enginesmith.common.report.report import Place
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.opening import open_engine, open_graph
+from enginesmith.runtime.passes import place_of
 from enginesmith.runtime.verified import cuda_gate
-from enginesmith.trt import machine
 from enginesmith.trt.options import Profile
 from enginesmith.trt.profiles import at_the_ends, ranges_of
 
@@ -36,6 +37,7 @@ class Examiner:
     reference: Path
     samples: Sequence[Sample]
     criteria: Criteria
+    places: list[Place] = field(default_factory=list)  # Where it has run a file
 
     def engine(
         self,
@@ -54,6 +56,7 @@ class Examiner:
         wanted = Contract(whole.inputs)
         built = Contract.of(load_model(built_from)) if built_from else whole
         with open_engine(path, backend, built, profiles) as model:
+            model.holds_to_ranges = False
             cases = record(run, self.samples, "Running the ONNX graph")
             trials = Trials(cases, reference, wanted, graph)
             ends = self._ends(whole, model.session.profiles)
@@ -89,8 +92,8 @@ class Examiner:
     def _examined(
         self, names: tuple[str, str], trials: Trials, model: Model, claims: Contract
     ) -> Finding:
-        gpu = next(map(str, machine.gpus()), "the GPU")
-        trials.remarks += [f"It ran on {gpu}, in {model.backend}.", *model.notes]
+        self.places.append(place_of(model))
+        trials.remarks += [f"It ran on {self.places[-1]}.", *model.notes]
         return examine(names, trials, model.with_own_floats, claims, self.criteria, may_round=True)
 
     def _with_prediction(self, found: Finding, trials: Trials, graph: Path | None) -> Finding:

@@ -1,38 +1,33 @@
-"""Tells which of the known models a file is, and finds the files that were written beside it."""
+"""What a built-in model adds to a loaded file. The models are given to `runtime` from above."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from enginesmith.common.base.errors import InputError
-from enginesmith.common.graph.contract import Contract
-from enginesmith.common.precision.options import export_stem
+from enginesmith.common.base.arrays import Arrays, Runner
+from enginesmith.common.gates.metrics import Metric
+from enginesmith.runtime.vectors import Strictness
 
-IMX_KEY = "enginesmith.imx"
-_BY_TENSORS = {
-    "stereo": {"left_image", "right_image", "disparity"},
-    "sharp": {"image", "disparity_factor", "mean_vectors_3d_positions"},
-    "doclayout": {"pixel_values", "order_logits"},
-}
+if TYPE_CHECKING:
+    from enginesmith.runtime.model import Model
 
-
-def kind_of(path: Path, contract: Contract, metadata: Mapping[str, str]) -> str | None:
-    """Its folder under `models`."""
-    if IMX_KEY in metadata:
-        return "imx"
-    if beside(path, "_task.json"):
-        return "hf"
-    names = {*contract.inputs, *contract.outputs}
-    return next((kind for kind, tensors in _BY_TENSORS.items() if tensors <= names), None)
+IMX_KEY = "enginesmith.imx"  # In the metadata of a graph for Sony's chip
+Settings = Mapping[str, Any]  # What an export stored for the functions below
+ChainRun = Callable[[Mapping[str, Runner], Arrays], Arrays]
 
 
-def beside(path: Path, ending: str) -> Path | None:
-    """The file that the export wrote with `path`, such as `STEM_config.json`."""
-    stems = path.stem, export_stem(path.stem)
-    return next(filter(Path.is_file, (path.with_name(stem + ending) for stem in stems)), None)
+@dataclass(frozen=True)
+class Kind:
+    """Each function imports its own libraries, so that a model needs no other model's."""
+
+    name: str
+    recognises: Callable[["Model"], bool]  # A file whose report, if any, names no kind
+    predictor: Callable[["Model"], Callable[..., dict[str, Any]]]
+    metrics: Callable[[Settings, Strictness], Sequence[Metric]] = lambda *_: ()
+    chain: Callable[[Settings, Strictness], tuple[ChainRun, Sequence[Metric]]] | None = None
+    simulation: Callable[[Path], Runner] | None = None  # Of a graph for the IMX500
 
 
-def side_file(path: Path, ending: str) -> Path:
-    if found := beside(path, ending):
-        return found
-    name = export_stem(path.stem) + ending
-    raise InputError(f"{path} needs {name} beside it, which the export wrote with it.")
+def with_tensors(*names: str) -> Callable[["Model"], bool]:
+    return lambda model: {*model.inputs, *model.outputs} >= set(names)

@@ -1,13 +1,12 @@
 """A loaded file: tensors by name, checked against its contract."""
 
 import functools
-import importlib
 import inspect
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,8 +14,9 @@ from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.extras import naming_missing_libraries
 from enginesmith.common.graph.contract import Contract, Range
+from enginesmith.common.precision.options import export_stem
 from enginesmith.runtime import dlpack
-from enginesmith.runtime.kinds import kind_of
+from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.session import Session
 
 _OVERSHOOT = 0.1  # Of a range. Bicubic resizing passes its ends, and every scale has more room.
@@ -44,11 +44,16 @@ class Model:
         self.metadata = dict(metadata or {})
         self.contract = contract or Contract({})
         self.holds_to_ranges = True  # A gate's own samples may lie outside them.
+        self.kinds: Sequence[Kind] = ()  # Those that it may be
+        # What its side files' names begin with. A report says; a lone file has only its own name.
+        self.stems = [path.with_name(stem) for stem in (path.stem, export_stem(path.stem))]
         self._session: Session | None = session
         self._is_described = contract is not None
         self._sums = self.contract.sums()
         self._name, self._earlier = "", dict[str, Model]()
-        self._places = {axis: self.contract.places()[axis] for axis in self.contract.axes}
+        # Other people's graphs give unlike axes one name. TensorRT takes them at their word.
+        places = self.contract.places()
+        self._places = {a: places[a] for a in (places if session.tensorrt else self.contract.axes)}
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
@@ -123,6 +128,16 @@ class Model:
         own = f"{self.path.name} on {self.device}, in {self.backend}"
         return "; ".join([*map(repr, self._earlier.values()), own])
 
+    def beside(self, ending: str) -> Path | None:
+        """The file that the export wrote with this one, such as `STEM_config.json`."""
+        return next(filter(Path.is_file, (Path(f"{stem}{ending}") for stem in self.stems)), None)
+
+    def side_file(self, ending: str) -> Path:
+        if found := self.beside(ending):
+            return found
+        name = self.stems[-1].name + ending
+        raise InputError(f"{self.path} needs {name} beside it, which the export wrote with it.")
+
     def with_own_floats(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """A call whose floats may have another width than the file takes."""
         wanted = {name: spec.dtype for name, spec in self.inputs.items()}
@@ -162,7 +177,7 @@ class Model:
         if len(set(sizes.values())) > 1:
             each = ", ".join(f"{n} in {where}" for where, n in sizes.items())
             raise InputError(f"The axis {axis} has to have one size, and has {each}.")
-        if self.holds_to_ranges and size not in self.contract.sizes_of(axis):
+        if self.holds_to_ranges and axis in self.axes and size not in self.contract.sizes_of(axis):
             raise InputError(
                 f"The input {name} has {axis} {size}, and {self.path.name} is verified for "
                 f"{self.contract.spelled(axis)}."
@@ -181,11 +196,9 @@ class Model:
 
     @functools.cached_property
     def _predictor(self) -> Callable[..., dict[str, Any]]:
-        """Each model's package has a `predict.py`, so that only its own libraries are needed."""
-        if not (kind := kind_of(self.path, self.contract, self.metadata)):
+        if not (kind := next((kind for kind in self.kinds if kind.recognises(self)), None)):
             raise InputError(
                 f"{self.path.name} is none of the models whose preprocessing is known. Call it "
                 f"with its tensors: {', '.join(self.inputs)}."
             )
-        module = importlib.import_module(f"enginesmith.models.{kind}.predict")
-        return module.Predictor(weakref.proxy(self))
+        return kind.predictor(cast(Model, weakref.proxy(self)))

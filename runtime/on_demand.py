@@ -26,8 +26,8 @@ def with_engines(path: Path, device: str | None, kinds: Sequence[Kind]) -> Model
     files = FileSet.whole_at(path)
     graphs = [file.sha256 for file in files.whole.files.values() if file.role != "engine"]
     with in_turn(folder := cache_folder("sets", graphs)):
-        if model := _engines(path, kinds):
-            return model
+        if found := _engines(path, kinds):
+            return found
         if not updating.is_writable(files):
             copy = folder / "set" / files.path.name
             try:
@@ -35,8 +35,8 @@ def with_engines(path: Path, device: str | None, kinds: Sequence[Kind]) -> Model
             except EnginesmithError:  # There is none yet, or the cache was partly cleared.
                 shutil.rmtree(copy.parent, ignore_errors=True)
                 files = copied(files, copy.parent)
-            if model := _engines(copy, kinds):
-                return model
+            if found := _engines(copy, kinds):
+                return found
         build_set(files, EngineOptions(require_gpu=True), kinds)
         return open_model(files.path, "cuda", kinds=kinds, only_engines=True)
 

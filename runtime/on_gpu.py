@@ -1,10 +1,10 @@
 """What the two GPU back ends share: buffers that are kept, copies, and one call at a time."""
 
 import abc
-import threading
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from enginesmith.runtime.dlpack import GpuTensor
 from enginesmith.runtime.session import Session, Times, timed
 
 Tensors = Mapping[str, GpuTensor]
+_Result = TypeVar("_Result")
 
 
 class OnGpu(Session):
@@ -23,9 +24,11 @@ class OnGpu(Session):
         self.gpu = Gpu()
         self.stream = self.gpu.stream
         self.activation_bytes: int | None = None
-        self._lock = threading.Lock()
+        # ONNX Runtime keeps a CUDA graph and library handles for each thread, and never frees them.
+        self._thread = ThreadPoolExecutor(1, "enginesmith")
         self._buffers: dict[object, Memory] = {}
-        self._spare: dict[str, Memory] = {}  # For each output, a result's that has been dropped
+        # For each output, the memory of a result that has been dropped, and who read it
+        self._spare: dict[str, tuple[Memory, set[int]]] = {}
         with self.gpu.current():
             self._free_before = self.gpu.free_bytes()
 
@@ -36,6 +39,15 @@ class OnGpu(Session):
     @abc.abstractmethod
     def replays(self) -> bool:
         """Whether the last launch that was allowed a CUDA graph has left one."""
+
+    def in_turn(self, work: Callable[[], _Result]) -> _Result:
+        """Does all of this model's work on one thread."""
+
+        def within() -> _Result:
+            with self.gpu.current():
+                return work()
+
+        return self._thread.submit(within).result()
 
     def buffer(self, key: object, size: int) -> Memory:
         """The same memory each time, unless it has to grow."""
@@ -51,12 +63,15 @@ class OnGpu(Session):
     def __call__(self, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
         """The results stay on the GPU if any input was there."""
         stays = any(isinstance(value, GpuTensor) for value in inputs.values())
-        with self._lock, self.gpu.current():
+
+        def run() -> Mapping[str, Any]:
             try:
                 made = self.launch(self._uploaded(inputs), replay=True)
                 return {n: self._kept(n, t) if stays else self.fetched(t) for n, t in made.items()}
             finally:
                 self.gpu.wait()
+
+        return self.in_turn(run)
 
     def fetched(self, tensor: GpuTensor) -> np.ndarray:
         """Filled once the stream is done."""
@@ -66,7 +81,8 @@ class OnGpu(Session):
 
     def times(self, inputs: Arrays, warm_up: int, runs: int) -> Times:
         whole = timed(lambda: self(inputs), warm_up, runs)
-        with self._lock, self.gpu.current():
+
+        def measure() -> Times:
             there, used = self._uploaded(inputs), self._free_before - self.gpu.free_bytes()
 
             def alone(replay: bool) -> list[float]:
@@ -78,7 +94,9 @@ class OnGpu(Session):
 
             replayed = alone(replay=True)
             replayed, plain = (replayed, alone(replay=False)) if self.replays() else ([], replayed)
-        return Times(whole, plain, replayed, max(used, 0), self.activation_bytes)
+            return Times(whole, plain, replayed, max(used, 0), self.activation_bytes)
+
+        return self.in_turn(measure)
 
     def _uploaded(self, inputs: Mapping[str, Any]) -> Tensors:
         there = {}
@@ -93,12 +111,13 @@ class OnGpu(Session):
 
     def _kept(self, name: str, tensor: GpuTensor) -> GpuTensor:
         """A copy that the next call does not overwrite."""
-        memory = self._spare.pop(name, None)
+        memory, readers = self._spare.pop(name, (None, set[int]()))
         if memory is None or memory.size < tensor.nbytes:
             memory = Memory(self.gpu, tensor.nbytes)
         else:  # Whoever dropped it may still be reading it, on a stream of their own.
-            self.gpu.wait_for_all()
+            for stream in readers - {self.stream}:
+                self.gpu.follow(stream)
         self.gpu.copy("DtoD", memory.address, tensor.address, tensor.nbytes)
         result = GpuTensor(memory.address, tensor.shape, tensor.dtype, memory)
-        weakref.finalize(result, self._spare.__setitem__, name, memory)
+        weakref.finalize(result, self._spare.__setitem__, name, (memory, result.readers))
         return result

@@ -1,19 +1,21 @@
 """Opens one graph or one engine on a device."""
 
-import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model, weight_bytes
 from enginesmith.common.graph.prepare import prepare
+from enginesmith.common.precision.options import export_stem
 from enginesmith.common.runners.choose import is_narrow, runner_for
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 from enginesmith.runtime.cuda_provider import CudaProvider
 from enginesmith.runtime.engine import Engine
-from enginesmith.runtime.kinds import IMX_KEY, beside
+from enginesmith.runtime.kinds import IMX_KEY, Kind
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.session import OnCpu, Session
 from enginesmith.runtime.trtexec import Trtexec
@@ -25,18 +27,21 @@ EMULATION = "the emulation"
 _LARGE = 10**9  # Bytes of weights. From here the peak of memory matters more than an arena's speed.
 
 
-def open_graph(path: Path, device: str) -> Model:
+def open_graph(path: Path, device: str, kinds: Sequence[Kind] = ()) -> Model:
     """A CPU runs a narrow graph as its gate did, by the emulation."""
     model = load_model(path)
     contract, metadata = Contract.of(model), dict(model.metadata_props)
     session: Session
     if IMX_KEY in metadata:
-        if device != "cpu":
+        simulation = next(filter(None, (kind.simulation for kind in kinds)), None)
+        if device != "cpu" or simulation is None:
             raise InputError(f"{path.name} is for the IMX500, which only the CPU simulates.")
-        return importlib.import_module("enginesmith.models.imx.predict").opened(
-            path, contract, metadata
+        run = simulation(path)  # Plain ONNX Runtime does not know Sony's operators.
+        session = OnCpu(
+            lambda inputs: dict(zip(contract.outputs, run(inputs).values(), strict=True)),
+            "the simulation of the IMX500",
         )
-    if device == "cuda":
+    elif device == "cuda":
         session = CudaProvider(path, model)
     elif is_narrow(model):
         session = OnCpu(runner_for(prepare(model)), EMULATION)
@@ -53,7 +58,7 @@ def open_engine(
     graph: Contract | None = None,
     profiles: Sequence[Profile] = (),
 ) -> Model:
-    """`graph` and `profiles` tell trtexec what the Python API reads from the engine itself."""
+    """`graph` names the axes, which an engine does not. `profiles` are for trtexec."""
     file = read_engine_file(path)
     if backend != "auto" and (backend == "rtx") != file.is_rtx:
         raise InputError(
@@ -64,17 +69,34 @@ def open_engine(
     if backend == "auto":
         has_only_trtexec = not machine.is_installed("tensorrt") and machine.trtexec_path()
         backend = "rtx" if file.is_rtx else "trtexec" if has_only_trtexec else "tensorrt"
+    graph = graph or _contract_beside(path)
     if machine.choose_backend(backend) == "trtexec":
-        # An engine's profiles are its own claim, so the graph's ranges do not bind it.
-        graph = replace(graph, axes={}) if (graph := graph or _contract_beside(path)) else None
         outputs = list(graph.outputs) if graph else []
         return Model(path, Trtexec(file, profiles or reported_profiles(path), outputs), graph)
     engine = Engine(file)
-    return Model(path, engine, Contract(engine.inputs or {}, engine.outputs or {}))
+    own = Contract(engine.inputs or {}, engine.outputs or {})
+    return Model(path, engine, _with_names(own, graph) if graph else own)
+
+
+def _with_names(own: Contract, graph: Contract) -> Contract:
+    """The engine's tensors, with the graph's axes if it is of that graph."""
+
+    def named(specs: Mapping[str, TensorSpec], theirs: Mapping[str, TensorSpec]) -> Any:
+        return {name: replace(spec, shape=theirs[name].shape) for name, spec in specs.items()}
+
+    is_alike = (
+        own.inputs.keys() == graph.inputs.keys() and own.outputs.keys() == graph.outputs.keys()
+    )
+    if not is_alike or not all(spec.is_within(graph.inputs[n]) for n, spec in own.inputs.items()):
+        return own
+    return replace(
+        graph, inputs=named(own.inputs, graph.inputs), outputs=named(own.outputs, graph.outputs)
+    )
 
 
 def _contract_beside(engine: Path) -> Contract | None:
     if (report := report_of(engine)) and report.contract:
         return report.narrow_contract()
-    graph = beside(engine, ".onnx")
+    graphs = (engine.with_name(f"{stem}.onnx") for stem in (engine.stem, export_stem(engine.stem)))
+    graph = next(filter(Path.is_file, graphs), None)
     return Contract.of(load_model(graph)) if graph else None

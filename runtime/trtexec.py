@@ -35,6 +35,7 @@ class Trtexec(Session):
         self.profiles = profiles
         self._file = file
         self._version = trtexec.version()
+        self.tensorrt = f"TensorRT {'.'.join(map(str, self._version))}"
         self._names = {re.sub(r"[^A-Za-z0-9._,-]", "_", name): name for name in outputs}
 
     def __call__(self, inputs: Mapping[str, Any]) -> Arrays:

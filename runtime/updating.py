@@ -10,7 +10,7 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.common.delivery.staging import Staging, staged
 from enginesmith.common.gates.gate import Gate
 from enginesmith.common.inputs.json_file import read_json_object
-from enginesmith.common.report.report import Pass, Place, Report
+from enginesmith.common.report.report import Pass, Report
 from enginesmith.runtime.verified import FileSet
 
 
@@ -56,19 +56,12 @@ def enter(report: Report, graph: str, gate: Gate, tried: Pass | None = None) -> 
     if tried:
         others = (p for p in report.passes if (p.file, p.place) != (tried.file, tried.place))
         report.passes = [*others, *([tried] if gate.status == "passed" else [])]
-    if (
-        gate.status == "failed"
-    ):  # The set's other files, and this one elsewhere, are as good as ever.
-        gate = Gate(
-            gate.name, gate.compares, "not run", reason=_failure(gate, tried and tried.place)
-        )
+    if gate.status == "failed":  # The other files, and this one elsewhere, are as good as ever.
+        reason = f"it failed{f' on {tried.place}' if tried else ''}: {gate.reason}"
+        gate = Gate(gate.name, gate.compares, "not run", reason=reason)
     if graph:
         report.graphs[graph].gates = _with(report.graphs[graph].gates, gate)
     report.gates = _with(report.gates, gate.of_graph(graph))
-
-
-def _failure(gate: Gate, place: Place | None) -> str:
-    return f"it failed{f' on {place}' if place else ''}: {gate.reason}"
 
 
 def _with(gates: list[Gate], gate: Gate) -> list[Gate]:

@@ -1,17 +1,27 @@
 """The files that a report vouches for."""
 
-from collections.abc import Collection, Iterable
+import contextlib
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.delivery.staging import locked
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.precision.options import NARROW_FORMATS
 from enginesmith.common.report.report import Report
-from enginesmith.trt.engine_file import is_engine
+
+
+@contextlib.contextmanager
+def reading(report: Path) -> Iterator[None]:
+    """Waits for any run that is moving files into the report's folder."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.enter_context(locked(report.resolve().parent, shared=True))
+        yield
 
 
 def _among_its_files(report: Path, names: Collection[str]) -> Path:
@@ -29,51 +39,74 @@ def cuda_gate(precision: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class FileSet:
-    """Each file is where the report says, which is not to say that it is there."""
+    """A set, or one graph of it. Each file is where the report says, if it is there."""
 
     report: Report
     path: Path
-    files: tuple[Path, ...]
-    fp32: Path | None
-    narrow: Path | None
-    engine: Path | None
-    precision: str  # Of the narrow graph, and the name of its gate
+    whole: Report  # The set's, which has the passes and the vectors
+    graph: str = ""
 
     @classmethod
     def read(cls, path: Path, must_pass: bool = True) -> "FileSet":
-        stored = read_json_object(path)
+        with reading(path):
+            stored = read_json_object(path)
         report = Report.from_stored(stored, path)
-        report.path = path = _among_its_files(path, report.files)
+        if (followed := _among_its_files(path, report.files)) != path:
+            report = Report.from_stored(stored, path := followed)
         if must_pass and (not report.passed or stored.get("passed") is not True):
             raise StageError(f"{path} records a run that failed, so no file is verified by it.")
         if must_pass and not (report.files and report.gates):
             raise InputError(f"{path} lists no files or no gates, so there is nothing to verify.")
-        return cls._of(report, path)
+        return cls(report, path, report)
 
     @classmethod
-    def _of(cls, report: Report, path: Path) -> "FileSet":
-        files = tuple(path.parent / name for name in report.files)
-        if report.graphs:
-            return cls(report, path, files, None, None, None, "")
-        # Of two graphs, the narrow one has the longer name.
-        graphs = sorted(
-            (f for f in files if f.suffix.lower() == ".onnx"), key=lambda f: len(f.name)
-        )
-        precision = next((gate.name for gate in report.gates if gate.name in NARROW_FORMATS), "")
-        narrow = graphs.pop() if graphs and precision else None
-        engine = next(filter(is_engine, files), None)
-        return cls(report, path, files, next(iter(graphs), None), narrow, engine, precision)
+    def whole_at(cls, path: Path) -> "FileSet":
+        """Checked against the digests. A machine may be given only some graphs and engines."""
+
+        def is_needed(file: Path, role: str) -> bool:
+            return role == "side" or (role == "weights" and file.with_suffix("").exists())
+
+        with reading(path):
+            found = cls.read(path)
+            listed = zip(found.files, found.report.files.values(), strict=True)
+            found.require_unchanged(p for p, f in listed if p.exists() or is_needed(p, f.role))
+        return found
 
     @property
     def parts(self) -> dict[str, "FileSet"]:
         """The files of each graph. A lone one has no name."""
-        return {name: self._of(report, self.path) for name, report in self.report.parts.items()}
+        return {n: FileSet(part, self.path, self.whole, n) for n, part in self.report.parts.items()}
 
-    def needs(self, file: Path) -> bool:
-        """A machine may be given only some graphs and engines, and has no use for a plan."""
-        if file.name.endswith(".onnx.data"):
-            return file.with_suffix("").exists()
-        return not (is_engine(file) or file.name.lower().endswith((".onnx", ".plan.json")))
+    @property
+    def files(self) -> list[Path]:
+        return [self.path.parent / name for name in self.report.files]
+
+    def named(self, role: str) -> list[Path]:
+        return [self.path.parent / name for name in self.report.named(role)]
+
+    @property
+    def fp32(self) -> Path | None:
+        return next(iter(self.named("fp32")), None)
+
+    @property
+    def narrow(self) -> Path | None:
+        return next(iter(self.named("narrow")), None)
+
+    @property
+    def engines(self) -> list[Path]:
+        """The newest first."""
+        return [self.path.parent / name for name in reversed(self.report.engines)] or self.named(
+            "engine"
+        )
+
+    @property
+    def precision(self) -> str:
+        """That of the narrow graph, which is also the name of its gate."""
+        return next((gate.name for gate in self.report.gates if gate.name in NARROW_FORMATS), "")
+
+    @property
+    def stem(self) -> Path:
+        return self.path.with_name(self.whole.stem + (f"_{self.graph}" if self.graph else ""))
 
     def problems(self, files: Iterable[Path]) -> list[str]:
         found, listed = [], self.report.files
@@ -105,5 +138,5 @@ class FileSet:
         for name, part in self.parts.items():
             if part.narrow and all(gate.name != "cuda" for gate in part.report.gates):
                 gate = f"{name}: " * bool(name) + cuda_gate(part.precision)[1]
-                found[gate] = "run `enginesmith check --device cuda` on a GPU"
+                found[gate] = f"run `enginesmith check {self.path.name}` on a GPU"
         return found

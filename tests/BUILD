@@ -23,7 +23,7 @@ py_library(
     deps = [
         "//common/graph:testing",
         "//models",
-        "//runtime:mock_gpu",
+        "//runtime:mocks",
         "//tools/cli",
     ],
 )
@@ -50,6 +50,7 @@ py_library(
         "faithful_export_test": [],
         "faults_test": [],
         "generation_test": [],
+        "hand_over_test": [],
         "hf_test": [],
         "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],

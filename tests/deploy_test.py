@@ -17,7 +17,8 @@ from absl.testing import absltest, parameterized
 import enginesmith
 from enginesmith import Axis, InputError, StageError
 from enginesmith.common.graph import testing
-from enginesmith.runtime import mock_gpu
+from enginesmith.runtime.mocks.cuda_provider import CudaSession
+from enginesmith.runtime.mocks.machine import with_gpu
 from enginesmith.tests import commands
 from enginesmith.tests.graph_commands import graph
 from enginesmith.tests.small_modules import recipe
@@ -156,9 +157,9 @@ print(os.environ["ORT_DISABLE_TELEMETRY"], calls)"""
         commands.succeeding("verify", exported(self.scratch, until="onnx").path, "--all-gates")
 
     def test_doctor_tries_what_it_promises(self):
-        mock_gpu.install(self, sm=90)
+        with_gpu(self, sm=90)
         for error, answer in ((1, "yes"), (2, "no. ONNX Runtime gives a wrong result.")):
-            with mock.patch.object(mock_gpu.CudaSession, "error", error):
+            with mock.patch.object(CudaSession, "error", error):
                 stages = json.loads(commands.succeeding("doctor", "--json").out)["stages"]
             self.assertEqual(stages["ONNX on CUDA: its gate, load, run and bench"], answer)
         self.assertRegex(stages["engine gate, run and bench"], "^no.*full TensorRT")
@@ -169,7 +170,7 @@ class MockCudaTest(DeployCase):
 
     def setUp(self):
         super().setUp()
-        self.driver = mock_gpu.install(self, sm=90)
+        self.driver = with_gpu(self, sm=90)
 
     def test_a_report_gives_the_fp16_graph_with_tf32_on_and_the_fp32_one_has_it_off(self):
         model = enginesmith.load(self.report)
@@ -177,7 +178,7 @@ class MockCudaTest(DeployCase):
         for rows in (6, 1):
             np.testing.assert_allclose(model(x=X[:rows])["output"], self.wanted[:rows], atol=3e-3)
         enginesmith.load(self.folder / "m.onnx", "cuda")
-        self.assertEqual([made["use_tf32"] for made in mock_gpu.CudaSession.made], ["1", "0"])
+        self.assertEqual([made["use_tf32"] for made in CudaSession.made], ["1", "0"])
         self.assertEqual(enginesmith.load(self.report, "cpu").path.name, "m.onnx")
 
     def test_fixed_shapes_get_a_cuda_graph_whose_results_are_the_callers(self):
@@ -186,12 +187,12 @@ class MockCudaTest(DeployCase):
         )
         results = [model(x=row)["y"] for row in X[:, :2]]
         np.testing.assert_array_equal(results, -X[:, :2])
-        self.assertEqual([made["enable_cuda_graph"] for made in mock_gpu.CudaSession.made], ["1"])
+        self.assertEqual([made["enable_cuda_graph"] for made in CudaSession.made], ["1"])
         said = commands.succeeding("bench", model.path, "--runs=2").out
         self.assertRegex(said, "(?s)inputs: x 2.*without copies.*as a CUDA graph.*GPU memory")
 
     def test_an_export_shows_the_measured_error_beside_the_predicted_and_names_cpu_nodes(self):
-        with mock.patch.object(mock_gpu.CudaSession, "on_cpu", ["Shape", "GridSample"]):
+        with mock.patch.object(CudaSession, "on_cpu", ["Shape", "GridSample"]):
             gate = exported(self.scratch).gates[-1]
         self.assertEqual((gate.compares, gate.status), (CUDA_GATE, "passed"))
         self.assertBetween(gate.figures[0].predicted, 1e-5, 2e-3)
@@ -200,14 +201,14 @@ class MockCudaTest(DeployCase):
     def test_a_graph_that_is_off_only_on_the_gpu_fails_export_and_check(self):
         words = "check", self.folder / "m.onnx", self.folder / "m_fp16.onnx", "--random-samples"
         self.assertIn("emulation:", commands.succeeding(*words, "--device=cuda").out)
-        with mock.patch.object(mock_gpu.CudaSession, "error", 1.02):
+        with mock.patch.object(CudaSession, "error", 1.02):
             self.assertEqual(commands.enginesmith(*words, "--device=cuda").status, 1)
             with self.assertRaisesRegex(enginesmith.GateError, "The cuda gate failed"):
                 exported(self.scratch, until="fp16")
         self.assertEmpty(list(self.scratch.glob("*.onnx")))
 
     def test_a_provider_that_falls_back_is_a_note_unless_a_gpu_is_required(self):
-        self.enter_context(mock.patch.object(mock_gpu.CudaSession, "get_providers", lambda _: []))
+        self.enter_context(mock.patch.object(CudaSession, "get_providers", lambda _: []))
         self.assertRegex(
             exported(self.scratch, until="fp16").notes[0], r"not run on the GPU.*\[gpu\]"
         )

@@ -74,7 +74,8 @@ class InstallTest(parameterized.TestCase):
         else:
             self.call("pip", "install", f"git+{CHECKOUT.as_uri()}")
         self.assertNotRegex(
-            self.call("pip", "freeze"), "(?mi)^(torch|transformers|nvidia|cuda|plyfile|pillow.heif)"
+            self.call("pip", "freeze"),
+            "(?mi)^(torch|transformers|nvidia|cuda.toolkit|plyfile|pillow.heif)",
         )
         self.assertIn(
             "m.onnx on cpu, in ONNX Runtime (64, 128)", self.call("python", "-c", PROGRAM)
@@ -82,6 +83,8 @@ class InstallTest(parameterized.TestCase):
         (self.folder / "K.txt").write_text("100 0 64 0 100 32 0 0 1\n0.1")
         for words in (
             "verify m.report.json",
+            "build m.report.json",
+            "check m.report.json",
             "build m_fp16.onnx -o again.engine",
             "check m.onnx m_fp16.onnx --random-samples 1 --budget 0.1",
             "bench m.report.json --runs 2",

@@ -15,7 +15,8 @@ import enginesmith
 from enginesmith import Axis, EngineOptions, ExportOptions, Fp16Options, InputError, Sample
 from enginesmith.models.pipeline import onnx_stage
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
-from enginesmith.runtime import mock_gpu
+from enginesmith.runtime.mocks.cuda_provider import CudaSession
+from enginesmith.runtime.mocks.machine import with_gpu
 from enginesmith.tests import commands
 from enginesmith.trt.engine_file import reported_profiles
 
@@ -174,10 +175,10 @@ class RecipeSetTest(parameterized.TestCase):
         self.assertEqual([gate.name for gate in report.graphs["back"].gates], ["onnx", "fp16"])
 
     def test_on_a_mock_gpu_the_chain_is_judged_there_too(self):
-        mock_gpu.install(self)
+        with_gpu(self)
         self.assertEqual(self.export().gates[-1].name, "cuda_chain")
         with (
-            mock.patch.object(mock_gpu.CudaSession, "error", 1.008),
+            mock.patch.object(CudaSession, "error", 1.008),
             self.assertRaisesRegex(enginesmith.GateError, "cuda_chain gate failed"),
         ):
             self.export()

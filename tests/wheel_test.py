@@ -91,10 +91,27 @@ class WheelTest(absltest.TestCase):
     def test_python_3_10_gets_the_light_list_and_the_rest_is_no_older_than_the_lock(self):
         listed = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]["dependencies"]
         light = (PACKAGE / "light.txt").read_text().splitlines()[1:]
-        self.assertEqual([line for line in listed if "python_version" not in line], light)
+        self.assertEqual(listed[: len(light)], light)
         for needed in (Requirement(line) for line in listed if line not in light):
+            self.assertFalse(needed.marker.evaluate({"python_version": "3.10"}))
             (bound,) = needed.specifier
             self.assertStartsWith(importlib.metadata.version(needed.name), bound.version)
+
+    def test_each_machine_gets_one_onnx_runtime_and_a_jetson_no_pytorch(self):
+        listed = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]["dependencies"]
+        telling = {"onnxruntime", "onnxruntime-gpu", "tensorrt-rtx", "torch"}
+        for *machine, wanted in (
+            ("x86_64", "6.8.0-generic", "3.10", {"onnxruntime-gpu", "tensorrt-rtx"}),
+            ("aarch64", "6.11.0-1016-nvidia", "3.12", {"onnxruntime-gpu", "tensorrt-rtx", "torch"}),
+            ("aarch64", "5.15.148-tegra", "3.10", {"onnxruntime"}),
+            ("aarch64", "6.8.12-tegra", "3.12", {"onnxruntime"}),
+        ):
+            facts = ("platform_machine", "platform_release", "python_version")
+            there = dict(zip(facts, machine, strict=True))
+            found = {
+                r.name for r in map(Requirement, listed) if r.marker and r.marker.evaluate(there)
+            }
+            self.assertEqual(found & telling, wanted)
 
     def test_the_command_builds_an_engine_with_no_extra(self):
         small = ("--height=64", "--width=128", "--max_disp=32", "--valid_iters=1")

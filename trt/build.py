@@ -41,6 +41,8 @@ def backend_for(options: EngineOptions) -> str:
     if options.backend != "auto":
         options.require_supported_by(options.backend)
     backend = machine.choose_backend(options.backend)
+    if backend == "tensorrt" and machine.gpus() and (reason := machine.driver_too_old(backend)):
+        raise StageError(f"No engine can be built: {reason}.")
     options.require_supported_by(backend)
     if options.timing_cache and not options.timing_cache.parent.is_dir():
         raise InputError(f"The folder of the timing cache {options.timing_cache} does not exist.")
@@ -93,6 +95,7 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
         profiles=_as_lists(profiles),
         tf32=options.tf32,
         graph=digest,
+        version_compatible=options.version_compatible,
     )
 
 

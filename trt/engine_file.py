@@ -24,6 +24,10 @@ class EngineFile:
     is_rtx: bool
     version: str
 
+    @property
+    def module(self) -> str:
+        return "tensorrt_rtx" if self.is_rtx else "tensorrt"
+
     def __str__(self) -> str:
         return f"{self.path.name}, built by TensorRT{'-RTX' * self.is_rtx} {self.version}"
 
@@ -79,8 +83,7 @@ def stamp(digest: str) -> str:
 
 def report_of(path: Path) -> Report | None:
     """The report that was written with this very file, if it lies beside it."""
-    stems = path.name, path.stem, path.stem.rpartition("_")[0]  # The last is a set's.
-    for beside in (path.with_name(f"{stem}.report.json") for stem in stems):
+    for beside in sorted(path.parent.glob("*.report.json")):
         with contextlib.suppress(InputError):
             for report in Report.from_stored(read_json_object(beside), beside).parts.values():
                 if path.name in report.files and report.files[path.name] == FileRecord.of(path):
@@ -90,7 +93,8 @@ def report_of(path: Path) -> Report | None:
 
 def reported_profiles(path: Path) -> list[Profile]:
     report = report_of(path)
-    return as_profiles(report.engine.profiles) if report and report.engine else []
+    facts = report.engines.get(path.name) if report else None
+    return as_profiles(facts.profiles) if facts else []
 
 
 def as_profiles(stored: Sequence[Mapping[str, Sequence[Sequence[int]]]]) -> list[Profile]:

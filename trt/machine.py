@@ -1,6 +1,6 @@
 """What this machine has: GPUs, and the TensorRT products that can build for them."""
 
-import ctypes
+import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -8,19 +8,22 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.base.extras import install_line
 from enginesmith.common.base.processes import run_tied
+from enginesmith.trt import driver
 
 _SYSTEM_TRTEXEC = "/usr/src/tensorrt/bin"
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
+_RELEASE = Path("/sys/module/nvidia/version")
+_DRIVERS = {13: 580, 12: 525}  # The first for each CUDA
 
 
 def how_to_get(part: str) -> str:
-    """A back end, or `cuda` for ONNX Runtime's provider. The extras are empty on Arm."""
-    if platform.machine() == "x86_64":
+    """A back end, or `cuda` for ONNX Runtime's provider. A Jetson has JetPack's own."""
+    if "tegra" not in platform.release():
         return {
             "tensorrt": f"run {install_line('tensorrt')}, or under Bazel add --config=tensorrt",
             "trtexec": f"install TensorRT's packages, with it on PATH or in {_SYSTEM_TRTEXEC}",
@@ -31,7 +34,7 @@ def how_to_get(part: str) -> str:
     return {
         "tensorrt": f"{jetpack}, and make your virtual environment with --system-site-packages",
         "trtexec": jetpack,
-        "rtx": f"there is none for Arm, so use full TensorRT: {jetpack}",
+        "rtx": f"none has been tried on a Jetson, so use full TensorRT: {jetpack}",
         "cuda": "install NVIDIA's onnxruntime-gpu for your JetPack in place of onnxruntime",
     }[part]
 
@@ -47,23 +50,40 @@ class Gpu:
 
 def gpus() -> list[Gpu]:
     """The GPUs that CUDA shows this process. The first is the one that engines run on."""
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
+    if not driver.starts():
         return []
-    count = ctypes.c_int()
-    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    found = []
-    for ordinal in range(count.value):
-        device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-        name = ctypes.create_string_buffer(256)
-        cuda.cuDeviceGet(ctypes.byref(device), ordinal)
-        cuda.cuDeviceGetName(name, len(name), device)
-        cuda.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
-        cuda.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
-        found.append(Gpu(name.value.decode(), 10 * major.value + minor.value))
+    found, asked = [], driver.bindings().CUdevice_attribute
+    for device in (driver.call("cuDeviceGet", n) for n in range(driver.call("cuDeviceGetCount"))):
+        major, minor = (
+            driver.call("cuDeviceGetAttribute", part, device)
+            for part in (
+                asked.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                asked.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        name = driver.call("cuDeviceGetName", 256, device).partition(b"\0")[0]
+        found.append(Gpu(name.decode(), 10 * major + minor))
     return found
+
+
+def driver_version() -> str:
+    """Such as `580.95.05 (CUDA 13.0)`. Not every system names the driver's own release."""
+    number = driver.call("cuDriverGetVersion")
+    cuda = f"CUDA {number // 1000}.{number % 1000 // 10}"
+    return f"{_RELEASE.read_text().strip()} ({cuda})" if _RELEASE.is_file() else cuda
+
+
+def driver_too_old(package: str) -> str | None:
+    """Why the installed wheel of `tensorrt` or `tensorrt_rtx` cannot use this driver."""
+    has = driver.call("cuDriverGetVersion") // 1000
+    for major, release in _DRIVERS.items():
+        if has < major and any(importlib.metadata.distributions(name=f"{package}_cu{major}_libs")):
+            return (
+                f"the installed {package} is for CUDA {major}, which needs driver {release} or "
+                f"newer, and this one is {driver_version()}. Update the driver, or install "
+                f"{package.replace('_', '-')}-cu{has} in its place"
+            )
+    return None
 
 
 def trtexec_path() -> str | None:

@@ -1,7 +1,7 @@
 """What a user can choose about an engine, and which back end has which choice."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -57,6 +57,27 @@ class EngineOptions:
         names = (f.name for f in dataclasses.fields(self))
         given = [n for n in names if getattr(self, n) != getattr(EngineOptions(), n)]
         return [_flag(n) for n in given if n != "profiles" or any(self.profiles)]
+
+    def shared_out(self, axes: Mapping[str, Collection[str]]) -> dict[str, "EngineOptions"]:
+        """For each graph of a set, with the ranges of its own `axes`. A lone one has no name."""
+        if list(axes) == [""]:
+            return {"": self}
+        if any(self.profiles):
+            raise InputError("This model has several graphs, so give its ranges by --axis.")
+        known = sorted({axis for own in axes.values() for axis in own})
+        if unknown := {axis for some in (self.axes, *self.profile_axes) for axis in some} - {
+            *known
+        }:
+            theirs = ", ".join(known) or "none"
+            raise InputError(f"--axis {min(unknown)}: no graph has that axis. Theirs: {theirs}.")
+        found = {}
+        for name, own in axes.items():
+            each = [
+                {a: r for a, r in some.items() if a in own}
+                for some in (self.axes, *self.profile_axes)
+            ]
+            found[name] = dataclasses.replace(self, axes=each[0], profile_axes=tuple(each[1:]))
+        return found
 
     def require_supported_by(self, backend: str) -> None:
         lacking = map(_flag, _NOT_IN_RTX if backend == "rtx" else ("rtx_targets",))

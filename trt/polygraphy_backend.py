@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from enginesmith.common.base.errors import StageError
 from enginesmith.trt import machine
 from enginesmith.trt.options import EngineOptions, Profile
 
@@ -47,6 +48,8 @@ def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions)
         for name, shapes in profile.items():
             made.add(name, *shapes)
     level = options.hardware_compatibility
+    if level and not hasattr(trt.HardwareCompatibilityLevel, _HARDWARE[level]):
+        raise StageError(f"{level} needs TensorRT 10.9, and this is {trt.__version__}.")
     return {
         "profiles": ranges or None,
         "tf32": options.tf32,
@@ -103,4 +106,7 @@ def _require_values(network: Any, profiles: Sequence[Profile]) -> None:
 
 
 def main() -> None:
-    _build_here(*pickle.load(sys.stdin.buffer))
+    try:
+        _build_here(*pickle.load(sys.stdin.buffer))
+    except StageError as error:
+        sys.exit(f"[E] {error}")

@@ -44,9 +44,9 @@ def _sources(engine: Path, given: Path | None) -> Iterator[str]:
         del found  # It holds on to the mapping.
     if stamped:
         yield stamped
-    elif (report := report_of(engine)) and report.engine:
-        if report.engine.graph:
-            yield report.engine.graph
+    elif (report := report_of(engine)) and (facts := report.engines.get(engine.name)):
+        if facts.graph:
+            yield facts.graph
         else:
             yield from (content_digest(load_model(p)) for p in _listed(report, engine, given))
 

@@ -1,7 +1,7 @@
 """What identifies a file."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -9,14 +9,15 @@ from pathlib import Path
 class FileRecord:
     sha256: str
     bytes: int
+    role: str = field(default="", compare=False)  # In its set; docs/report.md lists them.
 
     @classmethod
-    def of(cls, path: Path) -> "FileRecord":
+    def of(cls, path: Path, role: str = "") -> "FileRecord":
         digest = hashlib.sha256()
         with path.open("rb") as file:
             while block := file.read(2**20):
                 digest.update(block)
-            return cls(digest.hexdigest(), file.tell())
+            return cls(digest.hexdigest(), file.tell(), role)
 
 
 def origin_of(path: Path) -> str:

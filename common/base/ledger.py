@@ -33,6 +33,11 @@ def enter_inputs(*paths: Path) -> None:
     _current().inputs.update(os.path.realpath(path) for path in paths if os.path.isfile(path))  # noqa: PTH113
 
 
+def release(path: Path) -> None:
+    """For an input that the command is there to change."""
+    _current().inputs.discard(os.path.realpath(path))
+
+
 def enter_written(*paths: Path) -> None:
     _current().written.extend(paths)
 

@@ -1,7 +1,6 @@
 """The files of one run: they get their names together, and only if every gate passed."""
 
 import contextlib
-import dataclasses
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,12 +15,12 @@ from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.precision.options import export_stem
 from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.page.render import render
-from enginesmith.common.report.report import Report
+from enginesmith.common.report.report import Pass, Place, Report
 
 # Each is a JSON file and an HTML page.
 _REPORT, _FAILED = ".report", ".failed"
 _FORMS = (".html", ".json")
-_OUR_PAGE = re.compile(rb"Content-Security-Policy.*\n<title>(PASSED|FAILED|NOT VERIFIED): ")
+_OUR_PAGE = re.compile(rb"Content-Security-Policy.*\n<title>[A-Z, ]*(PASSED|FAILED|NOT)[A-Z, ]*: ")
 _LONGEST_NAME = 200  # Bytes. File systems allow 255, and endings are added to it.
 
 
@@ -32,7 +31,18 @@ class Delivery:
         self.folder = staging.folder
         self.report = report
         self._staging = staging
-        self._stem = stem
+        self._stem = report.stem = stem
+        self._roles: dict[str, tuple[str, str]] = {}  # A file's name to its role and its graph
+        self._passes: list[tuple[str, Place]] = []
+
+    def declare(self, ending: str, role: str, graph: str = "") -> None:
+        """Says what a file will be. Any other is a side file."""
+        self._roles[self._stem + ending] = role, graph
+        if role in ("fp32", "narrow"):
+            self._roles[f"{self._stem}{ending}.data"] = "weights", graph
+
+    def has_passed(self, file: Path, place: Place) -> None:
+        self._passes.append((file.name, place))
 
     def path(self, ending: str) -> Path:
         """Where to write the file that will be `STEM` + `ending`."""
@@ -51,9 +61,7 @@ class Delivery:
         """Records the verdict. A failure ends the run, and leaves only `STEM.failed.*`."""
         if graph:
             self.report_of(graph).gates.append(gate)
-            name, compares = f"{graph}.{gate.name}", f"{graph}: {gate.compares}"
-            gate = dataclasses.replace(gate, name=name, compares=compares)
-        self.report.gates.append(gate)
+        self.report.gates.append(gate := gate.of_graph(graph))
         if gate.status == "failed":
             self._staging.publish(self._write_report(_FAILED))
             raise GateError(
@@ -68,14 +76,14 @@ class Delivery:
             report.gates = [gate for gate in report.gates if gate.name != own]
 
     def _publish(self) -> None:
-        files = {name: FileRecord.of(self.folder / name) for name in files_below(self.folder)}
+        roles = {name: self._roles.get(name, ("side", "")) for name in files_below(self.folder)}
+        files = {name: FileRecord.of(self.folder / name, role) for name, (role, _) in roles.items()}
         self.report.files = files
-        for name, graph in self.report.graphs.items():
-            own = (
-                re.escape(f"{self._stem}_{name}")
-                + r"(_[a-z0-9]+)?\.(onnx(\.data)?|engine|plan\.json)"
-            )
-            graph.files = {file: files[file] for file in files if re.fullmatch(own, file)}
+        for name, part in self.report.parts.items():
+            part.files = {n: file for n, file in files.items() if not name or roles[n][1] == name}
+            part.engines = dict.fromkeys(part.named("engine"), part.engine) if part.engine else {}
+        kept = ((name, place) for name, place in self._passes if name in files)
+        self.report.passes = [Pass(name, files[name].sha256, place) for name, place in kept]
         # The report comes last, so that its presence means the set is whole.
         self._staging.publish([*self.report.files, *self._write_report(_REPORT)], self._superseded)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from enginesmith.common.base import arguments
 from enginesmith.common.base.arrays import Sample
@@ -35,6 +35,14 @@ class Axis:
     best: int
     largest: int
     step: int = 1
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """Names a built-in model, with the plain data and arrays that it makes its metrics from."""
+
+    name: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,8 @@ class Recipe:
         title: Heads the report, in place of `name`.
         carried: Inputs and outputs that only go from one call to another, such as a cache. The
             narrow graph has them in FP16, wherever it would at once round them to that.
+        kind: Only for the built-in models, whose metrics a target machine can make again.
+        instructions: From the name of the graph to deploy, to lines on how to use it.
     """
 
     name: str
@@ -101,6 +111,8 @@ class Recipe:
     quantized_metrics: Sequence[Metric] = ()
     title: str = ""
     carried: Sequence[str] = ()
+    kind: BuiltIn | None = None
+    instructions: Callable[[str], Sequence[str]] | None = None
 
     @property
     def metrics_for_8_bits(self) -> Sequence[Metric]:

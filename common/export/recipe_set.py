@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from enginesmith.common.base.arrays import Arrays, Runner, Sample
 from enginesmith.common.base.errors import InputError
@@ -24,6 +25,7 @@ class Chain:
         name: Ends the names of its gates.
         compares: What is compared, for people; `{}` stands for the files.
         remarks: Sentences on what the samples cover.
+        settings: For a built-in model, what it needs to make `run` and the metrics again.
 
     The metrics are as a recipe's, but that they are no planner's budget.
     """
@@ -37,6 +39,7 @@ class Chain:
     name: str = "chain"
     compares: str = "the chain of {} against its reference"
     remarks: Sequence[str] = ()
+    settings: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)

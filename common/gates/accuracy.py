@@ -1,7 +1,7 @@
 """A metric on the samples' labels."""
 
-import functools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +15,15 @@ def accuracy_drop(limit: float, output: str | None = None) -> Metric:
     A label is a class's index. The scores are `output`, by default the first one, with the classes
     on its last axis, or on axis 1 as in a segmentation.
     """
-    return Metric("accuracy_drop", limit, functools.partial(_drop, output), "%", pooled=True)
+    return Metric("accuracy_drop", limit, AccuracyDrop(output), "%", pooled=True)
+
+
+@dataclass(frozen=True)
+class AccuracyDrop:
+    output: str | None
+
+    def __call__(self, comparison: Comparison) -> float:
+        return _drop(self.output, comparison)
 
 
 def _drop(output: str | None, c: Comparison) -> float:

@@ -63,6 +63,11 @@ class Gate:
     reason: str = ""
     evidence: Evidence | None = None
 
+    def of_graph(self, graph: str) -> "Gate":
+        """As a set's report lists it. A lone graph has no name."""
+        named = replace(self, name=f"{graph}.{self.name}", compares=f"{graph}: {self.compares}")
+        return named if graph else self
+
 
 @dataclass(frozen=True, eq=False)
 class Case:
@@ -132,6 +137,11 @@ def record(reference: Runner, samples: Sequence[Sample], description: str) -> li
                     f"nothing can be compared with it. {why} other samples."
                 )
     return with_scales(cases)
+
+
+def made_up(case: Case) -> Case:
+    """Marks one whose input is not like the samples, so that its result may be near 0."""
+    return replace(case, scales=case.scales and replace(case.scales, is_unusual=True))
 
 
 def with_scales(cases: Sequence[Case]) -> list[Case]:

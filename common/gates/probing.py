@@ -24,9 +24,9 @@ class Probing:
     def __init__(
         self, cases: Sequence[Case], metrics: Sequence[Metric], rounds: bool, nudged: Nudged | None
     ) -> None:
-        """With no `nudged`, the cases have their limits already."""
+        """A case that has limits of its own keeps them. With no `nudged`, none is excused."""
         self._metrics, self._rounds, self._nudged = metrics, rounds, nudged
-        self.cases = [self._limited(case) for case in cases] if nudged else list(cases)
+        self.cases = [case if case.limits else self._limited(case) for case in cases]
         self.excused: dict[str, None] = {}  # The names of the cases that passed only as unstable
         self._widened: dict[Case, Case] = {}
 
@@ -70,7 +70,9 @@ class Probing:
             if fault_in_shapes(comparison) or case.fault_in(comparison):
                 return replace(case, only_finite=True)
             for figure in case.figures(comparison, self._metrics):
-                limits[figure.metric] = max(limits[figure.metric], _AS_UNSTABLE * figure.value)
+                limits[figure.metric] = max(
+                    figure.limit, limits.get(figure.metric, 0), _AS_UNSTABLE * figure.value
+                )
         return replace(case, limits=limits)
 
     def _limited(self, case: Case) -> Case:

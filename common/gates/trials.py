@@ -14,7 +14,7 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates import sizes as sizing
 from enginesmith.common.gates import values
 from enginesmith.common.gates.evidence import Evidence
-from enginesmith.common.gates.gate import Case, record
+from enginesmith.common.gates.gate import Case, made_up, record
 from enginesmith.common.gates.independence import digest
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.probes import probes
@@ -235,9 +235,7 @@ class Trials:
         return Case(sample, outputs, self.cases[0].scales, only_finite=has_holes)
 
     def _made_up(self, sample: Sample, run: Runner) -> Case | InputError:
-        if isinstance(case := self._case(sample, run), Case) and case.scales:
-            return replace(case, scales=replace(case.scales, is_unusual=True))
-        return case
+        return made_up(case) if isinstance(case := self._case(sample, run), Case) else case
 
     def _affordable(self, wanted: Sizes) -> Sizes:
         """Shrinks these axes together, while the others keep their sizes."""

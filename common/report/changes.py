@@ -54,12 +54,10 @@ def _content(old: Report, new: Report) -> list[Change]:
     if not (old.files and new.files):
         return [Change("weights", "not compared: a report lists no files")]
     before = {record.sha256 for record in old.files.values()}
-    # An engine differs from build to build, and the plan has lines of its own.
-    others = (".engine", ".plan", ".trt", ".plan.json")
-    differing = [
-        n for n, r in new.files.items() if r.sha256 not in before and not n.endswith(others)
-    ]
-    graphs = [name for name in differing if ".onnx" in name.lower()]
+    # An engine differs from build to build, and the plan and the samples have their own lines.
+    others = ("engine", "plan", "vectors", "samples")
+    differing = [n for n, f in new.files.items() if f.sha256 not in before and f.role not in others]
+    graphs = [name for name in differing if new.files[name].role != "side"]
     rest = [name for name in differing if name not in graphs]
     found = [Change("weights", f"other weights or nodes in {', '.join(graphs)}")] if graphs else []
     return found + ([Change("files", f"other content in {', '.join(rest)}")] if rest else [])
@@ -166,8 +164,7 @@ def _sizes(report: Report) -> dict[str, int | None]:
     files = report.files
     graphs = [
         sum(files[part].bytes for part in (name, f"{name}.data") if part in files)
-        for name in files
-        if name.endswith(".onnx")
+        for name in (*report.named("fp32"), *report.named("narrow"))
     ]
     sizes: dict[str, int | None] = {"smallest graph": min(graphs, default=None)}
     if engine := report.engine:

@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,9 +19,13 @@ from enginesmith.common.gates.gate import Gate
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.inputs.json_file import require_format
 from enginesmith.common.precision.curve import Point
+from enginesmith.common.precision.options import NARROW_FORMATS
 from enginesmith.common.report.details import PageDetails
 
-FORMAT, VERSION = "enginesmith.report", 1
+FORMAT, VERSION = "enginesmith.report", 2
+_ENDING = r"\.(onnx|onnx\.data|engine|plan|trt|plan\.json)$"
+_ENDINGS = {"onnx": "fp32", "onnx.data": "weights", "plan.json": "plan"}
+_ENDINGS |= dict.fromkeys(("engine", "plan", "trt"), "engine")
 _LIBRARIES = (
     *("numpy", "onnx", "onnx-ir", "onnxconverter-common", "onnxruntime", "onnxruntime-gpu"),
     *("model-compression-toolkit", "ultralytics"),
@@ -67,6 +72,33 @@ class EngineFacts:
     profiles: list[dict[str, list[list[int]]]]  # Input name to its smallest, best and largest shape
     tf32: bool
     graph: str = ""  # The digest of the nodes and weights that it was built from
+    version_compatible: bool = False
+
+
+@dataclass(frozen=True)
+class Place:
+    """All that decides a file's results, besides the file."""
+
+    device: str
+    cpu: str
+    onnxruntime: str
+    gpu: str = ""
+    driver: str = ""
+    tensorrt: str = ""
+
+    def __str__(self) -> str:
+        library = self.tensorrt or f"ONNX Runtime {self.onnxruntime}"
+        hardware = f"{self.gpu}, driver {self.driver}" if self.gpu else f"an {self.cpu} CPU"
+        return f"{hardware}, in {library}"
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A file with this digest has passed its gate at this place."""
+
+    file: str
+    sha256: str
+    place: Place
 
 
 @dataclass
@@ -89,6 +121,12 @@ class Report:
     contract: dict[str, Any] | None = None  # What its files claim
     title: str = ""  # For people, where `model` is only the kind
     graphs: dict[str, "Report"] = field(default_factory=dict)  # Each one's own, if it has several
+    kind: str = ""  # The built-in model that it is, if any
+    stem: str = ""  # What its files' names begin with
+    engines: dict[str, EngineFacts] = field(default_factory=dict)  # By file; `engine` is the last.
+    passes: list[Pass] = field(default_factory=list)
+    instructions: list[str] = field(default_factory=list)  # On using its files elsewhere
+    libraries: dict[str, str] = field(default_factory=dict)  # Those that made it
 
     @classmethod
     def from_stored(cls, content: dict[str, Any], path: Path) -> "Report":
@@ -105,6 +143,10 @@ class Report:
         listed = (name for part in (report, *report.graphs.values()) for name in part.files)
         if outside := [name for name in listed if not stays_inside(name)]:
             raise InputError(f"The report {path} lists {outside[0]!r}, which is not beside it.")
+        if content["version"] == 1:
+            _add_roles(report, path)
+        if not stays_inside(report.stem or "m") or "/" in report.stem:
+            raise InputError(f"The report {path} has the stem {report.stem!r}, which is no name.")
         return report
 
     @property
@@ -118,10 +160,28 @@ class Report:
         return all(gate.status != "failed" for gate in self.gates)
 
     @property
+    def is_gated(self) -> bool:
+        """Whether some file's results were compared with a reference's."""
+        return any(g.status == "passed" and not g.name.endswith("memory") for g in self.gates)
+
+    @property
     def heading(self) -> str:
-        """PASSED only if some file's results were compared with a reference's."""
-        compared = any(g.status == "passed" and not g.name.endswith("memory") for g in self.gates)
-        return "FAILED" if not self.passed else "PASSED" if compared else "NOT VERIFIED"
+        if not self.passed:
+            return "FAILED"
+        if not self.is_gated:
+            return "NOT VERIFIED"
+        is_open = any(g.status == "not run" and g.name.endswith("engine") for g in self.gates)
+        return "GRAPHS PASSED, ENGINE NOT RUN" if is_open else "PASSED"
+
+    def named(self, role: str) -> list[str]:
+        return [name for name, file in self.files.items() if file.role == role]
+
+    def places_of(self, file: str) -> list[Place]:
+        """Where the file, as it is listed, has passed."""
+        listed = self.files.get(file)
+        return [
+            p.place for p in self.passes if listed and (p.file, p.sha256) == (file, listed.sha256)
+        ]
 
     @property
     def parts(self) -> dict[str, "Report"]:
@@ -154,7 +214,24 @@ class Report:
             for key in left_out:
                 del part[key]
         content = {"format": FORMAT, "version": VERSION, "passed": self.passed} | fields
-        return json.dumps(_finite(content | {"libraries": library_versions()}), indent=2) + "\n"
+        content["libraries"] = self.libraries or library_versions()
+        return json.dumps(_finite(content), indent=2) + "\n"
+
+
+def _add_roles(report: Report, path: Path) -> None:
+    """Version 1 left them to the files' names."""
+    report.stem = re.sub(r"\.(report|failed)$", "", path.stem)
+    for part in (*report.graphs.values(), report):
+        roles = {
+            n: _ENDINGS.get("".join(re.findall(_ENDING, n.lower())), "side") for n in part.files
+        }
+        graphs = sorted((name for name in roles if roles[name] == "fp32"), key=len)
+        if graphs and any(gate.name in NARROW_FORMATS for gate in part.gates):
+            roles[graphs[-1]] = "narrow"  # It has the longer name.
+        for graph in part.graphs.values():
+            roles |= {name: file.role for name, file in graph.files.items()}
+        part.files = {n: dataclasses.replace(f, role=roles[n]) for n, f in part.files.items()}
+        part.engines = dict.fromkeys(part.named("engine"), part.engine) if part.engine else {}
 
 
 def megabytes(count: int | None) -> str:

@@ -35,6 +35,9 @@ def nudged(run: Interpreter, inputs: Arrays, seed: int, rounds: bool) -> Arrays:
         noise = 2 * chance.random(array.shape, np.float32) - 1
         return np.asarray(array * (1 + by * noise), np.float32)
 
+    def noise_in(array: Any) -> float:
+        return _FP32_NOISE if rounds else summing_noise(np.size(array))
+
     def around(node: ir.Node, arguments: list[Any], compute: Kernel) -> list[Any]:
         if not is_product(node):
             return compute(arguments)
@@ -42,6 +45,6 @@ def nudged(run: Interpreter, inputs: Arrays, seed: int, rounds: bool) -> Arrays:
             moved(array, _FP16_STEP) if rounds and value and value.is_initializer() else array
             for value, array in zip(node.inputs, arguments, strict=True)
         ]
-        return [moved(result, _FP32_NOISE) for result in compute(given)]
+        return [moved(result, noise_in(result)) for result in compute(given)]
 
-    return run({name: moved(array, _FP32_NOISE) for name, array in inputs.items()}, around)
+    return run({name: moved(array, noise_in(array)) for name, array in inputs.items()}, around)

@@ -18,7 +18,6 @@ from enginesmith.models.doclayout import conventions as graph
 from enginesmith.models.doclayout.pages import network_input, read_pages
 from enginesmith.models.doclayout.regions import Region, regions
 from enginesmith.models.pipeline.artifact import finite_results, image_shape
-from enginesmith.runtime.kinds import side_file
 from enginesmith.runtime.model import Model
 from enginesmith.trt.engine_file import is_engine
 
@@ -61,7 +60,7 @@ class Predictor:
 
 def _labels(model: Model) -> dict[int, str]:
     if is_engine(model.path):
-        return dict(enumerate(read_lines(side_file(model.path, graph.LABELS_ENDING))))
+        return dict(enumerate(read_lines(model.side_file(graph.LABELS_ENDING))))
     if graph.LABELS_KEY not in model.metadata:
         progress.note(f"{model.path} does not name its classes, so they are numbered.")
     return dict(enumerate(json.loads(model.metadata.get(graph.LABELS_KEY, "[]"))))

@@ -10,7 +10,7 @@ import transformers
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.export.recipe import Axis, Recipe
+from enginesmith.common.export.recipe import Axis, BuiltIn, Recipe
 from enginesmith.common.inputs.pretrained import lacking_error, load_config, load_weights, origin
 from enginesmith.common.inputs.text_file import one_to_a_line
 from enginesmith.common.runners.pytorch import PyTorch
@@ -63,6 +63,7 @@ def doclayout_recipe(
     labels = [str(name) for _, name in sorted(config.id2label.items())]
     return Recipe(
         name="doclayout",
+        kind=BuiltIn("doclayout", {"masks": masks, "at_least": at_least}),
         module=module,
         reference=Original(detector, masks).eval(),
         samples=samples,

@@ -7,6 +7,7 @@ from pathlib import Path
 from enginesmith.common.base import progress
 from enginesmith.common.inputs.images import result_stems
 from enginesmith.common.inputs.json_file import write_json
+from enginesmith.models.doclayout.kind import KIND
 from enginesmith.models.doclayout.overlay import overlay
 from enginesmith.models.doclayout.pages import page_files, read_pages
 from enginesmith.models.doclayout.predict import Predictor
@@ -18,7 +19,7 @@ def run_doclayout(path: Path, inputs: Sequence[Path], folder: Path, threshold: f
     stems = result_stems(page_files(inputs))
     pages = (page for file in stems for page in read_pages(file))
     lines = []
-    with open_artifact(path) as model, progress.task("Finding the layout") as advance:
+    with open_artifact(path, KIND) as model, progress.task("Finding the layout") as advance:
         predictor = Predictor(model)
         while some := list(itertools.islice(pages, predictor.batch)):
             each = predictor.regions([page.pixels for page in some], threshold)

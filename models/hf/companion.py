@@ -16,7 +16,7 @@ from enginesmith.common.inputs.json_file import read_json_object, require_format
 from enginesmith.common.inputs.text_file import one_to_a_line
 from enginesmith.models.hf.generation.rules import Rules
 from enginesmith.models.hf.processors import Processors
-from enginesmith.runtime.kinds import side_file
+from enginesmith.runtime.model import Model
 
 _FORMAT, _VERSION = "enginesmith.hf", 1
 _INDEX, _FOLDER = "_task.json", "_processor"
@@ -76,9 +76,9 @@ def files(facts: Companion, flat: Mapping[str, bytes]) -> dict[str, bytes]:
     return found
 
 
-def opened(artifact: Path) -> tuple[Companion, tempfile.TemporaryDirectory[str]]:
+def opened(model: Model) -> tuple[Companion, tempfile.TemporaryDirectory[str]]:
     """The facts, and a folder that transformers can load the processors from."""
-    path = side_file(artifact, _INDEX)
+    path = model.side_file(_INDEX)
     index = read_json_object(path)
     require_format(index, path, _FORMAT, _VERSION)
     try:
@@ -86,13 +86,13 @@ def opened(artifact: Path) -> tuple[Companion, tempfile.TemporaryDirectory[str]]
         names = [Path(name).name for name in index["files"]]
     except (KeyError, TypeError, pydantic.ValidationError) as error:
         raise InputError(f"{path} is malformed: {error!r}. Export the model again.") from error
-    targets = {name: side_file(artifact, f"_{name}") for name in names}
+    targets = {name: model.side_file(f"_{name}") for name in names}
     if facts.generation:
         stem = path.name.removesuffix(f"_{facts.graph}" * bool(facts.graph) + _INDEX)
         targets = {file.name: file for file in path.with_name(stem + _FOLDER).glob("*")}
         if not targets:
             raise InputError(
-                f"{artifact} needs the folder {stem}{_FOLDER} beside it, which the export wrote."
+                f"{model.path} needs the folder {stem}{_FOLDER} beside it, which the export wrote."
             )
     folder = tempfile.TemporaryDirectory()
     for name, target in targets.items():

@@ -29,11 +29,24 @@ _PER_TOKEN = {"last_hidden_state", "logits", "start_logits", "end_logits"}
 class TaskMetrics:
     """`names` maps the model's output names to the graph's."""
 
-    def __init__(self, task: Task, config: Any, names: Mapping[str, str]) -> None:
-        self._task, self._config, self._names = task, config, names
+    def __init__(self, task: Task, classes: int, names: Mapping[str, str]) -> None:
+        self._task, self._classes, self._names = task, classes, names
         self.detects = task.kind == "boxes" and {"logits", "pred_boxes"} <= names.keys()
         self._at_least = 0
         self._index: np.ndarray | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that `from_settings` needs, as plain data and arrays."""
+        plain: dict[str, Any] = {"task": dataclasses.asdict(self._task), "classes": self._classes}
+        plain |= {"names": dict(self._names), "at_least": self._at_least}
+        return plain | ({} if self._index is None else {"index": self._index})
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "TaskMetrics":
+        made = cls(Task(**settings["task"]), settings["classes"], settings["names"])
+        made._at_least, made._index = settings["at_least"], settings.get("index")
+        return made
 
     def for_onnx(self) -> list[Metric]:
         limits = {"error": (EXPORT_BUDGET, "")} | self._own_limits(0.01)
@@ -187,5 +200,5 @@ class TaskMetrics:
         height, width = c.inputs["pixel_values"].shape[-2:]
         for side in (c.reference, c.candidate):
             logits, boxes = (side[self._names[name]][image] for name in ("logits", "pred_boxes"))
-            background = logits.shape[-1] > self._config.num_labels
+            background = logits.shape[-1] > self._classes
             yield detections.decode(logits, boxes, height, width, background)

@@ -24,7 +24,7 @@ from enginesmith.runtime.model import Model
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._facts, saved = companion.opened(model.path)
+        self._facts, saved = companion.opened(model)
         weakref.finalize(self, saved.cleanup)
         self._processors = {trust: Processors(saved.name, trust) for trust in (False, True)}
         self._lock = threading.Lock()  # A tokenizer changes its own settings at each call.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from enginesmith.common.base.errors import EnginesmithError, InputError
-from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.recipe import BuiltIn, Recipe
 from enginesmith.common.export.recipe_set import RecipeSet
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.hf import companion, media, sentences, sizes
@@ -60,7 +60,7 @@ def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources:
         tensors = ", ".join([*first, *names.values()])
         raise InputError(f"dynamic_axes names {min(unknown)!r}, and the tensors are {tensors}.")
     hierarchy = Hierarchy(model, lambda: PyTorch(wrapper)(first), settings.torch_modules)
-    metrics = TaskMetrics(task, config, names)
+    metrics = TaskMetrics(task, config.num_labels, names)
 
     notes = [f"Task: {task.name}, as {type(model).__name__}.", *said, *_pointers(checkpoint, task)]
     notes += metrics.look_for_objects(PyTorch(wrapper), samples)
@@ -75,6 +75,7 @@ def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources:
     resumes = settings.tags or not settings.with_report
     return Recipe(
         name="hf",
+        kind=BuiltIn("hf", metrics.settings),
         title=checkpoint.title,
         module=wrapper,
         samples=samples,

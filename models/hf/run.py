@@ -11,6 +11,7 @@ from enginesmith.common.inputs.images import image_files
 from enginesmith.common.inputs.json_file import write_json
 from enginesmith.models.hf import media
 from enginesmith.models.hf.generation.writer import Wishes
+from enginesmith.models.hf.kind import KIND
 from enginesmith.models.hf.predict import Predictor
 from enginesmith.models.pipeline.artifact import open_artifact
 
@@ -20,7 +21,7 @@ def run_hf(
 ) -> list[str]:
     """Writes a JSON file for each input, with a picture or arrays, and returns a line for each."""
     lines = []
-    with open_artifact(path) as model:
+    with open_artifact(path, KIND) as model:
         predictor, paths = Predictor(model), [Path(argument) for argument in arguments]
         items: Sequence[str | Path]
         if predictor.reads == "text":

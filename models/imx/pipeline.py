@@ -57,7 +57,9 @@ def export_imx(
     report = Report("export", name, job.subject.origin, notes, list(job.images.held_out_names))
     report.details.command = options.command
     stem, failure = options.output / f"{name}_imx_model" / f"{name}_imx", None
+    report.kind = "imx"
     with delivering(stem, [".onnx"], report) as delivery:
+        delivery.declare(".onnx", "narrow")
         for file, lines in camera.label_files(job.subject.card).items():
             (delivery.folder / file).write_bytes(one_to_a_line(lines))
         cases = _quantised(job, memory, delivery)

@@ -1,32 +1,16 @@
 """What the quantised model finds in a photo, with no camera."""
 
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.graph.contract import Contract
 from enginesmith.common.inputs.images import Photo, as_rgb
 from enginesmith.models.imx.card import INPUT, read_card
 from enginesmith.models.imx.metrics import SHOWN_SCORE
 from enginesmith.models.imx.overlay import shown
-from enginesmith.models.imx.simulation import Simulation
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.session import OnCpu
-
-
-def opened(path: Path, contract: Contract, metadata: Mapping[str, str]) -> Model:
-    """Plain ONNX Runtime does not know Sony's operators."""
-    simulation = Simulation(path)
-
-    def run(inputs: Arrays) -> Arrays:
-        return dict(zip(contract.outputs, simulation(inputs).values(), strict=True))
-
-    return Model(path, OnCpu(run, "the simulation of the IMX500"), contract, metadata)
 
 
 class Predictor:

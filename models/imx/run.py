@@ -9,6 +9,7 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import image_files, read_rgb, result_stems
 from enginesmith.common.inputs.json_file import write_json
+from enginesmith.models.imx.kind import KIND
 from enginesmith.models.imx.predict import Predictor
 from enginesmith.models.pipeline.artifact import open_artifact
 
@@ -16,7 +17,7 @@ from enginesmith.models.pipeline.artifact import open_artifact
 def run_imx(path: Path, inputs: Sequence[Path], folder: Path, threshold: float | None) -> list[str]:
     """`path` is the ONNX file, its report or its folder. Returns a line about each photo."""
     stems, lines = result_stems(image_files(inputs)), []
-    predictor = Predictor(open_artifact(_graph_in(path)))
+    predictor = Predictor(open_artifact(_graph_in(path), KIND))
     for file in progress.track(stems, "Running the quantised model"):
         (found, picture), stem = predictor.seen(read_rgb(file), threshold), f"{stems[file]}_imx"
         if picture is None:

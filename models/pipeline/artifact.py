@@ -8,15 +8,15 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError, StageError
-from enginesmith.runtime.kinds import side_file
+from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.load import is_report, open_model
 from enginesmith.runtime.model import Model
 
 
-def open_artifact(path: Path) -> Model:
-    model = open_model(path)
+def open_artifact(path: Path, *kinds: Kind) -> Model:
+    model = open_model(path, kinds=kinds)
     if not model.inputs:  # trtexec cannot tell them.
-        side_file(model.path, ".onnx")
+        model.side_file(".onnx")
     for note in [*model.notes, *[f"Running {model}."] * is_report(path)]:
         progress.note(note)
     return model

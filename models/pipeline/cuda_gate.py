@@ -42,5 +42,6 @@ def judge_on_cuda(
         delivery.report_of(part).details.illustrate(found, draw)
         is_over = found.cause == "limits" and bool(found.gate.figures)
         delivery.require(found.gate, _ADVICE * is_over, part)
+        delivery.has_passed(path, examiner.places[-1])
     elif required:
         delivery.require(replace(found.gate, status="failed"), graph=part)

@@ -75,6 +75,7 @@ class EngineStage(Stage):
             narrow = None if self._graph == self._reference else self._graph
             examiner = Examiner(self._reference, self._samples, self._criteria)
             found = examiner.engine(self._engine, self._options.backend, self._profiles, narrow)
+            self.passed_at = next(((self._engine, place) for place in examiner.places), None)
         is_missed = self._options.require_gpu and found.gate.status == "not run"
         return Finding(replace(found.gate, status="failed")) if is_missed else found
 

@@ -26,9 +26,12 @@ from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionSt
 from enginesmith.models.pipeline.quantised_stage import stage_for
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.gates import Examiner
+from enginesmith.runtime.passes import here
+from enginesmith.runtime.recording import Subject
 from enginesmith.trt.engine_file import reported_profiles
 from enginesmith.trt.profiles import ranges_of, resolve_profiles
 
+_ROLES = ("fp32", "narrow", "plan", "engine")  # In the order of a graph's endings
 OTHERS = "other_outputs_error"  # The metric of the outputs that the recipe's do not read
 
 
@@ -62,6 +65,31 @@ class GraphRun:
         for stage, file in self.options.reuse.items():
             if os.path.realpath(file) != os.path.realpath(f"{stem}{self.endings[stage]}"):
                 ledger.enter_inputs(*([file] if stage == "engine" else files_of(file)))
+
+    def declare(self, delivery: Delivery) -> None:
+        for ending, role in zip(self.endings.values(), _ROLES, strict=True):
+            delivery.declare(ending, role, self.name)
+
+    def enter_passes(self, delivery: Delivery) -> None:
+        """Those on the CPU. A stage that runs on a GPU enters its own."""
+        for gate in delivery.report_of(self.name).gates:
+            if gate.status == "passed" and gate.name in ("onnx", self.options.precision):
+                delivery.has_passed(delivery.path(self.endings[gate.name]), here("cpu"))
+
+    def subject(self, delivery: Delivery) -> Subject:
+        """For its test vectors."""
+        graph, narrow, *_ = map(delivery.path, self.endings.values())
+        options, kind = self.options, self.recipe.kind
+        return Subject(
+            graph,
+            narrow if options.narrows else None,
+            Contract.from_stored(delivery.report_of(self.name).contract or {}),
+            self._exact,
+            self._rounded,
+            "quantized" if options.precision in QUANTIZED else "fp16",
+            kind.settings if kind else None,
+            keeps_fp32=not options.only_fp16,
+        )
 
     def stage(self, name: str, delivery: Delivery) -> Stage:
         graph, narrow, plan, engine = map(delivery.path, self.endings.values())

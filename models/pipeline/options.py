@@ -32,6 +32,8 @@ class ExportOptions:
         only_fp16: `STEM.onnx` is the FP16 graph. The FP32 one is made and gated, and not kept.
         external_data: Whether a graph over 2 GB may have its weights in a second file.
         command: What reproduces the run, for the HTML report.
+        vectors: Globs of the samples to store as test vectors, or `all` or `none`. By default
+            the first few are.
     """
 
     output: Path | None = None
@@ -46,6 +48,7 @@ class ExportOptions:
     only_fp16: bool = False
     external_data: bool = True
     command: str = ""
+    vectors: tuple[str, ...] = ()
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -62,6 +65,7 @@ class ExportOptions:
         arguments.convert_fields(
             self,
             output=arguments.path,
+            vectors=arguments.names,
             reuse=lambda files: {stage: arguments.path(file) for stage, file in files.items()},
             limits=lambda limits: {name: float(limit) for name, limit in limits.items()},
         )
@@ -101,6 +105,8 @@ class ExportOptions:
             raise InputError("--opset cannot change the graph given by --reuse-onnx.")
         if self.skip_check and (self.engine.require_gpu or self.reuse):
             raise InputError("--skip-check contradicts --require-gpu and the --reuse flags.")
+        if self.skip_check and self.vectors:
+            raise InputError("--skip-check stores no test vectors, so it contradicts --vectors.")
         for name, limit in self.limits.items():
             if not 0 <= limit < float("inf"):
                 raise InputError(f"The limit of {name} must be a finite number, at least 0.")

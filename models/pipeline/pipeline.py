@@ -24,8 +24,10 @@ from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.pipeline.preflight import refuse_early, require_room, weight_bytes
 from enginesmith.models.pipeline.resume import resuming
 from enginesmith.models.pipeline.stage import Stage
+from enginesmith.models.pipeline.storing import require_matches, store_vectors
 from enginesmith.runtime.load import open_model
 from enginesmith.runtime.opening import open_engine
+from enginesmith.runtime.vectors import ENDINGS
 from enginesmith.trt.engine_file import as_profiles
 
 _DATA = ".data"  # After the name of a graph whose weights are in a file of their own
@@ -46,10 +48,13 @@ def export_recipe(recipe: Recipe | RecipeSet, options: ExportOptions) -> Report:
         refuse_early(run.recipe, run.options)
         run.protect_reused(stem)
         side_files |= {run.ending(own): content for own, content in run.recipe.side_files.items()}
-    endings = [ending for run in runs for ending in run.endings.values()]
+    endings = [*(ending for run in runs for ending in run.endings.values()), *ENDINGS.values()]
+    require_matches(options.vectors, [s.name for recipe in graphs.values() for s in recipe.samples])
     modules = (module for one in graphs.values() for module in (one.module, one.reference))
     weights = sum(map(weight_bytes, graphs.values()))
     with delivering(stem, [*endings, *side_files], _report(whole, graphs, options)) as delivery:
+        for run in runs:
+            run.declare(delivery)
         with resuming(stem, list(graphs.values()), delivery) as saved, evaluating(*modules):
             for name, own, stage in _stages(runs, whole.chain, options, delivery):
                 reuse, plan = own.given(name) if own else (None, None)
@@ -67,6 +72,8 @@ def export_recipe(recipe: Recipe | RecipeSet, options: ExportOptions) -> Report:
         if options.narrows and not options.skip_check:
             _judge_on_cuda(runs, whole.chain, delivery)
         _require_limits_used(delivery.report, options)
+        if not options.skip_check:
+            _store_vectors(runs, whole.chain, delivery)
         for ending, content in side_files.items():
             delivery.write(ending, content)
         for run in runs:
@@ -84,6 +91,7 @@ def _settled(recipe: Recipe, options: ExportOptions) -> Recipe:
 def _report(whole: RecipeSet, graphs: Mapping[str, Recipe], options: ExportOptions) -> Report:
     report = Report("export", whole.name, whole.origin, list(whole.notes), title=whole.title)
     report.details.command = options.command
+    report.kind = next((recipe.kind.name for recipe in graphs.values() if recipe.kind), "")
     for name, recipe in graphs.items():
         samples = [sample.name for sample in recipe.samples]
         report.samples += [sample for sample in samples if not name or sample not in report.samples]
@@ -157,8 +165,23 @@ def _judge_on_cuda(runs: Sequence[GraphRun], chain: Chain | None, delivery: Deli
         _chain_stage("cuda", chain, runs, delivery).run(delivery)
 
 
+def _store_vectors(runs: Sequence[GraphRun], chain: Chain | None, delivery: Delivery) -> None:
+    options, judged = runs[0].options, None
+    if chain:
+        rounded = chain.quantized_metrics if options.precision in QUANTIZED else chain.fp16_metrics
+        exact, narrow = (with_limits(m, options.limits) for m in (chain.onnx_metrics, rounded))
+        judged = chain, exact, narrow
+    release_memory()
+    graphs = {run.name: (run.subject(delivery), run.recipe.samples) for run in runs}
+    store_vectors(delivery, graphs, options.vectors, judged)
+
+
 def _finish(run: GraphRun, stem: Path, delivery: Delivery) -> None:
     graph = run.endings["onnx"]
+    run.enter_passes(delivery)
+    if instructions := run.recipe.instructions:
+        last = run.endings[run.options.precision] if run.options.narrows else graph
+        delivery.report.instructions += instructions(delivery.path(last).name)
     if describe := run.recipe.describe:
         own_stem = stem.with_name(stem.name + run.ending(""))
         for ending, content in describe(delivery.path(graph), own_stem).items():

@@ -4,7 +4,6 @@ import dataclasses
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.recipe import Recipe
@@ -12,33 +11,21 @@ from enginesmith.common.export.sampling import contract_of
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.modules import matches
 from enginesmith.common.graph.prepare import prepare
-from enginesmith.common.precision.options import Fp16Options
+from enginesmith.common.precision.options import Fp16Options, export_stem
 from enginesmith.models.pipeline.options import ExportOptions
-
-_Value = TypeVar("_Value")
 
 
 def options_for(graphs: Mapping[str, Recipe], options: ExportOptions) -> dict[str, ExportOptions]:
     """Each gets the ranges of its own axes, and its own of the files that are given."""
     if list(graphs) == [""]:
         return {"": options}
-    engine, axes = options.engine, {n: contract_of(r).places() for n, r in graphs.items()}
-    if any(engine.profiles):
-        raise InputError("This model has several graphs, so give its ranges by --axis.")
-    known = sorted({axis for own in axes.values() for axis in own})
-    if unknown := {axis for some in (engine.axes, *engine.profile_axes) for axis in some} - {
-        *known
-    }:
-        raise InputError(
-            f"--axis {min(unknown)}: no graph has that axis. Theirs: {', '.join(known) or 'none'}."
-        )
+    axes = {name: contract_of(recipe).places() for name, recipe in graphs.items()}
     found = {}
-    for name, own in axes.items():
-        each = tuple(_only(some, own) for some in engine.profile_axes)
+    for name, engine in options.engine.shared_out(axes).items():
         plan = options.fp16.plan and _sibling(options.fp16.plan, name, graphs)
         found[name] = dataclasses.replace(
             options,
-            engine=dataclasses.replace(engine, axes=_only(engine.axes, own), profile_axes=each),
+            engine=engine,
             fp16=dataclasses.replace(options.fp16, plan=plan),
             reuse={stage: _sibling(file, name, graphs) for stage, file in options.reuse.items()},
         )
@@ -63,12 +50,12 @@ def patterns_for(graph: str, files: Mapping[str, Path], options: Fp16Options) ->
     )
 
 
-def _only(ranges: Mapping[str, _Value], axes: Collection[str]) -> dict[str, _Value]:
-    return {axis: sizes for axis, sizes in ranges.items() if axis in axes}
-
-
 def _sibling(file: Path, graph: str, names: Collection[str]) -> Path:
-    """Any one graph's file stands for the others' beside it."""
+    """Any one graph's file stands for the others' beside it, and so does a lone graph's name."""
+    stem = export_stem(file.stem)
+    inserted = file.with_name(f"{stem}_{graph}{file.name.removeprefix(stem)}")
+    if inserted.exists() and not file.exists():
+        return inserted
     found = re.fullmatch(rf"(.*_)(?:{'|'.join(names)})([_.].*)", file.name)
     if not found:
         raise InputError(

@@ -6,7 +6,7 @@ from pathlib import Path
 from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.export.recipe import Illustrator
 from enginesmith.common.gates.gate import Finding, Gate
-from enginesmith.common.report.report import Report
+from enginesmith.common.report.report import Place, Report
 
 
 class Stage(abc.ABC):
@@ -15,6 +15,7 @@ class Stage(abc.ABC):
     advice = ""  # For a file that fails
     settings: object = None  # The choices that decide its file and verdict, for resuming
     graph = ""  # Its name, if the run has several
+    passed_at: tuple[Path, Place] | None = None  # Its file, if that was judged on a GPU
 
     @abc.abstractmethod
     def make(self) -> None:
@@ -58,3 +59,5 @@ class Stage(abc.ABC):
             found = self.judge()
         report.details.illustrate(found, draw)
         delivery.require(self.enter(report, found.gate), self.advice, self.graph)
+        if self.passed_at and found.gate.status == "passed":
+            delivery.has_passed(*self.passed_at)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.digests import origin_of
-from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.recipe import BuiltIn, Recipe
 from enginesmith.models.sharp.checkpoint import load_sharp
 from enginesmith.models.sharp.conventions import OUTPUTS
 from enginesmith.models.sharp.metrics import FP16_LIMITS, ONNX_LIMITS, QUANTIZED_LIMITS, metrics
@@ -31,6 +31,7 @@ def sharp_recipe(
     wide = model.encoder.patch_encoder.embed.out_channels >= _WIDE
     return Recipe(
         name="sharp",
+        kind=BuiltIn("sharp"),
         module=model,
         samples=[Sample(photo.name, photo.inputs()) for photo in photos or map(bundled, _PHOTOS)],
         outputs=OUTPUTS,

@@ -9,6 +9,7 @@ from enginesmith.common.base import progress
 from enginesmith.common.inputs.images import image_files, result_stems
 from enginesmith.models.pipeline.artifact import open_artifact
 from enginesmith.models.sharp.conventions import POSITIONS
+from enginesmith.models.sharp.kind import KIND
 from enginesmith.models.sharp.photo import read_photo
 from enginesmith.models.sharp.predict import gaussians
 from enginesmith.models.sharp.preview import preview
@@ -23,7 +24,7 @@ def run_sharp(
     for file in stems:  # A run can take minutes, so no unreadable photo waits behind one.
         read_photo(file)
     lines = []
-    with open_artifact(path) as model:
+    with open_artifact(path, KIND) as model:
         for file in progress.track(stems, "Making Gaussians"):
             photo = read_photo(file, focal_px)
             outputs = gaussians(model, photo)

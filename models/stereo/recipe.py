@@ -1,5 +1,6 @@
 """Fast-FoundationStereo as a recipe."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.recipe import BuiltIn, Recipe
 from enginesmith.common.export.sampling import full_batches
 from enginesmith.common.runners.torch_failure import explained
 from enginesmith.models.stereo.bundled import bundled_samples
 from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
 from enginesmith.models.stereo.conventions import OUTPUT
+from enginesmith.models.stereo.isaac_ros import isaac_ros_lines
 from enginesmith.models.stereo.metrics import (
     ADDED_ERROR,
     FP16_METRICS,
@@ -85,6 +87,8 @@ def stereo_recipe(
     overrides |= {"normalize": volume.normalize}
     return Recipe(
         name="stereo",
+        kind=BuiltIn("stereo"),
+        instructions=functools.partial(isaac_ros_lines, settings),
         module=Deployed(loaded.network, settings),
         samples=samples,
         outputs=[OUTPUT],

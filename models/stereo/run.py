@@ -12,6 +12,7 @@ from enginesmith.common.report.pictures import heat_map
 from enginesmith.models.pipeline.artifact import image_shape, open_artifact
 from enginesmith.models.stereo import disparity_files, geometry
 from enginesmith.models.stereo.conventions import INPUTS
+from enginesmith.models.stereo.kind import KIND
 from enginesmith.models.stereo.metrics import BAD_PIXEL, accuracy
 from enginesmith.models.stereo.pairs import Pair, paired_files, partners, read_pair
 from enginesmith.models.stereo.predict import disparities
@@ -29,7 +30,7 @@ def run_stereo(
     truths = truths and partners([left for left, _ in files], truths, "true disparity", True)
     stems = collections.Counter(file.stem for file, _ in files)
     lines = []
-    with open_artifact(path) as model:
+    with open_artifact(path, KIND) as model:
         batch = image_shape(model, INPUTS, "stereo")[0]
         for start in progress.track(range(0, len(files), batch), "Measuring disparity"):
             pairs = [read_pair(*both) for both in files[start : start + batch]]

@@ -15,6 +15,7 @@ from enginesmith.runtime.triton.repository import write_version
 from enginesmith.runtime.verified import FileSet
 from enginesmith.trt.engine_file import read_engine_file
 
+_ANY_VERSION = "--backend-config=tensorrt,version-compatible=true"
 _REPORT = ".report.json"  # The Python back end looks for it.
 _PYTHON_MODEL = "from enginesmith.runtime.triton.server import TritonPythonModel\n"
 
@@ -30,9 +31,9 @@ class BundleOptions:
 def write_bundle(
     report: Path, repository: Path, options: BundleOptions
 ) -> tuple[Served, list[str]]:
-    """Writes `NAME/config.pbtxt`, and the whole set into `NAME/VERSION`. Returns notes too."""
+    """Writes `NAME/config.pbtxt`, and the set less its samples into `NAME/VERSION`."""
     files = FileSet.read(report)
-    files.require_unchanged(files.files)
+    files.require_unchanged(file for file in files.files if file not in files.named("samples"))
     if files.report.graphs or (files.report.precision and files.report.precision.fp16_tensors):
         raise InputError(
             f"{report} is of a model that needs a loop around its graphs, and a bundle serves one "
@@ -46,8 +47,13 @@ def write_bundle(
             f"A model's name is letters, digits and _.-, not {name!r}; its version is at least 1."
         )
     served, notes = _served(files, name, options)
-    content: dict[str, Path | bytes] = {n: files.path.parent / n for n in files.report.files}
-    content[files.path.name if files.path.name.endswith(_REPORT) else name + _REPORT] = files.path
+    public = replace(
+        files.report, files={n: f for n, f in files.report.files.items() if f.role != "samples"}
+    )
+    content: dict[str, Path | bytes] = {name: files.path.parent / name for name in public.files}
+    content[files.path.name if files.path.name.endswith(_REPORT) else name + _REPORT] = (
+        public.as_json().encode()
+    )
     if served.backend == "python":
         content[served.file] = _PYTHON_MODEL.encode()
     served = write_version(
@@ -62,10 +68,11 @@ def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, 
     )
     if files.precision == "bf16":  # ONNX Runtime lacks most of its kernels.
         graph = files.fp32 or graph
-    is_rtx = bool(files.engine and read_engine_file(files.engine).is_rtx)
+    full = [engine for engine in files.engines if not read_engine_file(engine).is_rtx]
+    is_rtx = bool(files.engines) and not full
     is_imx = bool(graph and IMX_KEY in load_model(graph).metadata_props)
     able = {
-        "tensorrt": files.engine if not is_rtx and options.device != "cpu" else None,
+        "tensorrt": full[0] if full and options.device != "cpu" else None,
         "onnxruntime": None if is_imx else graph,
         "python": Path("model.py") if graph or options.device != "cpu" else None,
     }
@@ -87,10 +94,12 @@ def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, 
         raise InputError("Triton's TensorRT back end takes no scalars. Use --backend python.")
     if backend == "python" and any(spec.dtype.name in ("object", "bfloat16") for spec in specs):
         raise InputError("The Python back end passes no strings or bfloat16. Use --backend auto.")
-    engine = files.report.engine
+    engine = files.report.engines.get(file.name)
     profiles = len(engine.profiles) if engine and backend == "tensorrt" else 0
     max_batch, why = largest_batch(contract, files.fp32 or files.narrow)
     notes = [f"Requests are not batched: {why}."] * bool(why)
+    if engine and backend == "tensorrt":
+        notes.append(f"{file.name} runs on {engine.runs_on}.")
     if is_rtx and backend == "onnxruntime" and options.device != "cpu":
         notes.append("Triton cannot load an engine of TensorRT-RTX; --backend python serves it.")
     parameters = {"device": options.device} if options.device else {}
@@ -98,4 +107,5 @@ def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, 
     if backend == "python":  # `load` chooses the device, so the server starts one instance.
         return replace(served, device="cpu", parameters=parameters), notes
     settings = Settings.of(load_model(file)) if backend == "onnxruntime" else None
-    return replace(served, settings=settings), notes
+    flags = (_ANY_VERSION,) if engine and engine.version_compatible else ()
+    return replace(served, settings=settings, server_flags=flags), notes

@@ -28,6 +28,7 @@ class Served:
     device: str | None  # None leaves it to the server.
     parameters: Mapping[str, str]
     settings: Settings | None = None  # For the ONNX Runtime back end
+    server_flags: tuple[str, ...] = ()
 
 
 def config_text(served: Served) -> str:

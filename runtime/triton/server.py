@@ -1,4 +1,7 @@
-"""The model that Triton's Python back end runs. Only that back end can import this file."""
+"""The model that Triton's Python back end runs. Only that back end can import this file.
+
+It is an application of the public API. Bundles import it by this name.
+"""
 
 import contextlib
 import ctypes
@@ -10,9 +13,9 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as triton
 
+import enginesmith
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import EnginesmithError
-from enginesmith.runtime.load import load
 
 
 class TritonPythonModel:
@@ -21,7 +24,7 @@ class TritonPythonModel:
         given = {key: value["string_value"] for key, value in config.get("parameters", {}).items()}
         folder = Path(arguments["model_repository"], arguments["model_version"])
         (report,) = folder.glob("*.report.json")
-        self._model = load(report, given.get("device"))
+        self._model = enginesmith.load(report, given.get("device"))
         self._max_batch = config["max_batch_size"]
         for line in (*self._model.notes, f"Serving {self._model}."):
             triton.Logger.log_info(line)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import onnxruntime
 
+from enginesmith.models.load import load
 from enginesmith.models.stereo.pairs import graph_inputs, motorcycle
-from enginesmith.runtime.load import load
 from enginesmith.tools.benchmarks import measuring
 from enginesmith.tools.benchmarks.measuring import Row, enginesmith
 

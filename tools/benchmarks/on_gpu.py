@@ -20,9 +20,9 @@ from enginesmith.common.gates.gate import record
 from enginesmith.common.gates.metrics import Comparison, worst_output
 from enginesmith.common.inputs.samples import read_samples
 from enginesmith.common.runners.choose import runner_for
+from enginesmith.models.load import load
 from enginesmith.models.stereo.metrics import FP16_METRICS
 from enginesmith.runtime.estimating import estimated
-from enginesmith.runtime.load import load
 from enginesmith.runtime.timing import Workload, time_model
 from enginesmith.tools.benchmarks import fp16_peers, measuring
 from enginesmith.tools.benchmarks.measuring import Row, enginesmith, measure

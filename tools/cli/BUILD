@@ -9,6 +9,7 @@ py_package(
         "//tools:__subpackages__",
     ],
     deps = [
+        "//models:load",
         "//models/pipeline",
         "//trt",
     ],

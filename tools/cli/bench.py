@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 
 def execute(args: argparse.Namespace) -> Lines:
+    from enginesmith.models.load import kinds
     from enginesmith.runtime.load import is_report, open_model
     from enginesmith.trt.engine_file import is_engine
 
@@ -44,7 +45,7 @@ def execute(args: argparse.Namespace) -> Lines:
         raise InputError("--runs must be at least 1, and --warm-up at least 0.")
     if args.backend != "auto" and not (is_engine(args.artifact) or is_report(args.artifact)):
         raise InputError("--backend is for an engine; an ONNX file runs in ONNX Runtime.")
-    with open_model(args.artifact, args.device, args.backend) as model:
+    with open_model(args.artifact, args.device, args.backend, kinds()) as model:
         if not model.graphs:
             return _timed(args, "", model)
         if args.samples or args.shapes:

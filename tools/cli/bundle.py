@@ -37,7 +37,8 @@ def execute(args: argparse.Namespace) -> Lines:
         *notes,
         f"Wrote {args.output / served.name}: {served.file} for the "
         f"{served.backend} back end{batches}",
-        f"Serve it with: tritonserver --model-repository={shlex.quote(str(args.output))}",
+        f"Serve it with: tritonserver --model-repository={shlex.quote(str(args.output))}"
+        + "".join(f" {flag}" for flag in served.server_flags),
     ]
     data = {"name": served.name, "backend": served.backend, "file": served.file, "notes": notes}
     return Lines(lines, data | {"max_batch_size": served.max_batch})

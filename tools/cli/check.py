@@ -1,4 +1,4 @@
-"""Judge an ONNX file or an engine, whoever made it, against an FP32 graph."""
+"""Judge an ONNX file or an engine, whoever made it, against an FP32 graph; or a whole set."""
 
 import argparse
 import dataclasses
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.gates.budgets import FP16_BUDGET
 from enginesmith.common.precision.options import NARROW_FORMATS
 from enginesmith.common.report.failure import GateError
 from enginesmith.tools.cli import engine_flags, flags
@@ -18,20 +19,23 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
     add = parser.add_argument
-    add("reference", type=Path, metavar="REFERENCE.onnx")
+    text = "an FP32 graph; or a report, to gate its set by its own test vectors"
+    add("reference", type=Path, metavar="REFERENCE.onnx|M.report.json", help=text)
     add(
         "candidate",
         type=Path,
+        nargs="?",
         metavar="CANDIDATE",
         help="an .onnx file, or an .engine (needs a GPU)",
     )
     flags.add_samples(parser)
     flags.add_budget(parser)
+    add("--require-gpu", action="store_true", help="for a report: fail unless it runs on a GPU")
     engine_flags.add_axis(add, "in place of the reference's own")
     add(
         "--device",
         choices=("cpu", "cuda"),
-        help="for an ONNX file: emulate it (the default), or run it",
+        help="for an ONNX file: emulate it (the default), or run it; for a report: only there",
     )
     engine_flags.add_backend(parser)
     add(
@@ -47,18 +51,41 @@ def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None
 
 def execute(args: argparse.Namespace) -> Result:
     from enginesmith.common.delivery.delivery import deliver_page, withdraw_page
+    from enginesmith.runtime.load import is_report
 
     if args.output and args.output.suffix.lower() != ".html":
         raise InputError(f"-o names the HTML page, so it must end in .html, not {args.output}.")
-    page = args.output or Path(f"{args.candidate}.check.html")
+    is_set = is_report(args.reference)
+    if is_set == bool(args.candidate) or (args.require_gpu and not is_set):
+        raise InputError("Give a report alone, or an FP32 graph and a file with no --require-gpu.")
+    subject = args.candidate or args.reference
+    page = args.output or Path(f"{subject}.check.html")
     try:
-        report = _judged(args)
+        report = _of_a_set(args) if is_set else _judged(args)
     except Exception:  # The candidate may have changed since that page was written.
         withdraw_page(page)
         raise
     deliver_page(report, page, bool(args.output))
     if not report.passed:
-        raise GateError(f"{args.candidate} fails: {report.gates[0].reason}.", report)
+        failed = next(gate for gate in report.gates if gate.status == "failed")
+        where = f"{failed.compares}: " if is_set else ""
+        raise GateError(f"{subject} fails: {where}{failed.reason}.", report)
+    if not report.is_gated and is_set:
+        raise GateError(f"Nothing of {subject} could be checked here.", report)
+    return report
+
+
+def _of_a_set(args: argparse.Namespace) -> "Report":
+    from enginesmith.models.load import kinds
+    from enginesmith.runtime.checking import check_set
+    from enginesmith.runtime.verified import FileSet
+
+    own = args.samples, args.random_samples, args.max_accuracy_drop, args.shapes or None
+    if any(flag is not None for flag in (*own, args.built_from)) or args.budget != FP16_BUDGET:
+        raise InputError("A set has its own test vectors and limits. Leave out those flags.")
+    files = FileSet.whole_at(args.reference)
+    report = check_set(files, kinds(), args.device, args.backend, args.require_gpu)
+    report.details.command = args.command_line
     return report
 
 

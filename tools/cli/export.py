@@ -31,6 +31,7 @@ def _add_pipeline(choice: argparse.ArgumentParser) -> None:
         help="of the engine (%(default)s)",
     )
     add_limit(add)
+    flags.add_vectors(add)
     add("--opset", type=int, help="the ONNX opset, exactly")
     add(
         "--require-gpu",
@@ -63,6 +64,7 @@ def execute(args: argparse.Namespace) -> Result:
         reuse={stage: file for stage in STAGES if (file := getattr(args, f"reuse_{stage}"))},
         skip_check=args.skip_check,
         command=args.command_line,
+        vectors=tuple(args.vectors),
     )
     options = args.export.options(args, options)
     recipe = args.export.recipe(args)

@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,6 +54,11 @@ def samples(args: argparse.Namespace, contract: "Contract") -> "list[Sample]":
         if args.samples:
             raise
         raise InputError(f"{error}\nFor a first try without any, give --random-samples.") from error
+
+
+def add_vectors(add: Callable[..., object]) -> None:
+    text = "the samples to store as test vectors: globs of their names, all or none (the first few)"
+    add("--vectors", nargs="+", action="extend", default=[], metavar="NAME", help=text)
 
 
 def add_budget(parser: argparse.ArgumentParser, usual: float = FP16_BUDGET) -> None:

@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser, budget: float, has_fp16_fallb
     flags.add_samples(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
     flags.add_budget(parser, budget)
+    flags.add_vectors(parser.add_argument)
     engine_flags.add_axis(parser.add_argument, "which is then tried and stored")
     flags.add_planning(parser, has_fp16_fallback)
     flags.add_common(parser)
@@ -25,6 +26,10 @@ def narrow(args: argparse.Namespace, command: str, precision: str) -> Result:
     from enginesmith.common.report.report import Report
     from enginesmith.models.pipeline.precision_stage import PLAN_ENDING
     from enginesmith.models.pipeline.quantised_stage import stage_for
+    from enginesmith.models.pipeline.storing import require_matches, store_vectors
+    from enginesmith.runtime.passes import here
+    from enginesmith.runtime.recording import Subject
+    from enginesmith.runtime.vectors import ENDINGS
 
     options, stem, model = flags.fp16_options(args), stem_of(args.output), load_model(args.model)
     ending, axes = args.output.suffix, engine_flags.ranges(args)
@@ -32,10 +37,24 @@ def narrow(args: argparse.Namespace, command: str, precision: str) -> Result:
     samples = flags.samples(args, Contract.of(model).with_ranges(axes))
     del model  # The stage reads its own.
     names = [sample.name for sample in samples]
+    require_matches(args.vectors, names)
     report = Report(command, args.model.name, origin_of_graph(args.model), samples=names)
     report.details.command = args.command_line
-    with delivering(stem, [ending, f"{ending}.data", PLAN_ENDING], report) as delivery:
+    with delivering(
+        stem, [ending, f"{ending}.data", PLAN_ENDING, *ENDINGS.values()], report
+    ) as delivery:
+        delivery.declare(ending, "narrow")
+        delivery.declare(PLAN_ENDING, "plan")
         files = args.model, delivery.path(ending), delivery.path(PLAN_ENDING)
         criteria = flags.criteria(args, samples)
         stage_for(precision, files, samples, criteria, options, axes).run(delivery)
+        delivery.has_passed(files[1], here("cpu"))
+        subject = Subject(
+            *files[:2],
+            Contract.from_stored(report.contract or {}),
+            rounded=criteria,
+            strictness="fp16" if precision == "fp16" else "quantized",
+            keeps_fp32=False,
+        )
+        store_vectors(delivery, {"": (subject, samples)}, args.vectors)
     return report

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import json
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -66,6 +68,22 @@ def _report(report: Report) -> Iterator[str]:
         for name, file in report.files.items():
             yield f"Wrote {report.path.parent / name} ({megabytes(file.bytes)})"
     yield from (f"Wrote {path}" for path in (report.path, report.page) if path)
+    if report.path and report.passed:
+        yield from _next_steps(report, report.path)
+
+
+def _next_steps(report: Report, path: Path) -> Iterator[str]:
+    for name in report.named("samples"):
+        yield f"Your samples are in {name}, and in no other file. --vectors chooses them."
+    yield from report.instructions
+    is_open = any(g.name.endswith("engine") and g.status == "not run" for g in report.gates)
+    has_passed = any(g.name.endswith("engine") and g.status == "passed" for g in report.gates)
+    if report.command == "build" and is_open and not report.stem:
+        yield "The engine has not been run. On the machine that will run it:"
+        yield f"  enginesmith check {shlex.quote(str(path))}"
+    elif report.named("vectors") and not has_passed:
+        yield "No engine has been run. Copy the set to the machine that will run one, and there:"
+        yield f"  enginesmith build {shlex.quote(str(path))}"
 
 
 def _graph(report: Report) -> Iterator[str]:

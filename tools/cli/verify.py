@@ -28,9 +28,20 @@ def execute(args: argparse.Namespace) -> Lines:
     ]
     if problems:
         raise StageError(f"Not verified: {'; '.join(problems)}.")
-    is_verified = report.heading == "PASSED"
-    lines = [f"{'VERIFIED' if is_verified else 'UNCHANGED'} {file}" for file in files]
-    lines += ["No gate compared these files with a reference."] * (not is_verified)
+    is_verified = report.is_gated
+    unproven = {
+        name
+        for part in report.parts.values()
+        if any((gate.name, gate.status) == ("engine", "not run") for gate in part.gates)
+        for name in part.named("engine")
+    }
+    lines = []
+    for file in files:
+        places = report.places_of(file.name)
+        has_passed = is_verified and bool(places or file.name not in unproven)
+        lines.append(f"{'VERIFIED' if has_passed else 'UNCHANGED'} {file}")
+        lines += [f"           passed on {place}" for place in places]
+    lines += [] if is_verified else ["No gate compared these files with a reference."]
     lines += [f"NOT RUN  {gate} ({reason})" for gate, reason in never_ran.items()]
     data = {"verified": list(map(str, files)), "not_run": skipped, "gated": is_verified}
     return Lines(lines, data | {"never_ran": never_ran})

@@ -1,11 +1,10 @@
 """Verified ONNX, FP16 and engine files as cached Bazel targets. See docs/bazel.md."""
 
 load("//tools/rules/private:command.bzl", "command", "command_test")
-load("//tools/rules/private:engine.bzl", "BACKEND", "engine", "on_gpu", "triton")
+load("//tools/rules/private:engine.bzl", "PAGE", "engine", "gpu_tests", "in_stage", "triton")
 load("//tools/rules/private:stage.bzl", "stage")
 
 _NARROW = ["fp16", "int8", "fp8", "bf16"]
-_PAGE = ["--output={scratch}/check.html"]
 
 # `enginesmith` with its first arguments fixed by `words`.
 enginesmith_command = command
@@ -42,7 +41,7 @@ def enginesmith_model(
       args: Flags for every target; `$(location)` of a `data` file is expanded.
       artifact_args: Further flags for all but `export`.
       fp16_args: Flags for the stage of that precision alone, such as `--plan`.
-      engine_args: Flags of `enginesmith build`.
+      engine_args: Flags of `enginesmith build`. The graphs are verified for an `--axis=` too.
       data: The files that `args` name.
       artifact_data: The files that `artifact_args` and `fp16_args` name.
       deps: The model's library, by default the one that `model` names, and any of your own.
@@ -61,11 +60,11 @@ def enginesmith_model(
     narrow = "{}_{}.onnx".format(name, precision)
     command(name = export, words = words, data = data, deps = deps, visibility = visibility)
 
-    words, data = words + artifact_args, data + artifact_data
+    ranges = [word for word in engine_args if word.startswith(("--axis=", "--profile="))]
+    words, data = words + artifact_args + ranges, data + artifact_data
     reuse = {
-        onnx: "--reuse-onnx=$(location :{})/{}.onnx".format(onnx, name),
-        narrowed: "--reuse-{}=$(location :{})/{}".format(precision, narrowed, narrow),
-        built: "--reuse-engine=$(location :{})/{}.engine".format(built, name),
+        onnx: "--reuse-onnx=" + in_stage(onnx, name + ".onnx"),
+        narrowed: "--reuse-{}={}".format(precision, in_stage(narrowed, narrow)),
     }
     for target, until, extra, before in ((onnx, "onnx", [], []), (narrowed, precision, fp16_args, [onnx])):
         command(name = target + "_tool", words = words + extra, data = data, deps = deps, tags = ["manual"])
@@ -78,36 +77,19 @@ def enginesmith_model(
             mnemonic = "Enginesmith" + until.capitalize(),
             **common
         )
-    engine(built, ":" + narrowed, narrow, name, engine_args, gpu_exec_properties, **common)
-
-    # One report has to vouch for the graphs and the engine together.
-    whole = prefix + "verified"
-    stage(
-        name = whole,
-        tool = onnx + "_tool",
-        words = reuse.values(),
-        srcs = [onnx, narrowed, built],
-        output = name + ".onnx",
-        mnemonic = "EnginesmithVerify",
-        tags = tags + ["manual"],
-    )
-    report = "$(location :{})/{}.report.json".format(whole, name)
-    triton(prefix + "triton", [whole], report, triton_args, tags = tags + ["manual"], visibility = visibility)
-
-    for test, stages, flags, attributes in (
-        ("onnx", [onnx], ["--until=onnx"], {"tags": tags}),
-        (precision, [onnx, narrowed], ["--until=" + precision], {"tags": tags}),
-        ("cuda", [onnx, narrowed], ["--until=" + precision, "--require-gpu"], on_gpu(tags, gpu_exec_properties, "any_gpu")),
-        ("trt", [onnx, narrowed, built], ["--require-gpu"] + BACKEND, on_gpu(tags, gpu_exec_properties)),
-    ):
+    report = name + ".report.json"
+    command(name = built + "_tool", deps = deps, tags = ["manual"])
+    engine(built, narrowed, report, engine_args, gpu_exec_properties, built + "_tool", **common)
+    triton(prefix + "triton", built, report, triton_args, tags = tags + ["manual"], visibility = visibility)
+    gpu_tests(prefix, narrowed, built, report, gpu_exec_properties, deps = deps, size = "large", **common)
+    for until, stages in (("onnx", [onnx]), (precision, [onnx, narrowed])):
         command_test(
-            name = prefix + test + "_parity_test",
-            words = words + [reuse[s] for s in stages] + flags + ["--output={scratch}/" + name + ".onnx"],
+            name = prefix + until + "_parity_test",
+            words = words + [reuse[s] for s in stages] + ["--until=" + until, "--output={scratch}/" + name + ".onnx"],
             data = data + stages,
             deps = deps,
             size = "large",
-            visibility = visibility,
-            **attributes
+            **common
         )
 
 def enginesmith_onnx(
@@ -154,29 +136,13 @@ def enginesmith_onnx(
         mnemonic = "Enginesmith" + precision.capitalize(),
         **common
     )
-    engine(built, ":" + narrowed, narrow, name, engine_args, gpu_exec_properties, **common)
-
-    report = "$(location :{})/{}_{}.report.json".format(narrowed, name, precision)
-    triton(name + ".triton", [narrowed], report, ["--name=" + name] + triton_args, **common)
-
-    half = "$(location :{})/{}".format(narrowed, narrow)
+    report = "{}_{}.report.json".format(name, precision)
+    engine(built, narrowed, report, engine_args, gpu_exec_properties, **common)
+    triton(name + ".triton", narrowed, report, ["--name=" + name] + triton_args, **common)
+    gpu_tests(name + ".", narrowed, built, report, gpu_exec_properties, **common)
     command_test(
         name = narrowed + "_parity_test",
-        words = ["check", graph, half] + flags + _PAGE,
+        words = ["check", graph, in_stage(narrowed, narrow), PAGE] + flags,
         data = files + [narrowed],
         **common
-    )
-    command_test(
-        name = name + ".cuda_parity_test",
-        words = ["check", graph, half, "--device=cuda"] + flags + _PAGE,
-        data = files + [narrowed],
-        visibility = visibility,
-        **on_gpu(tags, gpu_exec_properties, "any_gpu")
-    )
-    command_test(
-        name = name + ".trt_parity_test",
-        words = ["check", graph, "$(location :{})/{}.engine".format(built, name), "--built-from=" + half] + flags + _PAGE + BACKEND,
-        data = files + [narrowed, built],
-        visibility = visibility,
-        **on_gpu(tags, gpu_exec_properties)
     )

@@ -1,23 +1,31 @@
 """The gate on whole generations: the files, with their own cache, against `generate`."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pydantic
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Runner, Sample, TensorSpec
 from enginesmith.common.export.recipe_set import Chain
 from enginesmith.common.gates.independence import digest
+from enginesmith.common.gates.metrics import Metric
+from enginesmith.common.graph.contract import Contract
 from enginesmith.models.hf.generation import metrics
-from enginesmith.models.hf.generation.reference import Generation
 from enginesmith.models.hf.generation.rules import Rules
 from enginesmith.models.hf.generation.steps import Steps, encoded
+from enginesmith.runtime.kinds import ChainRun
+
+if TYPE_CHECKING:  # It needs PyTorch, and following a stored generation does not.
+    from enginesmith.models.hf.generation.reference import Generation
 
 _OWN = ("tokens", "mask", "real", "may_stop", "most", "follows")  # The others are the encoder's.
 
 
-def chain_of(found: Sequence[Generation], rules: Rules, takes: Mapping[str, TensorSpec]) -> Chain:
+def chain_of(found: Sequence["Generation"], rules: Rules, takes: Mapping[str, TensorSpec]) -> Chain:
     """`takes` are the decoder's inputs."""
     samples = [
         Sample(g.name, {**g.features, **{name: np.asarray(getattr(g, name)) for name in _OWN}})
@@ -39,7 +47,17 @@ def chain_of(found: Sequence[Generation], rules: Rules, takes: Mapping[str, Tens
         name="generation",
         compares="generations by {} against PyTorch's generate",
         remarks=[f"In all: {rows} generations and {steps:,} steps, out to {longest} tokens."],
+        settings={
+            "rules": dataclasses.asdict(rules),
+            "takes": Contract(takes).stored(),
+        },
     )
+
+
+def from_settings(settings: Mapping[str, Any], strictness: str) -> tuple[ChainRun, list[Metric]]:
+    rules = pydantic.TypeAdapter(Rules).validate_python(settings["rules"])
+    run = functools.partial(_follow, rules, Contract.from_stored(settings["takes"]).inputs)
+    return run, metrics.of_generation(metrics.STRICTNESS[strictness], rules)
 
 
 def _follow(

@@ -44,6 +44,7 @@ class Strictness:
 EXACT = Strictness("error", EXPORT_BUDGET, TIE / 50, 0.1, rounds=False, prefix="onnx_")
 FP16 = Strictness("fp16_error", FP16_BUDGET, TIE, 5)
 EIGHT_BITS = Strictness("quantized_error", EIGHT_BIT_BUDGET, WIDE_TIE, 20, disagreement=1)
+STRICTNESS = {"fp32": EXACT, "fp16": FP16, "quantized": EIGHT_BITS}
 
 
 def of_encoder(how: Strictness) -> list[Metric]:

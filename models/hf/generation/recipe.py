@@ -11,7 +11,7 @@ from torch import nn
 
 from enginesmith.common.base.arrays import Arrays, Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.export.recipe import Axis, Recipe
+from enginesmith.common.export.recipe import Axis, BuiltIn, Recipe
 from enginesmith.common.export.recipe_set import RecipeSet
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.inputs.pretrained import lacking_error
@@ -86,6 +86,7 @@ def generation_recipe(
         tags = Hierarchy(model, lambda: run(first), settings.torch_modules).tags()
         return Recipe(
             name=name or "decoder",
+            kind=BuiltIn("hf", {"generates": name}),
             module=module,
             samples=given,
             outputs=list(outputs),

@@ -1,50 +1,60 @@
-"""What the two macros share: the engine's action, and the conditions of a GPU test."""
+"""What the two macros share: the engine's action, the bundle's, and the GPU tests."""
 
+load(":command.bzl", "command_test")
 load(":stage.bzl", "stage")
 
+PAGE = "--output={scratch}/check.html"
+_PLAIN = Label("//tools/rules:enginesmith")
 _TENSORRT = Label("//tools/rules:tensorrt")
 _TRTEXEC = Label("//tools/rules:trtexec")
 _GPU = [Label("@enginesmith_gpu//:gpu.txt")]
 
 # The configuration chooses, and never the machine, so that one key always means one engine.
-BACKEND = select({
+_BACKEND = select({
     _TENSORRT: ["--backend=tensorrt"],
     _TRTEXEC: ["--backend=trtexec"],
     "//conditions:default": ["--backend=rtx"],
 })
 
-def engine(name, graph, file, stem, args, exec_properties, **kwargs):
-    """Builds `file` of the stage `graph`. No model's code is an input."""
+def engine(name, graphs, report, args, exec_properties, judge = _PLAIN, **kwargs):
+    """The set of the stage `graphs`, with its engines. `judge` has the model's metrics, for a GPU."""
     stage(
         name = name,
-        tool = Label("//tools/rules:enginesmith"),
-        words = ["build", "$(location {})/{}".format(graph, file)] + BACKEND + args,
-        srcs = [graph],
+        tool = select({_TENSORRT: judge, _TRTEXEC: judge, "//conditions:default": _PLAIN}),
+        words = ["build", in_stage(graphs, report)] + _BACKEND + args,
+        srcs = [graphs],
         gpu = select({_TENSORRT: _GPU, _TRTEXEC: _GPU, "//conditions:default": []}),
         exec_properties = select({_TENSORRT: exec_properties, _TRTEXEC: exec_properties, "//conditions:default": {}}),
-        output = stem + ".engine",
         mnemonic = "EnginesmithEngine",
         **kwargs
     )
 
-def triton(name, sources, report, args, **kwargs):
-    """A Triton model repository from the report of one of the stages `sources`."""
+def triton(name, source, report, args, **kwargs):
+    """A Triton model repository from the report of the stage `source`."""
     stage(
         name = name,
-        tool = Label("//tools/rules:enginesmith"),
-        words = ["bundle", "triton", report] + args,
-        srcs = sources,
+        tool = _PLAIN,
+        words = ["bundle", "triton", in_stage(source, report)] + args,
+        srcs = [source],
         mnemonic = "EnginesmithTriton",
         **kwargs
     )
 
-def on_gpu(tags, exec_properties, needs = "gpu_for_engines"):
-    """The attributes of a test that is skipped without the GPU that it `needs`, except under `--config=gpu`."""
-    return {
-        "exec_properties": exec_properties,
-        "tags": tags + ["gpu", "resources:gpu:1"],
-        "target_compatible_with": select({
-            Label("//tools/rules:gpu_required"): [],
-            "//conditions:default": [Label("//tools/rules:" + needs)],
-        }),
-    }
+def gpu_tests(prefix, graphs, engines, report, exec_properties, tags, **kwargs):
+    """`check` on both stages. Each is skipped without the GPU that it needs, except under `--config=gpu`."""
+    for test, source, needs in (("cuda", graphs, "any_gpu"), ("trt", engines, "gpu_for_engines")):
+        command_test(
+            name = prefix + test + "_parity_test",
+            words = ["check", in_stage(source, report), "--device=cuda", "--require-gpu", PAGE] + _BACKEND,
+            data = [source],
+            exec_properties = exec_properties,
+            tags = tags + ["gpu", "resources:gpu:1"],
+            target_compatible_with = select({
+                Label("//tools/rules:gpu_required"): [],
+                "//conditions:default": [Label("//tools/rules:" + needs)],
+            }),
+            **kwargs
+        )
+
+def in_stage(target, file):
+    return "$(location :{})/{}".format(target, file)
