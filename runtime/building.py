@@ -33,7 +33,7 @@ def build_set(files: FileSet, options: EngineOptions, kinds: Sequence[Kind]) -> 
     """Raises GateError, and leaves the set as it was, if an engine fails here."""
     if not updating.is_writable(files):
         raise InputError(f"The set in {files.path.parent} is read-only. Give -o FOLDER for a copy.")
-    list(vector_files(files))
+    vector_files(files)  # Refuses before the work
     graphs = {name: _graph_of(part) for name, part in files.parts.items()}
     contracts = {name: Contract.of(load_model(graph)) for name, graph in graphs.items()}
     shares = options.shared_out({name: c.places().keys() for name, c in contracts.items()})
@@ -80,7 +80,7 @@ def build_set(files: FileSet, options: EngineOptions, kinds: Sequence[Kind]) -> 
 def copied(files: FileSet, folder: Path) -> FileSet:
     """The files of the set that are there, in another folder."""
     names = [name for name in files.report.files if (files.path.parent / name).exists()]
-    if folder.resolve() == files.path.parent.resolve():
+    if os.path.realpath(folder) == os.path.realpath(files.path.parent):
         return files
     if taken := [name for name in (*names, files.path.name) if (folder / name).exists()]:
         raise InputError(f"{folder} has {taken[0]} already. Choose another folder.")

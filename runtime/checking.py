@@ -62,7 +62,7 @@ def check_set(
     require_gpu: bool = False,
 ) -> Report:
     """With `require_gpu`, each graph's engine, or else its deployed graph, has to run on a GPU."""
-    list(vector_files(files))
+    vector_files(files)  # Refuses before the work
     verdicts: list[Verdict] = []
     for part in files.parts.values():
         prover = Prover(part, kinds)

@@ -105,7 +105,7 @@ class Prover:
         narrow = self._files.narrow if self._files.narrow and self._files.narrow.exists() else None
         contract = self._files.contract() or Contract.of(graph)
         self._scratch = tempfile.TemporaryDirectory()  # An earlier release's set gets them now.
-        with writing(path := Path(self._scratch.name, "vectors.npz")) as writer:
+        with writing(path := Path(self._scratch.name, "vectors.zip")) as writer:
             suite = Recorder(Subject(self._fp32, narrow, contract)).made_up(writer)
         return (VectorFile(path), suite) if suite.vectors else "no test vector could be made up"
 
@@ -181,16 +181,16 @@ class Prover:
         return nudged(runner_for(prepare(load_model(self._fp32))), inputs, seed, rounds)
 
 
-def vector_files(files: FileSet) -> Iterator[VectorFile]:
+def vector_files(files: FileSet) -> list[VectorFile]:
     """The user's samples first."""
     whole = FileSet(files.whole, files.path, files.whole)
-    for path in (*whole.named("samples"), *whole.named("vectors")):
-        if problems := whole.problems([path]):
-            raise NoVectorsError(
-                f"The set cannot be verified on this machine: {problems[0]}. Copy it again with "
-                "its test vectors."
-            )
-        yield VectorFile(path)
+    paths = *whole.named("samples"), *whole.named("vectors")
+    if problems := whole.problems(paths):
+        raise NoVectorsError(
+            f"The set cannot be verified on this machine: {problems[0]}. Copy it again with its "
+            "test vectors. To ship a set with none of your samples, export with --vectors none."
+        )
+    return list(map(VectorFile, paths))
 
 
 def sample_of(file: VectorFile, vector: Vector) -> Sample:

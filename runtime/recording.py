@@ -150,9 +150,8 @@ class Recorder:
         def stored(criteria: Criteria, emulated: bool) -> Iterator[StoredMetric]:
             lacks = is_noise or not criteria.metrics
             for metric in (*criteria.metrics, *filter(None, [criteria.default])):
-                source: Any = (
-                    "others" if metric is criteria.default else self._source(metric, are_all)
-                )
+                source = self._source(metric, are_all)
+                source = "others" if metric is criteria.default else source
                 value = worst.get(metric.name) if emulated else None
                 holds = is_noise or source != "kind" or _has_evidence(metric, real)
                 if source and holds and (is_noise or metric.pooled or (value or 0) <= metric.limit):

@@ -14,6 +14,8 @@ from enginesmith.runtime.model import Model
 from enginesmith.trt import machine
 from enginesmith.trt.options import Shape
 
+_ANY = -np.inf, np.inf
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -97,5 +99,5 @@ def timed_inputs(model: Model, workload: Workload) -> Arrays:
             raise InputError(f"The input {name!r} takes strings. Give --samples.")
         # Ones are valid as token numbers, indices and masks alike.
         values = noise.standard_normal(sides) if "float" in spec.dtype.name else np.ones(sides)
-        inputs[name] = np.asarray(values).astype(spec.dtype)
+        inputs[name] = np.asarray(values.clip(*model.contract.values.get(name, _ANY)), spec.dtype)
     return fitted(Sample("--shapes", inputs), specs).inputs

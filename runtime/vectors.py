@@ -23,7 +23,8 @@ from enginesmith.common.inputs.json_file import require_format
 
 FORMAT, VERSION = "enginesmith.vectors", 1
 # By role. The second has all that comes from the user's samples, and the first nothing of it.
-ENDINGS = {"vectors": ".vectors.npz", "samples": ".samples.npz"}
+# They are not `.npz`, so that a set written among samples is never read as more of them.
+ENDINGS = {"vectors": ".vectors.zip", "samples": ".samples.zip"}
 Strictness = Literal["fp32", "fp16", "quantized"]
 _INDEX = "index.json"
 _PIECES, _PIECE = 8, 2**15

@@ -1,6 +1,7 @@
 """The files that a report vouches for."""
 
 import contextlib
+import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,7 @@ def reading(report: Path) -> Iterator[None]:
     """Waits for any run that is moving files into the report's folder."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
-            stack.enter_context(locked(report.resolve().parent, shared=True))
+            stack.enter_context(locked(Path(os.path.realpath(report)).parent, shared=True))
         yield
 
 

@@ -50,7 +50,6 @@ py_library(
         "faithful_export_test": [],
         "faults_test": [],
         "generation_test": [],
-        "hand_over_test": [],
         "hf_test": [],
         "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],
@@ -81,6 +80,14 @@ py_library(
         ],
     }.items()
 ]
+
+py_test(
+    name = "hand_over_test",
+    size = "large",
+    srcs = ["hand_over_test.py"],
+    environment = "@enginesmith_trt10//:lock.txt",
+    deps = [":support"],
+)
 
 py_test(
     name = "detr_test",

@@ -151,7 +151,7 @@ class OperatorTest(GraphCase):
         self.use_samples(
             {"x": testing.noise(n, 2, 8), "name": np.array(["a", f"é{n}"])} for n in range(3)
         )
-        self.assert_outcome(self.convert(same), 0, "3 independent samples")
+        self.assert_outcome(self.convert(same), 0, "Tried: 3 samples")
         self.assert_outcome(self.check(same, other), 1, "relative_error is 1 ")
         commands.succeeding("bench", self.half, "--samples", self.samples, "--runs=1")
 

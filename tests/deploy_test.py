@@ -191,6 +191,12 @@ class MockCudaTest(DeployCase):
         said = commands.succeeding("bench", model.path, "--runs=2").out
         self.assertRegex(said, "(?s)inputs: x 2.*without copies.*as a CUDA graph.*GPU memory")
 
+    def test_every_callers_work_is_done_on_one_thread(self):
+        model, _ = enginesmith.load(self.report), CudaSession.threads.clear()
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(lambda row: model(x=row[None]), np.tile(X, (8, 1))))
+        self.assertLen(CudaSession.threads, 1)
+
     def test_an_export_shows_the_measured_error_beside_the_predicted_and_names_cpu_nodes(self):
         with mock.patch.object(CudaSession, "on_cpu", ["Shape", "GridSample"]):
             gate = exported(self.scratch).gates[-1]

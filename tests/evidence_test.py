@@ -8,6 +8,10 @@ from absl.testing import parameterized
 from onnx.reference import ReferenceEvaluator
 
 from enginesmith.common.base.digests import FileRecord
+from enginesmith.common.gates.evidence import Evidence
+from enginesmith.common.gates.examination import with_derived
+from enginesmith.common.gates.gate import Case, Finding, Gate
+from enginesmith.common.gates.metrics import relative_error
 from enginesmith.common.graph import testing
 from enginesmith.models.pipeline.artifact import open_artifact
 from enginesmith.tests import commands
@@ -34,7 +38,7 @@ class NoEvidenceTest(GraphCase):
 
     def test_copies_of_a_sample_count_once(self):
         self.use_samples([{"x": testing.noise(seed, 2, 8)} for seed in (1, 1, 1, 2)])
-        self.assert_outcome(self.convert(graph()), 0, "2 independent samples")
+        self.assert_outcome(self.convert(graph()), 0, "Tried: 2 samples")
 
     def test_nan_in_bfloat16_fails(self):
         text = "g (float[N,8] x) => (bfloat16[N,8] y) { a = %s(x)  y = Cast<to=16>(a) }"
@@ -116,6 +120,15 @@ class DescriptionTest(GraphCase):
             p = MatMul(x, w)  [best] y, i = TopK(p, k) }""")
         self.assert_outcome(self.convert(model), 0, "flip the choice made by the TopK node 'best'")
         self.assertNotIn("can flip", self.check(model, model).out)
+
+    def test_derived_samples_are_excused_only_where_the_references_choice_is_a_tie(self):
+        cases = [Case(s, {"y": s.inputs["x"]}) for s in testing.noise_samples({"x": (2, 8)}, 8)]
+        passed = Finding(Gate("fp16", "", "passed", evidence=Evidence(1)))
+        wrong, right = (lambda i: {"y": -i["x"]}), (lambda i: {"y": i["x"]})
+        for nudged, status in (([], "failed"), ([right], "failed"), ([right, wrong], "passed")):
+            gate = with_derived(passed, cases, wrong, [relative_error(0.01)], nudged).gate
+            self.assertEqual(gate.status, status)
+        self.assertIn("On 8 of them the reference's own choice", gate.evidence.remarks[0])
 
     @parameterized.parameters((4, None, None), (32, 0.91, 0.68))
     def test_a_share_is_given_only_where_samples_prove_it(self, count, checked, planned):

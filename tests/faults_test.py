@@ -51,7 +51,16 @@ def make():
 """
 STAGES = [f"graph_run.{stage}Stage:make" for stage in ("Onnx", "Engine")]
 STAGES += ["precision_stage.PrecisionStage:make", "delivery:render"]
-NAMES = ["m.engine", "m.onnx", "m.plan.json", "m.report.html", "m.report.json", "m_fp16.onnx"]
+NAMES = [
+    "m.engine",
+    "m.onnx",
+    "m.plan.json",
+    "m.report.html",
+    "m.report.json",
+    "m.samples.zip",
+    "m.vectors.zip",
+    "m_fp16.onnx",
+]
 
 
 class FaultsTest(parameterized.TestCase):

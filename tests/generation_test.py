@@ -200,7 +200,7 @@ class FilesTest(parameterized.TestCase):
         self.assertContainsSubset([1, 24], tried["decoder_sequence_length"])
         self.assertContainsSubset(["m_encoder.engine", "m_decoder.engine"], report["files"])
         page = exported("t5").with_suffix(".html").read_text()
-        self.assertIn("<h1>PASSED: t5</h1>", page)
+        self.assertIn("<h1>GRAPHS PASSED, ENGINE NOT RUN: t5</h1>", page)
         self.assertIn("encoder_sequence_length 1 to 16 (best at 8)", page)
 
     def test_the_processor_loads_from_its_folder(self):

@@ -52,7 +52,10 @@ class OwnModelTest(absltest.TestCase):
         self.assertEqual([gate.status for gate in report.gates[:2]], ["passed", "passed"])
         self.assertEqual(
             self.written(),
-            ["m.engine", "m.onnx", "m.plan.json", "m.report.html", "m.report.json", "m_fp16.onnx"],
+            [
+                *("m.engine", "m.onnx", "m.plan.json", "m.report.html", "m.report.json"),
+                *("m.samples.zip", "m.vectors.zip", "m_fp16.onnx"),
+            ],
         )
         self.assertTrue(module.training)
         found = OnnxRuntime(self.output)({"input": SAMPLES[0].numpy()})["output"]

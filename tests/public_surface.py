@@ -39,7 +39,8 @@ def flags(*words: str) -> Iterator[str]:
             yield from (flag for word in action.choices for flag in flags(*words, word))
             continue
         for name in action.option_strings or [action.dest.upper()]:
-            for choice in action.choices or [f"nargs={action.nargs}"]:
+            counts = (action.nargs, None) if action.nargs == "?" else (action.nargs,)
+            for choice in action.choices or [f"nargs={count}" for count in counts]:
                 yield f"{' '.join(words)} {name} {choice} = {_shown(action.default)}".strip()
 
 

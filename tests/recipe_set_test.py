@@ -16,7 +16,7 @@ from enginesmith import Axis, EngineOptions, ExportOptions, Fp16Options, InputEr
 from enginesmith.models.pipeline import onnx_stage
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
 from enginesmith.runtime.mocks.cuda_provider import CudaSession
-from enginesmith.runtime.mocks.machine import with_gpu
+from enginesmith.runtime.mocks.machine import with_gpu, with_tensorrt
 from enginesmith.tests import commands
 from enginesmith.trt.engine_file import reported_profiles
 
@@ -182,3 +182,18 @@ class RecipeSetTest(parameterized.TestCase):
             self.assertRaisesRegex(enginesmith.GateError, "cuda_chain gate failed"),
         ):
             self.export()
+
+    def test_a_copied_set_gets_all_its_engines_or_none(self):
+        report = self.export().path
+        library = with_tensorrt(self, with_gpu(self))
+        library.compute = lambda graph, x: {
+            n: y * (1 + (y.shape[1] == 4)) for n, y in graph(x).items()
+        }
+        self.assertIn("back.engine gate failed", commands.enginesmith("build", report).err)
+        self.assertEmpty(list(self.folder.glob("*.engine")))
+        library.compute = lambda graph, x: graph(x)
+        model = enginesmith.load(report, build=True)
+        self.assertEqual(
+            [m.path.name for m in model.graphs.values()], ["m_front.engine", "m_back.engine"]
+        )
+        self.assertEqual(commands.succeeding("check", report).out.count(".engine against"), 2)

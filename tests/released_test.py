@@ -1,4 +1,4 @@
-"""What the first release promised: its names, its flags, and the files that it stored."""
+"""What earlier releases promised: their names, their flags, and the files that they stored."""
 
 import json
 import lzma
@@ -14,6 +14,7 @@ from PIL import Image
 import enginesmith
 from enginesmith.models.stereo.checkpoint.load import load_checkpoint
 from enginesmith.models.stereo.checkpoint.stored import save_checkpoint
+from enginesmith.runtime.mocks.machine import with_gpu, with_tensorrt
 from enginesmith.tests import commands, public_surface
 
 RELEASED = Path(__file__).parent / "data" / "released"
@@ -47,7 +48,9 @@ class ReleasedTest(parameterized.TestCase):
         command = [sys.executable, self.folder / "program.py", self.folder / "out"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         self.assertEqual(done.returncode, 0, done.stderr)
-        self.assertEqual(json.loads(done.stdout), stored("program.json"))
+        before = stored("program.json")
+        before["files"] = sorted([*before["files"], "m.samples.zip", "m.vectors.zip"])
+        self.assertEqual(json.loads(done.stdout), before)
 
     def test_every_parameter_keeps_its_place_and_new_ones_are_optional(self):
         now = public_surface.parameters()
@@ -108,3 +111,18 @@ class ReleasedTest(parameterized.TestCase):
         self.assertEqual(enginesmith.load(report).path.name, "m.onnx")
         commands.succeeding("bundle", "triton", report, "-o", self.folder / "served")
         self.assertIn("Nothing changed", commands.succeeding("compare", report, report).out)
+
+    @parameterized.parameters("pair", "int8")
+    def test_a_set_with_no_vectors_loads_and_gets_an_engine_that_is_gated(self, name):
+        report = self.folder / name / "m.report.json"
+        self.assertEqual(enginesmith.load(report).device, "cpu")
+        library = with_tensorrt(self, with_gpu(self))
+        library.compute = lambda graph, x: {n: 1.5 * y for n, y in graph(x).items()}
+        self.assertEqual(commands.enginesmith("build", report).status, 1)
+        self.assertEqual(stored(report), stored(f"{name}/m.report.json"))
+        library.compute = lambda graph, x: graph(x)
+        commands.succeeding("build", report)
+        self.assertEqual(enginesmith.load(report).path.suffix, ".engine")
+        before, after = stored(f"{name}/m.report.json"), stored(report)
+        for kept in ("libraries", "contract", "precision", "samples", "files"):
+            self.assertEqual(only_what(before[kept], after[kept]), before[kept])

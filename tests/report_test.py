@@ -71,7 +71,7 @@ class ReportTest(parameterized.TestCase):
         moved = Path(shutil.copytree(self.folder, Path(self.create_tempdir(), "déployé")))
         report = moved / "m.report.json"
         report.write_bytes(b"\xef\xbb\xbf\r\n" + report.read_bytes().replace(b"\n", b"\r\n"))
-        self.assertEqual(commands.succeeding("verify", report).out.count("VERIFIED"), 2)
+        self.assertEqual(commands.succeeding("verify", report).out.count("VERIFIED"), 4)
         (moved / "m.plan.json").unlink()
         commands.succeeding("verify", report, moved / "m.onnx")
         content = bytearray((moved / "m.onnx").read_bytes())
@@ -89,7 +89,7 @@ class ReportTest(parameterized.TestCase):
         self.assertEqual(commands.enginesmith("verify", self.report, "--all-gates").status, 1)
 
     @parameterized.parameters(
-        ({"version": 2}, "Upgrade"),
+        ({"version": 3}, "Upgrade"),
         ({"files": {}}, "lists no files"),
         ({"files": {"../m.onnx": {"sha256": "", "bytes": 0}}}, "not beside it"),
         ({"gates": [{"name": 1}]}, "malformed at gates.0"),

@@ -35,7 +35,8 @@ class DeliveryTest(absltest.TestCase):
     def test_the_report_holds_each_files_digest(self):
         self.deliver({".onnx": "abc"})
         report = json.loads((self.folder / "m.report.json").read_text())
-        self.assertEqual(report["files"], {"m.onnx": {"sha256": SHA256_OF_ABC, "bytes": 3}})
+        record = {"sha256": SHA256_OF_ABC, "bytes": 3, "role": "side"}
+        self.assertEqual(report["files"], {"m.onnx": record})
         self.assertEqual(report["version"], 1)
 
     def test_a_failed_gate_leaves_the_previous_set_and_says_why(self):

@@ -10,7 +10,7 @@ from enginesmith.common.base.arrays import Runner
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates import spread
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.gate import Case, Finding, Gate, judge, lost_values
+from enginesmith.common.gates.gate import Case, Finding, Gate, attempt, judge, lost_values
 from enginesmith.common.gates.independence import proven_share
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.probing import Probing
@@ -61,9 +61,17 @@ def with_probes(found: Finding, probing: Probing, candidate: Runner) -> Finding:
 
 
 def with_derived(
-    found: Finding, derived: Sequence[Case], candidate: Runner, metrics: Sequence[Metric]
+    found: Finding,
+    derived: Sequence[Case],
+    candidate: Runner,
+    metrics: Sequence[Metric],
+    nudged: Sequence[Runner] = (),
 ) -> Finding:
-    """Fails a pass that does not hold on the `derived` samples, and otherwise adds its margin."""
+    """Fails a pass that does not hold on the `derived` samples, and otherwise adds its margin.
+
+    `nudged` is the reference with its weights' last bits moved, for a graph that makes a choice.
+    Where that alone flips the choice, no narrow file could do better.
+    """
     assert found.gate.evidence is not None
     used = [f.limit_used for f in found.gate.figures if 0 < f.limit < math.inf]
     not_tried = found.gate.evidence.not_tried + (() if derived else ("derived samples",))
@@ -85,8 +93,16 @@ def with_derived(
             missed[case] = problem
         elif over := [figure for figure in case.figures(comparison, metrics) if not figure.passed]:
             missed[case] = str(over[0])
-    if len(missed) > max(_MOST_MISSING * len(derived), 1):
-        case, problem = next(iter(missed.items()))
+    most, firm = max(_MOST_MISSING * len(derived), 1), list(missed)
+    if len(missed) > most:
+        firm = [case for case in missed if all(attempt(run, case, metrics) <= 1 for run in nudged)]
+        tied = (
+            f"{len(missed)} of {len(derived)} derived samples miss the limits. On "
+            f"{len(missed) - len(firm)} of them the reference's own choice is a near tie."
+        )
+        evidence = replace(evidence, remarks=(*evidence.remarks, tied)) if nudged else evidence
+    if len(firm) > most:
+        case, problem = firm[0], missed[firm[0]]
         count = f"{len(missed)} of {len(derived)} derived samples miss the limits"
         return failed(f"{count}: {problem} on {case.sample.name}", case)
     # Samples prove nothing of like inputs, if those that were made from them say otherwise.

@@ -14,7 +14,7 @@ Nudged = Callable[[Arrays, int, bool], Arrays]
 
 # A narrow file's errors vary most on unusual inputs, and a real fault is far larger still.
 NARROW_SLACK = 10
-_NUDGES = 2
+NUDGES = 2
 _AS_UNSTABLE = 4  # Times the reference's own movement. A file rounds more values than are nudged.
 
 
@@ -62,7 +62,7 @@ class Probing:
 
     def _as_unstable(self, case: Case) -> Case:
         limits = dict(case.limits)
-        for seed in range(_NUDGES) if (nudged := self._nudged) else ():
+        for seed in range(NUDGES) if (nudged := self._nudged) else ():
             try:
                 comparison = case.compared(lambda x, seed=seed: nudged(x, seed, self._rounds))  # type: ignore[misc]
             except InputError:

@@ -94,6 +94,10 @@ class Trials:
             self._probings[key] = Probing(cases, metrics, rounds, self._nudged)
         return self._probings[key]
 
+    def nudged(self, seed: int) -> Runner:
+        """The reference, disturbed as rounding its weights would."""
+        return lambda inputs: self._nudged(inputs, seed, True)
+
     def at(self, sizes: Sizes) -> Sample:
         return sizing.stretched(self._samples, self.contract, sizes)
 

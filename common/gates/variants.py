@@ -1,7 +1,7 @@
 """Derives more samples from the user's: crops, flips, gains, other lengths and other tokens.
 
-They show how much the error varies from input to input. They are not real inputs, so none of
-them fails a gate.
+They show how much the error varies from input to input. They are not real inputs, so a few of
+them may miss a gate's limits.
 """
 
 from collections.abc import Iterator, Sequence

@@ -48,7 +48,7 @@ class MetricsTest(parameterized.TestCase):
         candidate["logits"][0, 1] = logits
         self.assertEqual(missed(candidate), ["regions_changed"])
 
-    @parameterized.product(chosen=(metrics.onnx_metrics, metrics.fp16_metrics), kind=range(4))
+    @parameterized.product(chosen=(metrics.onnx_metrics, metrics.fp16_metrics), kind=(0, 1, 2, 3))
     def test_a_row_under_the_threshold_counts(self, chosen, kind):
         reference, candidate = outputs(), outputs()
         reference["logits"][0, 5, 1] = candidate["logits"][0, 5, 1] = -1.5  # A score of 0.18

@@ -1,5 +1,3 @@
-import types
-
 import numpy as np
 from absl.testing import absltest
 
@@ -13,9 +11,7 @@ ROWS = np.array([[[3.0, 0], [0, 4], [1, 0]]])
 
 def figures(auto_class, inputs, reference, candidate):
     names = {name: name for name in reference}
-    metrics = TaskMetrics(
-        task_named(auto_class), types.SimpleNamespace(num_labels=2), names
-    ).for_fp16()
+    metrics = TaskMetrics(task_named(auto_class), 2, names).for_fp16()
     return {m.name: m.measure(Comparison(inputs, reference, candidate)) for m in metrics}
 
 
@@ -77,6 +73,6 @@ class DetectorTest(absltest.TestCase):
         self.assertNotIn("fp16_error", found)
         self.assertEqual(found["objects_error"], 0)
         self.assertAlmostEqual(found["all_queries_error"], 0.5**0.5)
-        metrics = TaskMetrics(task_named(task), None, {name: name for name in reference}).for_fp16()
+        metrics = TaskMetrics(task_named(task), 2, {name: name for name in reference}).for_fp16()
         objects = with_known_limits(metrics, {"fp16_error": 0.5})[0]
         self.assertEqual((objects.name, objects.limit), ("objects_error", 0.5))

@@ -12,6 +12,7 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine, with_derived
 from enginesmith.common.gates.gate import Figure, Finding, Gate
+from enginesmith.common.gates.probing import NUDGES
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.choices import choices_after
 from enginesmith.common.graph.contract import Contract, carried_in
@@ -79,7 +80,8 @@ class GraphGate:
         if found.gate.status == "passed":
             unseen = [case.sample for case in trials.cases if case not in trials.fitted]
             metrics, _ = criteria.covering(trials.cases)
-            found = with_derived(found, trials.derived(unseen, seed=1), run, metrics)
+            nudged = list(map(trials.nudged, range(NUDGES))) if _choices(survey) else []
+            found = with_derived(found, trials.derived(unseen, seed=1), run, metrics, nudged)
         self._survey = survey if survey.runs else None
         self._worst = found.inputs if found.gate.status == "failed" else None
         if found.gate.status == "failed":
@@ -152,15 +154,14 @@ class GraphGate:
         return found or diagnose(self._reference, model, inputs, float_format_of(model))
 
     def _remarks(self, survey: Survey, claims: Contract, wanted: Contract) -> Iterator[str]:
-        rounding = {node for node, dtype in survey.types.items() if dtype.itemsize < 4}
-        rounding |= {node for node in survey.reached if node.op_type == "QuantizeLinear"}
+        rounding = _rounding(survey)
         if not rounding and self._ours:
             yield f"Nothing was converted: no node of this graph is {self._narrow}."
         if self._inherited:
             yield f"As its source does, {self._inherited.rstrip('.')}. ONNX Runtime runs both."
         if fused := sorted({node.op_type for node in rounding if not is_standard(node)}):
             yield f"Only the results of {', '.join(fused)} were rounded, and not their insides."
-        choices = list(map(label, choices_after(survey.interpreter.model, rounding)))
+        choices = list(map(label, _choices(survey)))
         if choices:
             more = f", and {len(choices) - _CHOICES_NAMED} more" * (len(choices) > _CHOICES_NAMED)
             named = ", the ".join(choices[:_CHOICES_NAMED]) + more
@@ -175,6 +176,15 @@ class GraphGate:
         if halves := _in_fp16(claims, self._carried):
             count = len(self._carried)
             yield f"Of the {count} tensors that go from call to call, {len(halves)} are FP16."
+
+
+def _rounding(survey: Survey) -> set[ir.Node]:
+    narrow = {node for node, dtype in survey.types.items() if dtype.itemsize < 4}
+    return narrow | {node for node in survey.reached if node.op_type == "QuantizeLinear"}
+
+
+def _choices(survey: Survey) -> list[ir.Node]:
+    return choices_after(survey.interpreter.model, _rounding(survey))
 
 
 def _in_fp16(claims: Contract, names: Sequence[str]) -> tuple[str, ...]:

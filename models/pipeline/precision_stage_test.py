@@ -152,7 +152,8 @@ class RangeTest(StageCase):
         samples = [Sample("ones", {"x": np.ones((1, 16), np.float32)})]
         precision = self.convert(self.graph(body, big=np.full((16, 16), 25, np.float32)), samples)
         self.assertCountEqual(self.reasons(precision), ["square", "mean", "root", "divide"])
-        self.assertEqual(self.reasons(precision)["square"], "its result reaches 160,000")
+        peak = self.reasons(precision)["square"].removeprefix("its result reaches ")
+        self.assertBetween(int(peak.replace(",", "")), 400**2, 560**2)  # Derived gains reach 1.4.
 
     def test_a_guard_holds_for_a_zero_row_that_no_sample_had(self):
         body = "a = MatMul(x, u)  s = Abs(a)  g = Add(s, tiny)  y = Div(a, g)"

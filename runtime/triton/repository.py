@@ -92,7 +92,7 @@ def _like_the_others(
 
 def _beside(repository: Path) -> Path:
     """Where to stage. The server takes each folder in a repository for a model."""
-    real = repository.resolve()
+    real = Path(os.path.realpath(repository))
     near = next(folder for folder in real.parents if folder.exists()) if real.parents else real
     is_mount = real.exists() and (real.is_mount() or real.stat().st_dev != near.stat().st_dev)
     return real if is_mount or real.is_file() or not os.access(near, os.W_OK) else near

@@ -13,18 +13,24 @@ from enginesmith.trt.options import BACKENDS, RTX_TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
+    text = "run every path that needs a GPU, and say which held"
+    parser.add_argument("--gpu", action="store_true", help=text)
     flags.add_common(parser)
 
 
-def execute(_args: argparse.Namespace) -> Lines:
+def execute(args: argparse.Namespace) -> Lines:
     from enginesmith.common.report.report import library_versions
+    from enginesmith.tools.cli.gpu_paths import tried_on_the_gpu
 
+    if args.gpu:
+        return tried_on_the_gpu()
     libraries, gpus = library_versions(), machine.gpus()
     backends = {name: _backend(name, gpus) for name in BACKENDS[1:]}
-    stages = _stages(libraries)
+    stages, driver = _stages(libraries), machine.driver_version() if gpus else None
     lines = [
         f"Python {platform.python_version()} on {platform.system()} {platform.machine()}",
         f"GPU: {', '.join(map(str, gpus)) or 'none is seen by CUDA'}",
+        *([f"Driver: {driver}"] if driver else []),
         "Libraries: " + ", ".join(f"{name} {version}" for name, version in libraries.items()),
         "Back ends:",
         *(f"  {name}: {state}" for name, state in backends.items()),
@@ -33,6 +39,7 @@ def execute(_args: argparse.Namespace) -> Lines:
     ]
     data = {
         "gpus": list(map(str, gpus)),
+        "driver": driver,
         "libraries": libraries,
         "backends": backends,
         "stages": stages,
@@ -43,6 +50,9 @@ def execute(_args: argparse.Namespace) -> Lines:
 def _backend(name: str, gpus: Sequence[machine.Gpu]) -> str:
     if not machine.is_installed(name):
         return f"not installed; {machine.how_to_get(name)}"
+    package = {"rtx": "tensorrt_rtx", "tensorrt": "tensorrt"}.get(name)
+    if gpus and package and (reason := machine.driver_too_old(package)):
+        return f"unusable: {reason}"
     if name != "rtx":
         return "installed" if gpus else "installed, but it builds only on a GPU"
     runs = gpus and gpus[0].sm in RTX_TARGETS

@@ -74,7 +74,7 @@ def _report(report: Report) -> Iterator[str]:
 
 def _next_steps(report: Report, path: Path) -> Iterator[str]:
     for name in report.named("samples"):
-        yield f"Your samples are in {name}, and in no other file. --vectors chooses them."
+        yield f"Your samples are in {name}; --vectors chooses them. The page pictures one."
     yield from report.instructions
     is_open = any(g.name.endswith("engine") and g.status == "not run" for g in report.gates)
     has_passed = any(g.name.endswith("engine") and g.status == "passed" for g in report.gates)
