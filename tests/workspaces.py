@@ -1,6 +1,6 @@
 """Tests that start Bazel themselves: `tools/bazel run //tests:workspaces`.
 
-They need nginx, and install Bazel 9 from conda-forge. Every workspace borrows this one's Python
+They need nginx, and install Bazel 8 and 9 from conda-forge. Every workspace borrows this one's Python
 environment.
 """
 
@@ -117,19 +117,21 @@ class CacheTest(WorkspaceCase):
 class ExampleTest(WorkspaceCase):
     def check_example(self, checkout: Path, *flags: str) -> None:
         printed = self.bazel(checkout, "test", *flags, "//...", inside="tests/example")
-        self.assertLen(re.findall(r"parity_test +PASSED", printed), 6, printed)
+        self.assertLen(re.findall(r"parity_test +PASSED", printed), 8, printed)
         self.assertTrue(
             (checkout / "tests/example/bazel-bin/norm.engine_files/norm.engine").is_file()
         )
         for made in (
             "bin/small_norm.int8_files/small_norm_int8.onnx",
             "bin/wide_edges.bf16_files/wide_edges_bf16.onnx",
+            "bin/pair.engine_files/pair_front.engine",
+            "bin/pair.engine_files/pair_back.engine",
             "bin/norm.triton_files/norm/config.pbtxt",
             "testlogs/norm.fp16_parity_test/test.outputs/check.html",
         ):
             self.assertTrue((checkout / f"tests/example/bazel-{made}").is_file(), made)
         if not shutil.which("nvidia-smi"):
-            self.assertLen(re.findall(r"(trt|cuda)_parity_test +SKIPPED", printed), 8, printed)
+            self.assertLen(re.findall(r"(trt|cuda)_parity_test +SKIPPED", printed), 10, printed)
             required = (
                 "--define=enginesmith_gpu=required",
                 "--test_output=errors",
@@ -142,6 +144,9 @@ class ExampleTest(WorkspaceCase):
 
     def test_on_bazel_7(self) -> None:
         self.check_example(self.checkout("seven"))
+
+    def test_on_bazel_8(self) -> None:
+        self.check_example(self.checkout("eight", "8.7.0"))
 
     def test_on_bazel_9(self) -> None:
         checkout = self.checkout("nine", "9.0.0")

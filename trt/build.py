@@ -41,7 +41,7 @@ def backend_for(options: EngineOptions) -> str:
     if options.backend != "auto":
         options.require_supported_by(options.backend)
     backend = machine.choose_backend(options.backend)
-    if backend == "tensorrt" and machine.gpus() and (reason := machine.driver_too_old(backend)):
+    if backend == "tensorrt" and (reason := machine.driver_too_old(backend)):
         raise StageError(f"No engine can be built: {reason}.")
     options.require_supported_by(backend)
     if options.timing_cache and not options.timing_cache.parent.is_dir():

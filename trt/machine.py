@@ -75,6 +75,8 @@ def driver_version() -> str:
 
 def driver_too_old(package: str) -> str | None:
     """Why the installed wheel of `tensorrt` or `tensorrt_rtx` cannot use this driver."""
+    if not driver.starts():
+        return None
     has = driver.call("cuDriverGetVersion") // 1000
     for major, release in _DRIVERS.items():
         if has < major and any(importlib.metadata.distributions(name=f"{package}_cu{major}_libs")):

@@ -37,7 +37,7 @@ jobs:
         run: |
           mkdir -p out
           find -L bazel-bin/models/*/{engine,fp16}_files bazel-testlogs/models/*/{cuda,trt}_parity_test \
-            -type f ! -name '*.onnx' -exec cp --parents {} out \;
+            -type f ! -name '*.onnx' ! -name '*.samples.zip' -exec cp --parents {} out \;
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -30,3 +30,9 @@ enginesmith_model(
     data = ["edges.py"],
     precision = "bf16",
 )
+
+enginesmith_model(
+    name = "pair",
+    args = ["$(location pair.py):recipe"],
+    data = ["pair.py"],
+)

@@ -4,10 +4,8 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from enginesmith.common.base.paths import enter_users_folder
 from enginesmith.common.gates.gate import Case, attempt, record
@@ -25,7 +23,6 @@ from enginesmith.tools.benchmarks import fp16_peers, fp16_subjects, measuring
 from enginesmith.tools.benchmarks.measuring import Cost, Row, enginesmith, measure
 
 TOOLS = ("enginesmith", "onnxconverter-common", "ONNX Runtime", "AutoCast", "AutoCast 65504")
-_SURPRISE = 0.05
 
 
 def _convert(tool: str, folder: Path, budget: float, target: Path, autocast: Path) -> Cost:
@@ -54,14 +51,6 @@ def _quality(cases: Sequence[Case], budget: float, target: Path) -> Row:
     }
 
 
-def _statement(report: Any, within: object) -> str:
-    """What the verdict expected, and whether so few within the budget would be a surprise."""
-    expected = report["gates"][0]["evidence"]["expected_share"]
-    count, total = map(int, str(within).split(" of "))
-    holds = stats.binom.cdf(count, total, expected) >= _SURPRISE
-    return f"{expected:.0%}" + ("" if holds else ", which is OVERSTATED")
-
-
 def rows() -> Iterator[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
     names = list(fp16_subjects.SUBJECTS)
@@ -82,8 +71,6 @@ def rows() -> Iterator[Row]:
             cost = _convert(tool, folder, budget, target, autocast)
             spent = {"seconds": f"{cost.seconds:.1f}", "peak GiB": f"{cost.peak_bytes / 2**30:.2f}"}
             row = {"model": f"{name} ({budget})", "tool": tool} | _quality(cases, budget, target)
-            if tool == "enginesmith":
-                row["expected"] = _statement(cost.report, row["within the budget"])
             yield row | spent
 
 

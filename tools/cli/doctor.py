@@ -51,7 +51,7 @@ def _backend(name: str, gpus: Sequence[machine.Gpu]) -> str:
     if not machine.is_installed(name):
         return f"not installed; {machine.how_to_get(name)}"
     package = {"rtx": "tensorrt_rtx", "tensorrt": "tensorrt"}.get(name)
-    if gpus and package and (reason := machine.driver_too_old(package)):
+    if package and (reason := machine.driver_too_old(package)):
         return f"unusable: {reason}"
     if name != "rtx":
         return "installed" if gpus else "installed, but it builds only on a GPU"
