@@ -1,7 +1,7 @@
 """Tests that start Bazel themselves: `tools/bazel run //tests:workspaces`.
 
-They need nginx, and install Bazel 8 and 9 from conda-forge. Every workspace borrows this one's Python
-environment.
+They need nginx, and install Bazel 8 and 9 from conda-forge. Every workspace borrows this one's
+Python environment.
 """
 
 import json
