@@ -1,22 +1,26 @@
 """An engine through the Python API of TensorRT or of TensorRT-RTX."""
 
+import collections
 import importlib
+import statistics
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from enginesmith.common.base.arrays import TensorSpec
+from enginesmith.common.base.arrays import Arrays, TensorSpec
 from enginesmith.common.base.errors import StageError
 from enginesmith.runtime.dlpack import GpuTensor
 from enginesmith.runtime.on_gpu import OnGpu, Tensors
 from enginesmith.trt import machine
 from enginesmith.trt.engine_file import EngineFile, cannot_load
+from enginesmith.trt.layers import Layer, from_inspector
 from enginesmith.trt.profiles import profile_for
 
 _TYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": ml_dtypes.bfloat16}  # Others are NumPy's.
+_PROFILED_RUNS = 9
 
 
 class Engine(OnGpu):
@@ -44,6 +48,8 @@ class Engine(OnGpu):
             if engine is None:
                 raise cannot_load(file, trt.__version__, self._said())
             self._context = self._require(engine.create_execution_context(), "start")
+            # Its layers' details are for the inspector, and would slow every launch.
+            self._context.nvtx_verbosity = trt.ProfilingVerbosity.NONE
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         taken = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.inputs = {name: self._spec(name) for name in taken}
@@ -87,6 +93,22 @@ class Engine(OnGpu):
             is_capturable = getattr(self._context, "is_stream_capturable", lambda _: True)
             self._replay = self.gpu.recorded(self._enqueue) if is_capturable(self.stream) else None
         return results
+
+    def profiled(self, inputs: Arrays) -> tuple[Sequence[Layer], Mapping[str, float]]:
+        times: dict[str, list[float]] = collections.defaultdict(list)
+
+        def run() -> str:
+            self._context.profiler = self._profiler = _profiler(self._trt, times)
+            self._replay, self._may_record = None, False
+            for _ in range(_PROFILED_RUNS):
+                self.launch(self.uploaded(inputs), replay=False)
+                self.gpu.wait()
+            inspector = self._engine.create_engine_inspector()
+            inspector.execution_context = self._context  # It then gives this run's shapes.
+            return inspector.get_engine_information(self._trt.LayerInformationFormat.JSON)
+
+        layers = from_inspector(self.in_turn(run))
+        return layers, {name: statistics.median(each) for name, each in times.items()}
 
     def _bound(self, inputs: Tensors) -> dict[str, GpuTensor]:
         context = self._context
@@ -147,6 +169,14 @@ def _logger(trt: Any, errors: list[str]) -> Any:
                 errors.append(message)
 
     return Logger()
+
+
+def _profiler(trt: Any, times: Mapping[str, list[float]]) -> Any:
+    class Profiler(trt.IProfiler):
+        def report_layer_time(self, name: str, ms: float) -> None:
+            times[name].append(ms)
+
+    return Profiler()
 
 
 def _allocator(trt: Any, session: OnGpu, dtype: np.dtype) -> Any:

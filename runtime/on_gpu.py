@@ -66,7 +66,7 @@ class OnGpu(Session):
 
         def run() -> Mapping[str, Any]:
             try:
-                made = self.launch(self._uploaded(inputs), replay=True)
+                made = self.launch(self.uploaded(inputs), replay=True)
                 return {n: self._kept(n, t) if stays else self.fetched(t) for n, t in made.items()}
             finally:
                 self.gpu.wait()
@@ -83,7 +83,7 @@ class OnGpu(Session):
         whole = timed(lambda: self(inputs), warm_up, runs)
 
         def measure() -> Times:
-            there, used = self._uploaded(inputs), self._free_before - self.gpu.free_bytes()
+            there, used = self.uploaded(inputs), self._free_before - self.gpu.free_bytes()
 
             def alone(replay: bool) -> list[float]:
                 def run() -> None:
@@ -98,7 +98,7 @@ class OnGpu(Session):
 
         return self.in_turn(measure)
 
-    def _uploaded(self, inputs: Mapping[str, Any]) -> Tensors:
+    def uploaded(self, inputs: Mapping[str, Any]) -> Tensors:
         there = {}
         for name, value in inputs.items():
             there[name] = target = self.tensor(("input", name), value.shape, value.dtype)

@@ -23,8 +23,11 @@ from enginesmith.common.gates.gate import Case, made_up, with_scales
 from enginesmith.common.gates.metrics import Metric, relative_error, worst_output
 from enginesmith.common.gates.probes import probes
 from enginesmith.common.gates.probing import NARROW_SLACK
+from enginesmith.common.gates.results import Results
 from enginesmith.common.graph.contract import Contract
+from enginesmith.common.graph.files import load_model
 from enginesmith.common.inputs.random_samples import random_samples
+from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.runtime.vectors import (
     StoredMetric,
@@ -40,6 +43,7 @@ HELD = "held_error"  # The relative error, where it stands in for metrics that c
 _OVER_THE_EMULATION, _LEAST_HELD = 2, 1e-3
 MOST_BYTES, _MOST_MADE_UP_BYTES = 25 * 10**6, 4 * 10**6  # Of the two files
 _LARGEST_CASE = 2**28  # Bytes. Where no FP32 graph can give a result, up to this is stored.
+_MINUTE_OF_WORK = 60 * cost.WORK_PER_SECOND
 _PERIOD = 4093  # Values. Noise that repeats takes little room.
 
 
@@ -55,21 +59,23 @@ class Subject:
     strictness: Strictness = "fp16"
     kind_settings: Mapping[str, Any] | None = None  # If its metrics are a built-in model's
     keeps_fp32: bool = True  # Whether that graph stays in the set
+    results: tuple[Results | None, Results | None] = None, None  # The gates', of the two graphs
 
 
 class Recorder:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self._reference = runner_for(subject.fp32)
+        self._reference = _runner(subject.fp32, subject.results[0])
+        self._emulation = _runner(subject.narrow, subject.results[1]) if subject.narrow else None
 
-    @functools.cached_property
-    def _emulation(self) -> Runner | None:
-        return runner_for(self._subject.narrow) if self._subject.narrow else None
-
-    def made_up(self, writer: VectorWriter) -> Suite:
-        """Nothing of the user's goes into these."""
-        uses = dict.fromkeys(_noise(self._subject.contract), "noise")
-        return self._suite(writer, uses, _MOST_MADE_UP_BYTES, {})
+    def made_up(self, writer: VectorWriter, is_spare: bool = False) -> Suite:
+        """Nothing of the user's goes into these. `is_spare` if the set has samples too."""
+        work = cost.declared_cost(load_model(self._subject.fp32)).work
+        if is_spare and self._subject.keeps_fp32 and work > _MINUTE_OF_WORK:
+            return Suite()  # A machine that does need them makes them from the FP32 graph.
+        # A second shows a replay of stale values.
+        noise = _noise(self._subject.contract, 1 if work > cost.SECONDS_OF_WORK else 2)
+        return self._suite(writer, dict.fromkeys(noise, "noise"), _MOST_MADE_UP_BYTES, {})
 
     def of_samples(
         self,
@@ -207,8 +213,7 @@ def ends(samples: Sequence[Sample], contract: Contract) -> list[Sample]:
     return list({end.name: end for end in found if end.name != samples[0].name}.values())
 
 
-def _noise(contract: Contract) -> list[Sample]:
-    """Two, so that a replay of stale values shows."""
+def _noise(contract: Contract, count: int) -> list[Sample]:
     usual = {axis: max(ends[1], min(ends[2], 1)) for axis, ends in contract.axes.items()}
     usual = dict(sizes.consistent(contract, dict.fromkeys(contract.places(), 1), usual))
 
@@ -218,13 +223,19 @@ def _noise(contract: Contract) -> list[Sample]:
         return np.asarray(low + values * (high - low), array.dtype)
 
     try:
-        found = random_samples(contract.inputs, usual, 2)
+        found = random_samples(contract.inputs, usual, count)
     except EnginesmithError:
         return []
     return [
         Sample(f"noise {index}", {name: repeating(name, a) for name, a in sample.inputs.items()})
         for index, sample in enumerate(found)
     ]
+
+
+def _runner(graph: Path, known: Results | None) -> Runner:
+    """The graph is loaded only if it has to be run."""
+    loaded = functools.cache(lambda: runner_for(graph))
+    return lambda inputs: (known.get(inputs) if known else None) or loaded()(inputs)
 
 
 def _has_evidence(metric: Metric, cases: Sequence[Case]) -> bool:

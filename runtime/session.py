@@ -8,6 +8,7 @@ from typing import Any
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Runner, TensorSpec
+from enginesmith.trt.layers import Layer
 from enginesmith.trt.options import Profile
 
 
@@ -38,6 +39,10 @@ class Session(abc.ABC):
 
     def times(self, inputs: Arrays, warm_up: int, runs: int) -> Times:
         return Times(timed(lambda: self(inputs), warm_up, runs))
+
+    def profiled(self, inputs: Arrays) -> tuple[Sequence[Layer], Mapping[str, float]]:
+        """An engine's layers at these shapes, and each one's ms. Later calls are slower."""
+        return (), {}
 
 
 class OnCpu(Session):

@@ -16,10 +16,12 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.runtime.session import Session, Times
 from enginesmith.trt import trtexec
 from enginesmith.trt.engine_file import EngineFile, cannot_load
+from enginesmith.trt.layers import Layer, from_inspector
 from enginesmith.trt.options import Profile
 from enginesmith.trt.profiles import profile_for
 
 _RAW_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": ml_dtypes.bfloat16}  # Else NumPy's
+_PROFILED_RUNS = 9
 
 
 class Trtexec(Session):
@@ -64,6 +66,20 @@ class Trtexec(Session):
         alone = seconds["computeMs", False], seconds["computeMs", True]
         activations = round(float(memory[1]) * 2**20) if memory else None
         return Times(seconds["latencyMs", False], *alone, activation_bytes=activations)
+
+    def profiled(self, inputs: Arrays) -> tuple[Sequence[Layer], Mapping[str, float]]:
+        flags = [
+            "--profilingVerbosity=detailed",
+            "--exportLayerInfo=l.json",
+            "--exportProfile=p.json",
+        ]
+        with self._run(inputs, _PROFILED_RUNS, flags) as (folder, _):
+            listed, timed = (
+                path.read_text(errors="replace") if path.exists() else "[]"
+                for path in (folder / "l.json", folder / "p.json")
+            )
+        entries = (entry for entry in json.loads(timed) if "name" in entry)
+        return from_inspector(listed), {entry["name"]: entry["medianMs"] for entry in entries}
 
     @contextlib.contextmanager
     def _run(

@@ -7,13 +7,13 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
 
 from enginesmith.common.base import ledger, progress
-from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.errors import EnginesmithError, InputError, StageError
 from enginesmith.common.gates.gate import Figure, Gate, verdict
 from enginesmith.common.graph.files import (
     content_digest,
@@ -23,12 +23,14 @@ from enginesmith.common.graph.files import (
     types_in,
 )
 from enginesmith.common.graph.passes.portable import buildable, portable
+from enginesmith.common.report.kernels import KernelCount
 from enginesmith.common.report.report import EngineFacts
-from enginesmith.trt import machine, polygraphy_backend, refusals, trtexec
+from enginesmith.trt import layers, machine, polygraphy_backend, refusals, trtexec
 from enginesmith.trt.capability import require_gpus_with, rtx_targets
+from enginesmith.trt.counting import counted
 from enginesmith.trt.differences import differences_in
 from enginesmith.trt.engine_file import stamp
-from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile
+from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile, Shape
 from enginesmith.trt.profiles import resolve_profiles, with_values
 
 _log = logging.getLogger(__name__)
@@ -68,6 +70,8 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
             job = graph, target, ranges, options, stamp(digest)
             done = polygraphy_backend.build(backend, *job)
     log = done.stdout.decode(errors="replace")
+    listed = _layers(log, layers.layers_file(target))
+    log = re.sub(r"(?m)^\[X\] .*\n(?: .*\n)*", "", log)  # The thousands of VERBOSE lines
     _log.debug("%s", log)
     _require_values(log)
     if done.returncode or not target.is_file() or not target.stat().st_size:
@@ -96,7 +100,26 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
         tf32=options.tf32,
         graph=digest,
         version_compatible=options.version_compatible,
+        kernels=counted(listed, model),
     )
+
+
+def kernels_of(graph: Path, shapes: Mapping[str, Shape]) -> KernelCount | None:
+    """Those that TensorRT-RTX makes of a graph at these shapes, with no GPU; None if it cannot."""
+    specs = input_specs(load_model(graph))
+    profile = {n: (shapes[n],) * 3 for n, spec in specs.items() if spec.shape != shapes[n]}
+    with contextlib.suppress(EnginesmithError), tempfile.TemporaryDirectory() as folder:
+        options = EngineOptions("rtx", (profile,) if profile else ())
+        return build_engine(graph, Path(folder, "counted.engine"), options).kernels
+    return None
+
+
+def _layers(log: str, file: Path) -> list[layers.Layer]:
+    if not file.exists():
+        return layers.from_log(log)
+    text = file.read_text(encoding="utf-8", errors="replace")
+    file.unlink()
+    return layers.from_inspector(text)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from typing import Any
 
 from enginesmith.common.base.errors import StageError
 from enginesmith.trt import machine
+from enginesmith.trt.layers import layers_file
 from enginesmith.trt.options import EngineOptions, Profile
 
 # Python would look for modules in the user's folder first.
@@ -53,6 +54,7 @@ def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions)
     return {
         "profiles": ranges or None,
         "tf32": options.tf32,
+        "profiling_verbosity": trt.ProfilingVerbosity.DETAILED,
         "memory_pool_limits": options.workspace
         and {trt.MemoryPoolType.WORKSPACE: options.workspace},
         "builder_optimization_level": options.optimization_level,
@@ -71,7 +73,8 @@ def _build_here(
     from polygraphy.mod.trt_importer import lazy_import_trt
 
     trt = lazy_import_trt()
-    G_LOGGER.module_severity = G_LOGGER.VERBOSE  # TensorRT's INFO lines give the engine's memory.
+    # TensorRT's INFO lines give the engine's memory, and RTX's VERBOSE ones its layers.
+    G_LOGGER.module_severity = G_LOGGER.VERBOSE
     print(f"TensorRT version: {trt.__version__}", flush=True)
     builder, network, parser = loaders.network_from_onnx_path(str(source), strongly_typed=True)
     network.name = name
@@ -83,9 +86,17 @@ def _build_here(
             if not config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{sm}"), index):
                 sys.exit(f"[E] TensorRT-RTX refuses the target SM {sm}")
     cache = options.timing_cache and str(options.timing_cache)
-    engine = loaders.engine_bytes_from_network((builder, network, parser), config, cache)
+    is_rtx = hasattr(trt, "ComputeCapability")
+    with G_LOGGER.verbosity(G_LOGGER.EXTRA_VERBOSE if is_rtx else G_LOGGER.VERBOSE):
+        engine = loaders.engine_bytes_from_network((builder, network, parser), config, cache)
     target.write_bytes(engine)
-    if profiles and hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
+    if not is_rtx:
+        inspector = (loaded := loaders.engine_from_bytes(engine)).create_engine_inspector()
+        listed = inspector.get_engine_information(trt.LayerInformationFormat.JSON)
+        layers_file(target).write_text(listed, encoding="utf-8")
+        del inspector, loaded
+    is_dynamic = any(ends[0] != ends[2] for profile in profiles for ends in profile.values())
+    if is_dynamic and hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
         # For wide ranges RTX allocates while it runs, and counts that only under this flag. The
         # engine is kept without it, so that it takes the most only when it is given the most.
         del engine

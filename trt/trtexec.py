@@ -7,6 +7,7 @@ from pathlib import Path
 
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.trt import machine
+from enginesmith.trt.layers import layers_file
 from enginesmith.trt.options import EngineOptions, Profile, Shape
 from enginesmith.trt.profiles import spelled
 
@@ -39,6 +40,7 @@ def build_arguments(
         for end, kind in enumerate(("min", "opt", "max")):
             shapes = {name: ends[end] for name, ends in profile.items()}
             arguments.append(f"--{kind}Shapes={shape_list(shapes)}")
+    arguments += ["--profilingVerbosity=detailed", f"--exportLayerInfo={layers_file(target)}"]
     if not options.tf32:
         arguments.append("--noTF32")
     if options.workspace is not None:

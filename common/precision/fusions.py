@@ -26,10 +26,14 @@ def fused_groups(model: ir.Model) -> list[list[ir.Node]]:
     return groups
 
 
+def attentions(model: ir.Model) -> list[list[ir.Node]]:
+    """Each spelled-out one, from its score product to its value product."""
+    return list(filter(None, map(_attention, model.graph.all_nodes())))
+
+
 def attention_products(model: ir.Model) -> set[ir.Node]:
     """The products whose being FP32 makes TensorRT store the whole score matrix."""
-    chains = (_attention(node) for node in model.graph.all_nodes())
-    return {node for chain in chains if chain for node in (chain[0], chain[-1])}
+    return {node for chain in attentions(model) for node in (chain[0], chain[-1])}
 
 
 def _before(node: ir.Node, kinds: Collection[str], index: int = 0) -> ir.Node | None:

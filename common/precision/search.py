@@ -14,10 +14,10 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import Converter
-from enginesmith.common.precision.estimate import PlanCost
 from enginesmith.common.precision.fusions import activation
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Plan, Rescale
+from enginesmith.common.precision.plan_cost import PlanCost
 from enginesmith.common.precision.selection import select
 from enginesmith.common.precision.sensitivity import RUINOUS, Group, measure_groups
 from enginesmith.common.precision.spots import find_spots
@@ -168,12 +168,12 @@ class Search:
 
     def _slowdown(self, group: Group) -> float:
         if (key := frozenset(group.nodes)) not in self._slowdowns:
-            self._slowdowns[key] = self.cost(self._plan([group])) / self._least_cost - 1
+            self._slowdowns[key] = float(self.cost(self._plan([group]))) / self._least_cost - 1
         return self._slowdowns[key]
 
     @functools.cached_property
     def _least_cost(self) -> float:
-        return max(self.cost(self.first_plan()), 1e-9)
+        return max(float(self.cost(self.first_plan())), 1)
 
     def _choose(
         self, groups: Sequence[Group], spare: float, aim: float, cases: Sequence[Case]

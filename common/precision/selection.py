@@ -8,15 +8,12 @@ import onnx_ir as ir
 
 from enginesmith.common.graph.files import weight_bytes
 from enginesmith.common.graph.products import is_product
-from enginesmith.common.precision.fusions import attention_products
 from enginesmith.common.precision.sensitivity import Group
 from enginesmith.common.runners.survey import Survey
 
 # A small GPU is short of arithmetic and memory, where an H100 is not. So 1 % of the multiply-adds
-# or of the weights in FP32 is priced as this many per cent of the time, on top of the estimate.
+# or of the weights in FP32 is priced as this many per cent of the plan's cost, on top of that.
 _SHARE_PRICE = 30
-# An FP32 attention product also costs the fused kernel.
-_ATTENTION_PENALTY = 4
 _LEAST_SLOWDOWN = 1e-4  # A group between FP32 nodes may save Casts.
 _PRODUCTS_RETRIED = 4
 _MOST_SINGLED_OUT = 16  # Each takes a bisection.
@@ -35,15 +32,14 @@ def select(
     """The groups to keep in FP32, holding at most `spare_share` of the multiply-adds.
 
     The impacts only order the candidates; `passes` tries each choice on the converted graph. If
-    none passes, the result is all that could be afforded. `slowdown` is the share of the estimated
-    time that a group adds.
+    none passes, the result is all that could be afforded. `slowdown` is the share of the plan's
+    cost that a group adds.
     """
-    attention = attention_products(survey.interpreter.model)
     weights = max(weight_bytes(survey.interpreter.model), 1)
 
     def cost(group: Group) -> float:
         nodes = group.nodes
-        work = survey.share(nodes) + (_ATTENTION_PENALTY - 1) * survey.share(attention & set(nodes))
+        work = survey.share(nodes)
         # A table that is read in FP32 is stored in FP32.
         tables = [node.inputs[0] for node in nodes if node.op_type == "Gather"]
         stored = sum(t.const_value.nbytes for t in tables if t and t.const_value) / weights

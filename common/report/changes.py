@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from enginesmith.common.gates.gate import Figure, Gate
 from enginesmith.common.graph.contract import Contract
-from enginesmith.common.report.report import Report, megabytes
+from enginesmith.common.report.kernels import KernelCount, megabytes
+from enginesmith.common.report.report import Report
 
 # An error that moves by less than this share of its limit differs as two machines' do.
 _NOISE = 0.01
@@ -44,7 +45,7 @@ def changes(
         found += _of_graph(name, _contract(*both))
     found += _gates(old, new, tolerance)
     for name in contracts:
-        for compare in (_plan, _memory):
+        for compare in (_plan, _memory, _kernels):
             found += _of_graph(name, compare(old.parts[name], new.parts[name], tolerance))
     return found
 
@@ -148,8 +149,7 @@ def _plan(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
         )
         for how, nodes, others in (("now", after, {*before}), ("no longer", before, {*after})):
             if moved := [node for node in nodes if node not in others]:
-                more = f" and {len(moved) - _NODES_NAMED} more" * (len(moved) > _NODES_NAMED)
-                yield Change("plan", f"{how} {state}: {', '.join(moved[:_NODES_NAMED])}{more}")
+                yield Change("plan", f"{how} {state}: {_some(moved)}")
 
 
 def _memory(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
@@ -158,6 +158,43 @@ def _memory(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
         if was is not None and (now := after.get(name)) is not None and now != was:
             text = f"{name} {megabytes(was)} -> {megabytes(now)}"
             yield Change("memory", text, now > was * (1 + tolerance))
+
+
+def _kernels(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
+    if (
+        not old.engine
+        or not new.engine
+        or (was := old.engine.kernels) == (now := new.engine.kernels)
+    ):
+        return
+    if not was or not now:
+        yield Change("kernels", f"{was or 'not counted'} -> {now or 'not counted'}")
+        return
+    # One TensorRT's count says nothing against another's.
+    is_alike = (old.engine.product, old.engine.version) == (new.engine.product, new.engine.version)
+    pairs = (was.kernels, now.kernels), (was.written_bytes, now.written_bytes)
+    if any(before != after for before, after in pairs):
+        has_grown = any(b and a and a > b * (1 + tolerance) for b, a in pairs)
+        yield Change("kernels", f"{was} -> {now}", is_alike and has_grown)
+        yield from _modules(was, now)
+    if lost := [name for name in now.unfused_attentions if name in was.fused_attentions]:
+        yield Change("kernels", f"attention no longer fused: {_some(lost)}", is_alike)
+    moved = (n for n in now.formats if was.formats.get(n, now.formats[n]) != now.formats[n])
+    if layers := [f"{name} {was.formats[name]} -> {now.formats[name]}" for name in moved]:
+        yield Change("kernels", f"formats: {_some(layers)}")
+
+
+def _modules(was: KernelCount, now: KernelCount) -> Iterator[Change]:
+    before = {part.module: KernelCount(part.kernels, part.written_bytes) for part in was.modules}
+    for part in now.modules:
+        after = KernelCount(part.kernels, part.written_bytes)
+        if before.get(part.module, after) != after:
+            yield Change("kernels", f"in {part.module}: {before[part.module]} -> {after}")
+
+
+def _some(names: Sequence[str]) -> str:
+    left = len(names) - _NODES_NAMED
+    return ", ".join(names[:_NODES_NAMED]) + (f" and {left} more" if left > 0 else "")
 
 
 def _sizes(report: Report) -> dict[str, int | None]:

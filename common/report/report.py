@@ -21,6 +21,7 @@ from enginesmith.common.inputs.json_file import require_format
 from enginesmith.common.precision.curve import Point
 from enginesmith.common.precision.options import NARROW_FORMATS
 from enginesmith.common.report.details import PageDetails
+from enginesmith.common.report.kernels import KernelCount
 
 FORMAT, VERSION = "enginesmith.report", 2
 _ENDING = r"\.(onnx|onnx\.data|engine|plan|trt|plan\.json)$"
@@ -48,11 +49,33 @@ class Precision:
     shares: dict[str, float] = field(default_factory=dict)  # By format
     curve: tuple[Point, ...] = ()  # For a format of 8 bits
     fp16_tensors: tuple[str, ...] = ()  # Inputs and outputs that the contract has as float32
+    # For 8 bits: by format, this graph's engine and its FP16 form's; None if it was not counted
+    engines: dict[str, KernelCount | None] = field(default_factory=dict)
 
     @property
     def share(self) -> float:
         """That of `format`."""
         return self.fp16_share if self.format == "fp16" else self.shares.get(self.format, 0.0)
+
+    def beside_fp16(self) -> Iterator[str]:
+        """Sentences on what 8 bits do to the engine."""
+        ours, half, name = (
+            self.engines.get(self.format),
+            self.engines.get("fp16"),
+            self.format.upper(),
+        )
+        if not ours or not half:
+            yield from ["Its kernels could not be counted beside FP16's."] if self.engines else ()
+            return
+        yield f"Its {name} engine has {ours}. In FP16 it has {half}."
+        more = ["runs more kernels"] if ours.kernels > half.kernels else []
+        if (ours.written_bytes or 0) > (half.written_bytes or math.inf):
+            more.append("writes more bytes")
+        if more:
+            yield (
+                f"In TensorRT-RTX the {name} engine {' and '.join(more)}, so it may be the slower. "
+                "Time both with `enginesmith bench` on your GPU."
+            )
 
     def __str__(self) -> str:
         but = f" (not counting {', '.join(self.not_counted)})" if self.not_counted else ""
@@ -73,6 +96,7 @@ class EngineFacts:
     tf32: bool
     graph: str = ""  # The digest of the nodes and weights that it was built from
     version_compatible: bool = False
+    kernels: KernelCount | None = None  # Of its first profile; None if TensorRT gave no list
 
 
 @dataclass(frozen=True)
@@ -232,12 +256,6 @@ def _add_roles(report: Report, path: Path) -> None:
             roles |= {name: file.role for name, file in graph.files.items()}
         part.files = {n: dataclasses.replace(f, role=roles[n]) for n, f in part.files.items()}
         part.engines = dict.fromkeys(part.named("engine"), part.engine) if part.engine else {}
-
-
-def megabytes(count: int | None) -> str:
-    if count is None:
-        return "unknown"
-    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:.1f} kB"
 
 
 def library_versions() -> dict[str, str]:

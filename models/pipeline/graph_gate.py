@@ -13,6 +13,7 @@ from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine, with_derived
 from enginesmith.common.gates.gate import Figure, Finding, Gate
 from enginesmith.common.gates.probing import NUDGES
+from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.choices import choices_after
 from enginesmith.common.graph.contract import Contract, carried_in
@@ -21,7 +22,6 @@ from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_standard
 from enginesmith.common.graph.validate import checker_rejection
-from enginesmith.common.precision import estimate
 from enginesmith.common.precision.diagnosis import diagnose
 from enginesmith.common.precision.formats import BF16, FP16, Format
 from enginesmith.common.precision.share import Share, float_format_of, formats_in, share_of
@@ -59,6 +59,7 @@ class GraphGate:
         self._inherited: str | None = None  # A checker's error that the reference has too
         self._survey: Survey | None = None
         self._worst: Arrays | None = None
+        self.results = Results()
 
     def judge(self, trials: Trials, criteria: Criteria) -> Finding:
         with progress.task(f"Validating the {self._narrow} file"):
@@ -76,7 +77,9 @@ class GraphGate:
         broken = trials.contract.in_fp16(halves).broken_by(claims) if self._ours else None
         if broken:
             return Finding(Gate(*self._names, "failed", reason=broken), cause="contract")
-        found = examine(self._names, trials, run, claims, criteria, may_round=True)
+        found = examine(
+            self._names, trials, self.results.keeping(run), claims, criteria, may_round=True
+        )
         if found.gate.status == "passed":
             unseen = [case.sample for case in trials.cases if case not in trials.fitted]
             metrics, _ = criteria.covering(trials.cases)
@@ -142,7 +145,6 @@ class GraphGate:
         halves = _in_fp16(Contract.of(model), self._carried)
         report.precision = replace(facts, shares=shares, fp16_tensors=halves)
         report.details.show_nodes(self._survey)
-        report.tables[estimate.TABLE] = estimate.cost_table(self._survey)
         if self._worst is not None:
             with progress.task("Looking for the first node that went wrong"):
                 if cause := self._cause(model, self._worst):

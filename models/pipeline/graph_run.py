@@ -15,7 +15,8 @@ from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import Metric, relative_error, with_limits
 from enginesmith.common.graph.contract import AXES_KEY, Contract
-from enginesmith.common.graph.files import files_of
+from enginesmith.common.graph.files import files_of, load_model
+from enginesmith.common.graph.modules import matches
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.options import QUANTIZED, Fp16Options
 from enginesmith.models.pipeline.cuda_gate import judge_on_cuda
@@ -41,6 +42,7 @@ class GraphRun:
         self.name, self.recipe, self.options = name, recipe, options
         self.contract = _contract(recipe, options)
         self._exact, self._rounded = _criteria(recipe, options)
+        self._results = Stage.results
         precision = options.precision if options.narrows else FP16.name
         graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", f"_{precision}.onnx")
         kinds = zip(
@@ -89,7 +91,12 @@ class GraphRun:
             "quantized" if options.precision in QUANTIZED else "fp16",
             kind.settings if kind else None,
             keeps_fp32=not options.only_fp16,
+            results=self._results,
         )
+
+    def note_results(self, stage: Stage) -> None:
+        """The FP32 graph's own gate ran it as `load` does, so its results are preferred."""
+        self._results = self._results[0] or stage.results[0], stage.results[1] or self._results[1]
 
     def stage(self, name: str, delivery: Delivery) -> Stage:
         graph, narrow, plan, engine = map(delivery.path, self.endings.values())
@@ -105,7 +112,7 @@ class GraphRun:
             asked = dataclasses.replace(options.engine, axes=self.contract.axes)
             stage = EngineStage(files, asked, recipe.samples, criteria, given)
         else:
-            choices = _with_recipes_choices(options, recipe)
+            choices = _with_recipes_choices(options, recipe, graph)
             stage = stage_for(name, (graph, narrow, plan), recipe.samples, self._rounded, choices)
             stage.may_raise_opset = options.opset is None
         stage.graph = self.name
@@ -122,6 +129,7 @@ class GraphRun:
         delivery.withdraw(name, self.name)
         release_memory()
         stage.run(delivery, draw=self.recipe.pictures)
+        self.note_results(stage)
 
     def given(self, stage: str) -> Sequence[Path | None]:
         """The user's files that decide a stage's result."""
@@ -136,11 +144,15 @@ class GraphRun:
         judge_on_cuda(examiner, graph, delivery, required, self.recipe.pictures, self.name)
 
 
-def _with_recipes_choices(run: ExportOptions, recipe: Recipe) -> Fp16Options:
+def _with_recipes_choices(run: ExportOptions, recipe: Recipe, graph: Path) -> Fp16Options:
     options, own_share = run.fp16, recipe.min_fp16_share if run.precision == FP16.name else None
     # A saved plan is applied as it stands, and the blocklist has no use for a recipe's regions.
     searches = options.strategy == "measured" and not options.plan
-    pins = (*(recipe.keep_fp32 if searches else ()), *options.keep_fp32)
+    own = recipe.keep_fp32 if searches else ()
+    if recipe.kind and own:  # Some checkpoints, and older graphs, lack some of those modules.
+        nodes = list(load_model(graph).graph.all_nodes())
+        own = [pattern for pattern in own if any(matches(node, pattern) for node in nodes)]
+    pins = (*own, *options.keep_fp32)
     min_share = own_share if options.min_share is None else options.min_share
     return dataclasses.replace(options, keep_fp32=pins, min_share=min_share)
 

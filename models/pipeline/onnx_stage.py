@@ -19,6 +19,7 @@ from enginesmith.common.export.traced_reads import Read
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine
 from enginesmith.common.gates.gate import Case, Finding, Gate, record
+from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.sizes import Sizes, spelled
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.chance import first_random
@@ -83,7 +84,8 @@ class OnnxStage(Stage):
             runner: Runner = runner_for(prepare(load_model(self._path)))
         else:
             runner = runner_for(self._path)
-        names = self.name, self.compares
+        names, self.results = (self.name, self.compares), (results := Results(), None)
+        runner = results.keeping(runner)
         found = examine(names, self._trials, runner, self._claims, self._criteria)
         if found.cause != "contract":
             self.advice = "The graph does not compute what the module does on that input."

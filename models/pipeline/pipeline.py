@@ -67,6 +67,8 @@ def export_recipe(recipe: Recipe | RecipeSet, options: ExportOptions) -> Report:
                     require_room(stem.parent, weights, left)
                 draw = own.recipe.pictures if own else None
                 stage.run(delivery, reuse, SKIPPED * options.skip_check, draw)
+                if own:
+                    own.note_results(stage)
                 if saved:
                     saved.keep()
         if options.narrows and not options.skip_check:

@@ -15,6 +15,7 @@ from enginesmith.common.base.memory import release_memory
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import has_margin
 from enginesmith.common.gates.gate import Finding, Gate
+from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import Trials, trials_of
 from enginesmith.common.graph.contract import Contract, Range, adopted, carried_in
 from enginesmith.common.graph.files import load_model, save_model
@@ -225,6 +226,10 @@ class PrecisionStage(Stage):
     def enter(self, report: Report, gate: Gate) -> Gate:
         gate = self._gate.enter(report, gate) if self._gate else gate
         report.contract = self._trials.contract.stored()
+        if self._gate and gate.status == "passed":
+            self.results = exact, _ = Results(), self._gate.results
+            for case in (*self._trials.cases, *self._trials.others, *self._trials.probes):
+                exact.add(case.sample.inputs, case.expected)
         if report.precision:
             report.precision = dataclasses.replace(report.precision, **self._how)
         return gate

@@ -1,7 +1,10 @@
 """The stage that takes an FP32 graph to INT8 or FP8 products, with FP16 around them."""
 
+import dataclasses
 import math
+import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import onnx_ir as ir
@@ -10,9 +13,13 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.gate import Finding
+from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.contract import Range
+from enginesmith.common.graph.files import save_model
+from enginesmith.common.graph.passes.portable import portable
+from enginesmith.common.precision.carried import narrow_carried
+from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.formats import FORMATS, FP16, Scaled
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import Fp16Options
@@ -20,8 +27,11 @@ from enginesmith.common.precision.plan import Plan
 from enginesmith.common.precision.search import AIM
 from enginesmith.common.precision.share import why_nothing_converts
 from enginesmith.common.quantisation.quantiser import OPSET, Quantiser
+from enginesmith.common.report.kernels import KernelCount
+from enginesmith.common.report.report import Report
 from enginesmith.models.pipeline.graph_gate import GraphGate
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
+from enginesmith.trt.build import kernels_of
 
 _ATTEMPTS = 4
 _TIGHTER = 0.85  # The aim's factor after a file that missed it
@@ -44,6 +54,7 @@ def stage_for(
 class QuantisedStage(PrecisionStage):
     _quantiser: Quantiser | None = None
     _searched: Plan | None = None
+    _applied: Plan | None = None
     _remarks: Sequence[str] = ()
     _attempts, _aim = 1, AIM
 
@@ -94,10 +105,30 @@ class QuantisedStage(PrecisionStage):
     def _apply(self, plan: Plan) -> None:
         assert self._quantiser is not None
         super()._apply(plan)
+        self._applied = plan
         self._how["curve"], known = tuple(self._quantiser.curve()), self._trials.remarks
         known[:] = [remark for remark in known if remark not in self._remarks]
         self._remarks = self._quantiser.remarks()
         known += self._remarks
+
+    def enter(self, report: Report, gate: Gate) -> Gate:
+        gate = super().enter(report, gate)
+        if report.precision and self._applied and gate.status == "passed":
+            engines = self._engines(self._applied)
+            report.precision = dataclasses.replace(report.precision, engines=engines)
+        return gate
+
+    def _engines(self, plan: Plan) -> dict[str, KernelCount | None]:
+        """This file's, and that of the same plan with FP16 for every 8-bit layer."""
+        floats = {n: c for n, c in plan.chosen.items() if c.format != self._narrow}
+        shapes = {name: array.shape for name, array in self._samples[0].inputs.items()}
+        with tempfile.TemporaryDirectory(dir=self._target.parent) as folder:
+            half = Path(folder, "fp16.onnx")
+            model = Converter(self._graph)(Plan(plan.usual, floats, plan.rescaled))
+            save_model(portable(narrow_carried(model).model).model, half)
+            with progress.task("Counting its kernels beside FP16's"), ThreadPoolExecutor() as pool:
+                counts = pool.map(kernels_of, (self._target, half), (shapes, shapes))
+                return dict(zip((self.name, FP16.name), counts, strict=True))
 
     def _converted(self, plan: Plan) -> ir.Model:
         assert self._quantiser is not None

@@ -6,6 +6,7 @@ from pathlib import Path
 from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.export.recipe import Illustrator
 from enginesmith.common.gates.gate import Finding, Gate
+from enginesmith.common.gates.results import Results
 from enginesmith.common.report.report import Place, Report
 
 
@@ -15,6 +16,8 @@ class Stage(abc.ABC):
     advice = ""  # For a file that fails
     settings: object = None  # The choices that decide its file and verdict, for resuming
     graph = ""  # Its name, if the run has several
+    # What its gate has seen of the FP32 graph and of the narrow one
+    results: tuple[Results | None, Results | None] = None, None
     passed_at: tuple[Path, Place] | None = None  # Its file, if that was judged on a GPU
 
     @abc.abstractmethod

@@ -53,7 +53,8 @@ def store_vectors(
             )
         for name, (subject, samples) in graphs.items():
             recorder = Recorder(subject)
-            writers["vectors"].index.graphs[name] = recorder.made_up(writers["vectors"])
+            spare = recorder.made_up(writers["vectors"], bool(chosen[name]))
+            writers["vectors"].index.graphs[name] = spare
             if some := chosen[name]:
                 tried = _probes_tried(delivery.report_of(name)), len(some) == len(samples)
                 room = math.inf if patterns else MOST_BYTES / len(graphs)

@@ -95,7 +95,7 @@ def stereo_recipe(
         onnx_metrics=ONNX_METRICS,
         fp16_metrics=FP16_METRICS,
         quantized_metrics=[*QUANTIZED_METRICS, *[ADDED_ERROR] * has_truth],
-        keep_fp32=_PIXEL_ARITHMETIC,
+        keep_fp32=(*_PIXEL_ARITHMETIC, "moments"),
         min_fp16_share=MIN_FP16_SHARE,
         opset=OPSET,
         origin=origin,

@@ -6,6 +6,7 @@ A mock engine holds its graph, and runs it by the emulation.
 import ctypes
 import functools
 import importlib
+import json
 import pickle
 import subprocess
 import types
@@ -120,6 +121,7 @@ class _Engine:
             for value in model.graph.inputs
             if any(index and node.op_type in ("Slice", "Reshape") for node, index in value.uses())
         }
+        self._layers = [str(node.name) for node in model.graph]
         self._profile = 0
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._addresses: dict[str, int] = {}
@@ -127,7 +129,7 @@ class _Engine:
 
     def like(self) -> Like:
         trt = self._library.real
-        context = Like(
+        context = self._context = Like(
             trt.IExecutionContext,
             set_optimization_profile_async=self._switch,
             set_input_shape=self._set_shape,
@@ -150,7 +152,16 @@ class _Engine:
             get_tensor_location=lambda n: places.HOST if n in self._on_host else places.DEVICE,
             get_tensor_profile_shape=lambda n, i: list(map(trt.Dims, self._profiles[i][n])),
             create_execution_context=lambda: context,
+            create_engine_inspector=lambda: Like(
+                trt.EngineInspector, get_engine_information=self._listed
+            ),
         )
+
+    def _listed(self, _format: object) -> str:
+        """Each node is a layer, which writes four floats."""
+        tensors = [{"Dimensions": [2, 2], "Format/Datatype": "Row major linear FP32"}]
+        shared = {"LayerType": "gemm", "Inputs": tensors, "Outputs": tensors}
+        return json.dumps({"Layers": [{"Name": name} | shared for name in self._layers]})
 
     def _type(self, name: str) -> Any:
         kind = self._specs[name].dtype.name
@@ -186,6 +197,8 @@ class _Engine:
 
         def work() -> None:
             self._library.runs += 1
+            for name in self._layers if (profiler := vars(self._context).get("profiler")) else ():
+                profiler.report_layer_time(name, 0.5)
             given = {name: array.copy() for name, array in inputs.items()}
             for name, result in self._library.compute(self._graph, given).items():
                 if allocator := self._allocators.get(name):

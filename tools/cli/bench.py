@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.tools.cli import engine_flags, flags
-from enginesmith.tools.cli.summary import Lines, cost_lines
+from enginesmith.tools.cli.summary import Lines
 
 if TYPE_CHECKING:
+    from enginesmith.common.base.arrays import Arrays
+    from enginesmith.common.report.kernels import KernelCount
     from enginesmith.runtime.model import Model
 
 
@@ -56,16 +58,14 @@ def execute(args: argparse.Namespace) -> Lines:
 
 
 def _timed(args: argparse.Namespace, name: str, model: "Model") -> Lines:
-    from enginesmith.common.precision.estimate import TABLE
-    from enginesmith.common.report.report import megabytes
-    from enginesmith.runtime.estimating import estimated
+    from enginesmith.common.report.kernels import megabytes
     from enginesmith.runtime.timing import Workload, time_model, timed_inputs
     from enginesmith.trt.profiles import spelled
 
     model.holds_to_ranges = False
     workload = Workload(args.samples or (), args.shapes, args.warm_up, args.runs)
-    found, graph = time_model(model, workload), _graph_for_a_gpu(args.artifact, name, model)
-    costs = estimated(graph, model.checked(timed_inputs(model, workload))) if graph else []
+    found, inputs = time_model(model, workload), model.checked(timed_inputs(model, workload))
+    subject, count = _kernels(_engines_graph(args.artifact, name, model), model, inputs)
     shapes = ", ".join(f"{name} {spelled(tuple(shape))}" for name, shape in found.shapes.items())
     others = {"without copies": found.without_copies_ms, "as a CUDA graph": found.cuda_graph_ms}
     lines = [
@@ -79,19 +79,40 @@ def _timed(args: argparse.Namespace, name: str, model: "Model") -> Lines:
         *[f"GPU memory: {megabytes(found.gpu_memory_bytes)}"]
         * (found.gpu_memory_bytes is not None),
     ]
-    lines += (
-        [f"With no GPU, {graph.name} can only be counted.", *cost_lines(costs)] if graph else []
-    )
-    return Lines(lines, dataclasses.asdict(found) | {TABLE: costs})
+    if subject:
+        lines += [f"{subject}: {count.sentence() if count else 'its kernels were not counted'}"]
+        lines += count.table() if count else ()
+    kernels = dataclasses.asdict(count) if count else None
+    return Lines(lines, dataclasses.asdict(found) | {"kernels": kernels})
 
 
-def _graph_for_a_gpu(artifact: Path, name: str, model: "Model") -> Path | None:
-    """The one that a GPU would run, where none does."""
+def _kernels(
+    graph: Path | None, model: "Model", inputs: "Arrays"
+) -> "tuple[str, KernelCount | None]":
+    """What was counted, and its count: the engine that ran, or else one that is built for this."""
+    from enginesmith.common.graph.files import load_model
+    from enginesmith.trt.build import kernels_of
+    from enginesmith.trt.counting import counted
+
+    if model.session.tensorrt:
+        layers, times = model.session.profiled(inputs)
+        return model.path.name, counted(layers, load_model(graph) if graph else None, times)
+    if graph is None:
+        return "", None
+    shapes = {name: array.shape for name, array in inputs.items()}
+    return f"{graph.name} as an engine of TensorRT-RTX", kernels_of(graph, shapes)
+
+
+def _engines_graph(artifact: Path, name: str, model: "Model") -> Path | None:
+    """The one that an engine is, or would be, built from."""
     from enginesmith.runtime.kinds import IMX_KEY
     from enginesmith.runtime.load import is_report
     from enginesmith.runtime.verified import FileSet
 
-    if model.device != "cpu" or IMX_KEY in model.metadata:
-        return None
-    narrow = FileSet.read(artifact).parts[name].narrow if is_report(artifact) else None
-    return narrow if narrow and narrow.exists() else model.path
+    if is_report(artifact):
+        files = FileSet.read(artifact).parts[name]
+        graphs = [files.narrow, files.fp32]
+    else:
+        graphs = [None if model.session.tensorrt else artifact]
+    found = next((graph for graph in graphs if graph and graph.exists()), None)
+    return None if IMX_KEY in model.metadata else found

@@ -47,7 +47,8 @@ def narrow(args: argparse.Namespace, command: str, precision: str) -> Result:
         delivery.declare(PLAN_ENDING, "plan")
         files = args.model, delivery.path(ending), delivery.path(PLAN_ENDING)
         criteria = flags.criteria(args, samples)
-        stage_for(precision, files, samples, criteria, options, axes).run(delivery)
+        stage = stage_for(precision, files, samples, criteria, options, axes)
+        stage.run(delivery)
         delivery.has_passed(files[1], here("cpu"))
         subject = Subject(
             *files[:2],
@@ -55,6 +56,8 @@ def narrow(args: argparse.Namespace, command: str, precision: str) -> Result:
             rounded=criteria,
             strictness="fp16" if precision == "fp16" else "quantized",
             keeps_fp32=False,
+            results=stage.results,
         )
+        del stage
         store_vectors(delivery, {"": (subject, samples)}, args.vectors)
     return report

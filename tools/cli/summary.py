@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,6 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 if TYPE_CHECKING:
     from enginesmith.common.gates.gate import Gate
     from enginesmith.common.report.report import Precision, Report
+
+_UNCOUNTED = "Its kernels were not counted: TensorRT gave no list."
 
 
 @dataclass(frozen=True)
@@ -33,26 +34,8 @@ def as_text(result: Result, as_json: bool) -> str:
     return result.as_json().rstrip() if as_json else "\n".join(_report(result))
 
 
-def cost_lines(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """A sentence on the whole graph, and then a table of its parts."""
-    from enginesmith.common.report.report import megabytes
-
-    if not rows:
-        return
-    whole, *parts = rows
-    written, moved = megabytes(whole["written_bytes"]), megabytes(whole["moved_bytes"])
-    yield (
-        f"Estimated time on an H100: {whole['ms']} ms, for {whole['launches']:,} launches and "
-        f"{written} written ({moved} only moved)"
-    )
-    yield f"{'ms':>9}{'launches':>10}{'MB written':>12}{'MB moved':>10}  module"
-    for part in parts:
-        megas = f"{part['written_bytes'] / 1e6:>12.1f}{part['moved_bytes'] / 1e6:>10.1f}"
-        yield f"{part['ms']:>9.3g}{part['launches']:>10}{megas}  {part['module']}"
-
-
 def _report(report: Report) -> Iterator[str]:
-    from enginesmith.common.report.report import megabytes
+    from enginesmith.common.report.kernels import megabytes
 
     yield from [f"Model: {report.title}"] * bool(report.title)
     yield from report.notes
@@ -87,12 +70,11 @@ def _next_steps(report: Report, path: Path) -> Iterator[str]:
 
 
 def _graph(report: Report) -> Iterator[str]:
-    from enginesmith.common.precision import estimate
-    from enginesmith.common.report.report import megabytes
+    from enginesmith.common.report.kernels import megabytes
 
     if report.precision:
         yield _precision(report.precision)
-    yield from itertools.islice(cost_lines(report.tables.get(estimate.TABLE, [])), 1)
+        yield from report.precision.beside_fp16()
     for row in report.tables.get("memory", [])[-1:]:
         sizes = (
             f"{key.removesuffix('_bytes').replace('_', ' ')} {megabytes(row[key])}"
@@ -105,6 +87,7 @@ def _graph(report: Report) -> Iterator[str]:
             f"typed; weights {megabytes(engine.weight_bytes)}, "
             f"activations {megabytes(engine.activation_bytes)}"
         )
+        yield f"It has {engine.kernels.sentence()}." if engine.kernels else _UNCOUNTED
         yield from (f"Profile {n}: {text}" for n, text in enumerate(report.profiles()))
         yield f"It runs on {engine.runs_on}."
 

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from enginesmith.common.graph.passes.align_channels import align_channels
 from enginesmith.common.graph.passes.exact_sizes import exact_nearest, exact_roundings
 from enginesmith.common.graph.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.graph.passes.fold_conv_scale import fold_conv_scale
@@ -13,11 +14,11 @@ from enginesmith.common.graph.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.graph.passes.module_labels import inherit_labels
 from enginesmith.common.graph.passes.narrow_indices import narrow_indices
+from enginesmith.common.graph.passes.pack_projections import pack_projections
 from enginesmith.common.graph.passes.remove_float64 import remove_float64
 from enginesmith.common.graph.passes.share_tied_weights import share_tied_weights
 from enginesmith.common.graph.passes.simplify import simplify
 from enginesmith.common.graph.passes.split_joined_conv import split_joined_conv
-from enginesmith.common.graph.passes.subpixel_deconv import subpixel_deconv
 
 optimize = ir.passes.Sequential(
     simplify,
@@ -31,11 +32,12 @@ optimize = ir.passes.Sequential(
     share_tied_weights,
     fold_conv_scale,
     fold_dense_scale,
+    pack_projections,
     merge_sibling_convs,
     fold_gather_reshape,
     fold_conv_input,
     split_joined_conv,
-    subpixel_deconv,
+    align_channels,
     narrow_indices,
     common.RemoveUnusedNodesPass(),
     inherit_labels,

@@ -1,8 +1,8 @@
 """A convolution of tensors joined along their channels is the sum of one convolution of each.
 
 That pays in two cases. A part that every step of a loop joins in again is then convolved once.
-And where the result is under half as wide as the join, a second result is less to write than the
-join. TensorRT fuses the sum into the convolution.
+And a part with other readers has to be copied into the join, which is more to write than a second
+result if that is under half as wide. TensorRT fuses the sum into the convolution.
 """
 
 import collections
@@ -36,8 +36,10 @@ def split_joined_conv(model: ir.Model) -> Iterator[ir.Node]:
     splitter = _Splitter(model.graph)
     for conv, parts in joined.items():
         apart = [part for part in parts if counts[part] > 1]
-        if not apart and len(parts) == 2 and _size(conv.inputs[0]) > 2 * _size(conv.outputs[0]):
-            apart = parts[:1]
+        copied = [part for part in parts if len(part.value.uses()) > 1]
+        is_wide = _size(conv.inputs[0]) > 2 * _size(conv.outputs[0])
+        if not apart and len(parts) == 2 and is_wide:
+            apart = copied[:1]
         if 0 < len(apart) < len(parts):
             splitter.split(conv, apart, [part for part in parts if part not in apart])
             yield conv

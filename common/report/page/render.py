@@ -5,10 +5,11 @@ from pathlib import Path
 import jinja2
 
 from enginesmith.common.precision.formats import BF16, FORMATS, FP16
+from enginesmith.common.report.kernels import megabytes
 from enginesmith.common.report.page.curve_chart import curve_chart
 from enginesmith.common.report.page.module_tree import module_tree
 from enginesmith.common.report.page.range_chart import range_chart
-from enginesmith.common.report.report import Report, library_versions, megabytes
+from enginesmith.common.report.report import Report, library_versions
 
 
 def render(report: Report) -> bytes:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from enginesmith.models.stereo.checkpoint.pickled import Record
+from enginesmith.models.stereo.network.instance_norm import InstanceNorm2d
 from enginesmith.models.stereo.network.structure import TORCH_LAYERS
 
 
@@ -15,6 +16,7 @@ def kind_of(cls: type) -> str:
 
 
 LAYER_CLASSES: dict[str, type[nn.Module]] = {kind_of(cls): cls for cls in TORCH_LAYERS} | {
+    kind_of(nn.InstanceNorm2d): InstanceNorm2d,
     kind_of(nn.BatchNorm2d): nn.SyncBatchNorm,
     kind_of(nn.BatchNorm3d): nn.SyncBatchNorm,
     "timm.layers.norm.LayerNorm": nn.LayerNorm,

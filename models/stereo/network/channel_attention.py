@@ -1,9 +1,12 @@
 """EdgeNeXt's global block: attention between channels, whose cost is linear in the pixels."""
 
+import math
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from enginesmith.models.stereo.network.layers import UnitLength
+from enginesmith.models.stereo.network.layers import SHORTEST_LENGTH, divisor
 
 # EdgeNeXt adds this to the side of the map before dividing by it.
 _SIDE_EPSILON = 1e-6
@@ -39,22 +42,34 @@ class FourierPositions(nn.Module):
 class CrossCovariance(nn.Module):
     """Mixes the channels of each head by the cosine between their maps."""
 
-    def __init__(self, qkv: nn.Module, temperature: nn.Parameter, out: nn.Module, heads: int):
+    def __init__(self, qkv: nn.Conv2d, temperature: nn.Parameter, out: nn.Conv2d, heads: int):
         super().__init__()
         self.qkv = qkv
         self.temperature = temperature
         self.out = out
         self.heads = heads
-        self.unit = UnitLength()
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, C, H, W) to (B, C, H, W)."""
-        batch, _, height, width = x.shape
-        maps = self.qkv(x).reshape(batch, 3 * self.heads, -1, height * width)
-        query_key, value = maps.split([2 * self.heads, self.heads], dim=1)
-        query, key = self.unit(query_key, 3).split([self.heads, self.heads], dim=1)
-        weights = (query @ key.transpose(2, 3) * self.temperature).softmax(dim=3)
-        return self.out((weights @ value).reshape(batch, -1, height, width))
+        width, pixels = len(self.qkv.weight) // 3, math.prod(x.shape[2:])
+        scale = pixels**-0.5  # The sums of squares then stay in half precision's range.
+        bias = None if self.qkv.bias is None else self.qkv.bias * scale
+        weight = self.qkv.weight.flatten(1) * scale
+        maps = F.linear(x.permute(0, 2, 3, 1).flatten(1, 2), weight, bias)
+        # One product gives every dot product and length, with no copy of any head or part.
+        products = maps.transpose(1, 2) @ maps
+        lengths = products.flatten(1)[:, :: 3 * width + 1].sqrt()
+        lengths = divisor(lengths, SHORTEST_LENGTH * scale)
+        query, key = slice(width), slice(width, 2 * width)
+        cosines = products[:, query, key] / lengths[:, query, None] / lengths[:, None, key]
+        head = torch.arange(width, device=x.device) // (width // self.heads)
+        scores = cosines * self.temperature.flatten()[head, None]
+        # A channel attends to its own head's values, and to no query or key.
+        is_own = F.pad(head[:, None] == head, (2 * width, 0))
+        weights = F.pad(scores, (2 * width, 0)).where(is_own, -math.inf).softmax(dim=2)
+        mixed = maps @ (weights / scale).transpose(1, 2)
+        mixed = F.linear(mixed, self.out.weight.flatten(1), self.out.bias)
+        return mixed.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
 
 
 class SplitAttention(nn.Module):

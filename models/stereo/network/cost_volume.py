@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from enginesmith.models.stereo.network.layers import UnitLength, views
+from enginesmith.models.stereo.network.layers import divisor, length_of, views
 
 # Columns correlated in one product. Wider tiles waste products outside the band; narrower ones
 # copy the right features more often.
@@ -21,39 +21,35 @@ class CostVolume(nn.Module):
         self.projection = projection
         self.groups = groups
         self.normalize = normalize
-        self.unit = UnitLength()
 
     def forward(self, pair: Tensor, depth: int) -> Tensor:
         """Features (2B, C, H, W), left views first, to (B, groups + 2P, depth, H, W)."""
-        grouped = (view.unflatten(1, (self.groups, -1)) for view in views(pair))
-        grouped_left, grouped_right = (self.unit(g, 2) if self.normalize else g for g in grouped)
+        grouped = [view.unflatten(3, (self.groups, -1)).movedim(3, 1) for view in views(pair)]
+        costs = correlation(grouped[0], grouped[1], depth)
+        if self.normalize:  # Dividing the products spares a copy of the features.
+            ours, theirs = map(length_of, grouped)
+            costs = costs / divisor(ours)[:, :, None] / divisor(shifted(theirs, depth))
         left, right = self.projection(pair).chunk(2)
-        return torch.cat(
-            [
-                correlation(grouped_left, grouped_right, depth),
-                left[:, :, None].expand(-1, -1, depth, -1, -1),
-                shifted(right, depth),
-            ],
-            dim=1,
-        )
+        copies = left[:, :, None].expand(-1, -1, depth, -1, -1), shifted(right, depth)
+        return torch.cat([costs, *copies], dim=1)
 
 
 def correlation(left: Tensor, right: Tensor, depth: int) -> Tensor:
-    """Dot products of `left[..., x]` and `right[..., x - d]`, zero where `x < d`.
+    """Dot products of the left column x and the right column x - d, zero where `x < d`.
 
     They are the band of a matrix product, so the features are not copied once per disparity.
     Taking the product tile by tile keeps its size linear in the width.
 
-    Takes (B, G, K, H, W) twice and returns (B, G, depth, H, W).
+    Takes (B, G, H, W, K) twice and returns (B, G, depth, H, W).
     """
-    batch, groups, channels, height, width = left.shape
+    batch, groups, height, width, channels = left.shape
     tile = math.gcd(width, _TILE)
     window = tile + depth
     place, shift = _counting(width, left), _counting(depth, left)[:, None, None]
     columns = (place[::tile, None] + _counting(window, left)).flatten()
-    windows = F.pad(right.movedim(2, 4), (0, 0, depth, 0)).index_select(3, columns)
-    tiles = left.reshape(batch * groups, channels, -1, tile).transpose(1, 2)
-    products = windows.reshape(batch * groups, -1, window, channels) @ tiles
+    windows = F.pad(right, (0, 0, depth, 0)).index_select(3, columns)
+    tiles = left.reshape(-1, tile, channels).transpose(1, 2)
+    products = windows.reshape(-1, window, channels) @ tiles
 
     diagonal = place // tile * (window * tile) + (place % tile + depth) * tile + place % tile
     band = (diagonal - shift * tile) + _counting(height, left)[:, None] * (width * window)

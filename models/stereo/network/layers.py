@@ -41,13 +41,14 @@ class Residual(nn.Module):
         return self.body(x) + (x if self.shortcut is None else self.shortcut(x))
 
 
-class UnitLength(nn.Module):
-    """Scales vectors to length 1. A module, so that a precision plan can name it."""
+def divisor(length: Tensor, floor: float = SHORTEST_LENGTH) -> Tensor:
+    """What scales a vector to length 1. A zero one gets 1, as the floor is 0 in half precision."""
+    return length.clamp_min(floor) + (length == 0)
 
-    def forward(self, x: Tensor, dim: int) -> Tensor:
-        length = torch.linalg.vector_norm(x, dim=dim, keepdim=True)
-        # A zero vector is divided by 1, since the floor is 0 in half precision.
-        return x / (length.clamp_min(SHORTEST_LENGTH) + (length == 0))
+
+def length_of(vectors: Tensor) -> Tensor:
+    """Along the last axis."""
+    return torch.linalg.vector_norm(vectors, dim=-1)
 
 
 def joined(first: Tensor, second: Tensor, how: str) -> Tensor:
@@ -60,5 +61,6 @@ def joined(first: Tensor, second: Tensor, how: str) -> Tensor:
 
 
 def views(pair: Tensor) -> tuple[Tensor, Tensor]:
-    """(2B, ...) to the left and the right half. All who ask for them share one copy."""
-    return pair[: len(pair) // 2], pair[len(pair) // 2 :]
+    """(2B, C, H, W) to the left and the right half, each (B, H, W, C)."""
+    half = len(pair) // 2
+    return pair[:half].permute(0, 2, 3, 1), pair[half:].permute(0, 2, 3, 1)

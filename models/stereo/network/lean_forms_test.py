@@ -5,9 +5,11 @@ import torch.nn.functional as F
 from absl.testing import parameterized
 from torch import nn
 
-from enginesmith.models.stereo.network.cost_volume import correlation, shifted
+from enginesmith.models.stereo.network.channel_attention import CrossCovariance
+from enginesmith.models.stereo.network.cost_volume import CostVolume, correlation, shifted
+from enginesmith.models.stereo.network.instance_norm import InstanceNorm2d
 from enginesmith.models.stereo.network.lookup import Lookup, LookupTables
-from enginesmith.models.stereo.network.update import MotionEncoder
+from enginesmith.models.stereo.network.transformer import HeadAttention
 
 
 class LeanFormsTest(parameterized.TestCase):
@@ -19,7 +21,8 @@ class LeanFormsTest(parameterized.TestCase):
         left, right = torch.randn(2, 2, 3, 4, 5, width)
         copies = torch.stack([F.pad(right, (d, 0))[..., :width] for d in range(depth)], dim=3)
         torch.testing.assert_close(
-            correlation(left, right, depth), (left[:, :, :, None] * copies).sum(2)
+            correlation(left.movedim(2, 4), right.movedim(2, 4), depth),
+            (left[:, :, :, None] * copies).sum(2),
         )
         torch.testing.assert_close(shifted(right[:, 0], depth), copies[:, 0])
 
@@ -39,21 +42,38 @@ class LeanFormsTest(parameterized.TestCase):
                 expected.append(
                     F.grid_sample(table, grid, align_corners=True).reshape(2, 2, 12, -1)
                 )
-        costs, lookup = torch.cat(expected, dim=3), Lookup(radius)
-        weight, bias = torch.randn(5, costs.shape[3]), torch.randn(5)
-        tables = LookupTables(levels)(volume, pair)
-        found = lookup(disparity, tables, lookup.weights(weight, bias, levels))
-        wanted = F.linear(costs, weight, bias).permute(0, 3, 1, 2)
-        torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
+        found = Lookup(radius)(disparity, LookupTables(levels)(volume, pair))
+        torch.testing.assert_close(found, torch.cat(expected, 3).movedim(3, 1), atol=1e-4, rtol=0)
 
-    @parameterized.parameters(1, 3)
-    def test_the_encoders_first_layer_is_applied_once_whatever_its_kernel(self, kernel):
-        layers = nn.Sequential(
-            nn.Sequential(nn.Conv2d(6, 4, kernel, padding=kernel // 2), nn.ReLU())
+    def test_dividing_the_products_is_normalising_the_features_even_zero_ones(self):
+        pair = torch.randn(4, 12, 3, 16) * (torch.rand(4, 1, 3, 16) > 0.2)
+        unit = F.normalize(pair.unflatten(1, (3, 4)), dim=2).flatten(1, 2)
+        found, wanted = (
+            CostVolume(nn.Identity(), 3, normalize)(features, 8)[:, :3]
+            for normalize, features in ((True, pair), (False, unit))
         )
-        encoder, costs = (
-            MotionEncoder(layers, nn.Identity(), nn.Identity()),
-            torch.randn(1, 6, 3, 3),
+        torch.testing.assert_close(found, wanted)
+
+    @parameterized.parameters(True, False)
+    def test_one_product_of_all_channels_is_each_heads_attention(self, bias):
+        qkv, out, x = nn.Conv2d(6, 18, 1, bias=bias), nn.Conv2d(6, 6, 1), torch.randn(2, 6, 4, 5)
+        layer = CrossCovariance(qkv, nn.Parameter(torch.randn(2, 1, 1)), out, 2)
+        query, key, value = qkv(x).view(2, 3, 2, 3, 20).unbind(1)
+        cosines = F.normalize(query, dim=3) @ F.normalize(key, dim=3).mT
+        wanted = out(((cosines * layer.temperature).softmax(3) @ value).view_as(x))
+        torch.testing.assert_close(layer(x), wanted)
+
+    def test_sums_of_products_are_attention_among_heads(self):
+        layers, x = [nn.Linear(6, 6, bias=n != 1) for n in range(4)], torch.randn(5, 6)
+        mixed = F.scaled_dot_product_attention(*(layer(x).view(5, 2, 3) for layer in layers[:3]))
+        torch.testing.assert_close(HeadAttention(*layers, 2)(x), layers[3](mixed.flatten(1)))
+
+    @parameterized.parameters((0, 1), (300, 1), (30, 0))
+    def test_instance_norm_holds_on_a_bright_or_flat_map(self, mean, deviation):
+        layer, x = (
+            InstanceNorm2d(3, affine=True).eval(),
+            torch.randn(2, 3, 40, 50) * deviation + mean,
         )
-        projected = F.linear(costs.movedim(1, 3), *encoder.first_layer(6)).movedim(3, 1)
-        torch.testing.assert_close(encoder(projected, costs[:, :0]), layers(costs))
+        weights = [nn.init.normal_(weight).double() for weight in (layer.weight, layer.bias)]
+        wanted = F.instance_norm(x.double(), None, None, *weights)
+        torch.testing.assert_close(layer(x).double(), wanted, atol=1e-4, rtol=0)

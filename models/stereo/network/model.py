@@ -76,13 +76,10 @@ class StereoNetwork(nn.Module):
         steps = [self.first_guess(logits)]
 
         tables = self.tables(volume, pair)
-        levels, taps = self.tables.levels, 2 * self.lookup.radius + 1
-        layer = self.update.motion.first_layer(levels * (volume.shape[1] + 1) * taps)
-        weights = self.lookup.weights(*layer, levels)
         state, context, choice = self.context(fine)
         for _ in range(iterations):
             disparity = steps[-1].detach()
-            costs = self.lookup(disparity, tables, weights)
+            costs = self.lookup(disparity, tables)
             state, correction = self.update(state, context, choice, costs, disparity)
             steps.append(self.correct(disparity, correction))
         return Estimate(self.full_size(steps[-1], self.upsampling(state, left)), steps, logits)

@@ -29,6 +29,6 @@ class ConvexUpsample(nn.Module):
         """(B, 1, H, W) and (B, 9, 4H, 4W) to (B, 1, 4H, 4W), in full-size pixels."""
         batch, _, height, width = disparity.shape
         neighbours = F.unfold(disparity * SCALE, 3, padding=1)
-        neighbours = neighbours.reshape(batch, 9, height, 1, width, 1)
-        weights = logits.softmax(dim=1).reshape(batch, 9, height, SCALE, width, SCALE)
-        return (weights * neighbours).sum(dim=1).reshape(batch, 1, height * SCALE, width * SCALE)
+        neighbours = neighbours.view(batch, 9, height, 1, width, 1)
+        neighbours = neighbours.expand(-1, -1, -1, SCALE, -1, SCALE).reshape(logits.shape)
+        return (logits.movedim(1, 3).softmax(dim=3) * neighbours.movedim(1, 3)).sum(dim=3)[:, None]

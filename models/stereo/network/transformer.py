@@ -1,5 +1,7 @@
 """The disparity transformer."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -11,7 +13,7 @@ class HeadAttention(nn.Module):
     """
 
     def __init__(
-        self, query: nn.Module, key: nn.Module, value: nn.Module, out: nn.Module, heads: int
+        self, query: nn.Linear, key: nn.Linear, value: nn.Linear, out: nn.Module, heads: int
     ) -> None:
         super().__init__()
         self.query = query
@@ -22,12 +24,18 @@ class HeadAttention(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(N, C) to (N, C)."""
-        query, key, value = (
-            project(tokens).reshape(len(tokens), self.heads, -1)
-            for project in (self.query, self.key, self.value)
-        )
-        scores = query @ key.transpose(1, 2) * query.shape[2] ** -0.5
-        return self.out((scores.softmax(dim=2) @ value).flatten(1))
+        layers = self.query, self.key, self.value
+        weight = torch.cat([layer.weight for layer in layers])
+        bias = torch.cat([_bias(layer) for layer in layers])
+        packed = F.linear(tokens, weight, bias).view(len(tokens), 3, self.heads, -1)
+        query, key, value = packed.unbind(1)
+        # A head has a few channels, far too few for a matrix product to pay.
+        scores = (query[:, :, None] * key[:, None]).sum(3, keepdim=True) * query.shape[2] ** -0.5
+        return self.out((scores.softmax(dim=2) * value[:, None]).sum(2).flatten(1))
+
+
+def _bias(layer: nn.Linear) -> Tensor:
+    return layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
 
 
 class DisparityTransformer(nn.Module):

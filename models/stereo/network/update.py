@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-_POINTWISE = (1, 1), (1, 1), (0, 0)  # Kernel, stride and padding
-
 
 class MotionEncoder(nn.Module):
     """Encodes the looked-up costs and the disparity they were read at."""
@@ -15,30 +13,8 @@ class MotionEncoder(nn.Module):
         self.disparity = disparity
         self.out = out
 
-    def first_layer(self, channels: int) -> tuple[Tensor, Tensor | None]:
-        """The weight (outputs, `channels`) and the bias that the lookup applies for it."""
-        if first := _pointwise(_chain(self.costs)[0]):
-            return first.weight.flatten(1), first.bias
-        return torch.eye(channels, device=next(self.parameters()).device), None
-
     def forward(self, costs: Tensor, disparity: Tensor) -> Tensor:
-        """`costs` have been through `first_layer`."""
-        layers = _chain(self.costs)
-        for layer in layers[1:] if _pointwise(layers[0]) else layers:
-            costs = layer(costs)
-        return self.out(torch.cat([costs, self.disparity(disparity)], dim=1))
-
-
-def _chain(module: nn.Module) -> list[nn.Module]:
-    if type(module) is nn.Sequential and len(module):
-        return [layer for part in module for layer in _chain(part)]
-    return [module]
-
-
-def _pointwise(layer: nn.Module) -> nn.Conv2d | None:
-    if type(layer) is not nn.Conv2d or layer.groups > 1:
-        return None
-    return layer if (layer.kernel_size, layer.stride, layer.padding) == _POINTWISE else None
+        return self.out(torch.cat([self.costs(costs), self.disparity(disparity)], dim=1))
 
 
 class ConvGru(nn.Module):

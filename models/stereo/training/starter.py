@@ -11,6 +11,7 @@ from enginesmith.models.stereo.network.channel_attention import CrossCovariance,
 from enginesmith.models.stereo.network.context import Context
 from enginesmith.models.stereo.network.cost_volume import CostVolume
 from enginesmith.models.stereo.network.features import FeaturePyramid, SkipUpsample
+from enginesmith.models.stereo.network.instance_norm import InstanceNorm2d
 from enginesmith.models.stereo.network.layers import ChannelNorm, ChannelScale, Residual
 from enginesmith.models.stereo.network.lookup import Lookup, LookupTables
 from enginesmith.models.stereo.network.model import StereoNetwork
@@ -86,7 +87,7 @@ def _features() -> FeaturePyramid:
     # norm takes out each camera's own exposure.
     stem = nn.Sequential(
         nn.Conv2d(3, 24, 5, 2, 2, bias=False, padding_mode="replicate"),
-        nn.InstanceNorm2d(24, affine=True),
+        InstanceNorm2d(24, affine=True),
         nn.LeakyReLU(),
         _conv2d(24, 24),
         _conv2d(24, _MAPS[0], stride=2),
