@@ -34,7 +34,7 @@ def declared_cost(model: ir.Model) -> Cost:
     """From the shapes that the graph states, with no run."""
     work, largest = 1, 0
     for node in model.graph:
-        inputs, outputs = (list(map(_stand_in, side)) for side in (node.inputs, node.outputs))
+        inputs, outputs = (list(map(stand_in, side)) for side in (node.inputs, node.outputs))
         written = sum(array.size for array in outputs if array is not None)
         work, largest = work + _ELEMENT_WORK * written, max(largest, written)
         known = [array for array in inputs if array is not None]
@@ -82,7 +82,7 @@ class Growth:
         return np.maximum(counts, 1.0)
 
 
-def _stand_in(value: ir.Value | None) -> np.ndarray | None:
+def stand_in(value: ir.Value | None) -> np.ndarray | None:
     if value is None or value.shape is None or not value.shape.is_static():
         return None
     return np.broadcast_to(0, [max(side, 0) for side in value.shape.numpy()])

@@ -32,6 +32,7 @@ class Deployed(nn.Module):
         self.masks = masks
         self.mask_boxes = MaskBoxes()
         self.refine = Refine()
+        self.out_masks = MaskLogits(detector.config.num_queries)
         config = detector.config
         self.levels = [(side // stride,) * 2 for stride in config.feat_strides]
         anchors, valid = self.model.generate_anchors(tuple(self.levels))
@@ -60,8 +61,10 @@ class Deployed(nn.Module):
 
         queries = model.decoder_norm(queries)
         order = model.decoder_global_pointer(model.decoder_order_head[-1](queries))
-        masks = [self._masks(queries, encoded.mask_feat)] if self.masks else []
-        return model.decoder.class_embed(queries), boxes, order, *masks
+        results = model.decoder.class_embed(queries), boxes, order
+        if not self.masks:
+            return results
+        return *results, self.out_masks(model.mask_query_head(queries), encoded.mask_feat)
 
     def _proposals(self, memory: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
         """The best-scoring tokens (B, Q, C) of (B, tokens, C), and their first boxes (B, Q, 4)."""
@@ -70,17 +73,30 @@ class Deployed(nn.Module):
         best = model.enc_score_head(tokens).amax(2).topk(model.config.num_queries).indices
         queries = tokens.gather(1, best[:, :, None].expand(-1, -1, tokens.shape[2]))
         if model.mask_enhanced:
-            boxes = self.mask_boxes(self._masks(model.decoder_norm(queries), prototypes))
+            shares = model.mask_query_head(model.decoder_norm(queries))
+            boxes = self.mask_boxes(_mask_logits(shares, prototypes, model.config.num_queries))
         else:
             boxes = (model.enc_bbox_head(queries) + self.anchors[best]).sigmoid()
         if model.config.learn_initial_query:
             queries = model.weight_embedding.weight.expand_as(queries)
         return queries, boxes
 
-    def _masks(self, queries: Tensor, prototypes: Tensor) -> Tensor:
-        """(B, Q, C) and (B, P, H, W) to logits (B, Q, H, W)."""
-        flat = self.model.mask_query_head(queries) @ prototypes.flatten(2)
-        return flat.reshape(-1, self.model.config.num_queries, *prototypes.shape[2:])
+
+class MaskLogits(nn.Module):
+    """A module, so that a precision plan can name it."""
+
+    def __init__(self, queries: int) -> None:
+        super().__init__()
+        self.queries = queries
+
+    def forward(self, shares: Tensor, prototypes: Tensor) -> Tensor:
+        return _mask_logits(shares, prototypes, self.queries)
+
+
+def _mask_logits(shares: Tensor, prototypes: Tensor, queries: int) -> Tensor:
+    """(B, Q, P) and (B, P, H, W) to (B, Q, H, W)."""
+    flat = shares @ prototypes.flatten(2)
+    return flat.reshape(-1, queries, *prototypes.shape[2:])
 
 
 class MaskBoxes(nn.Module):

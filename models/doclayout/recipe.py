@@ -32,6 +32,8 @@ BATCH = Axis("batch", 1, 1, 4)
 _MODEL_TYPE = "pp_doclayout_v3"
 # Half precision has steps of 0.4 px at a page's edge, and a logit there magnifies them.
 _BOX_ARITHMETIC = ("refine",)
+# The masks are the largest tensor, and are given as float32. So they are written once.
+_WRITTEN_AS_GIVEN = ("out_masks",)
 
 
 def doclayout_recipe(
@@ -72,7 +74,7 @@ def doclayout_recipe(
         onnx_metrics=onnx_metrics(masks, at_least),
         fp16_metrics=fp16_metrics(masks, at_least),
         quantized_metrics=quantized_metrics(masks, at_least),
-        keep_fp32=_BOX_ARITHMETIC,
+        keep_fp32=(*_BOX_ARITHMETIC, *_WRITTEN_AS_GIVEN),
         min_fp16_share=MIN_FP16_SHARE,
         opset=OPSET,
         exporter="dynamo" if dynamo else "torchscript",

@@ -13,7 +13,6 @@ from enginesmith.common.gates.metrics import relative_error
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.inputs.samples import read_samples
-from enginesmith.common.precision.estimate import by_node, total
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.share import share_of
 from enginesmith.common.runners.choose import runner_for
@@ -46,7 +45,8 @@ def _quality(cases: Sequence[Case], budget: float, target: Path) -> Row:
         "worst": f"{errors.max():.2g}",
         "FP16 share": f"{share_of(survey, FP16).value:.1%}",
         "Casts": sum(node.op_type == "Cast" for node in survey.reached),
-        "estimate, ms": f"{total(by_node(survey).values()).ms:.3g}",
+        "kernels": engine["kernels"]["kernels"],
+        "MB written": f"{engine['kernels']['written_bytes'] / 1e6:.1f}",
         "engine MB": round((engine["weight_bytes"] + engine["activation_bytes"]) / 1e6),
     }
 

@@ -1,4 +1,4 @@
-"""FP16 graphs on a GPU: their errors beside the emulation's, and their times beside the estimate.
+"""FP16 graphs on a GPU: their errors beside the emulation's, and their times.
 
 The files are made first, and kept. `--make-only` stops there, so that the folder can be taken to a
 GPU that has no network.
@@ -22,7 +22,6 @@ from enginesmith.common.inputs.samples import read_samples
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.models.load import load
 from enginesmith.models.stereo.metrics import FP16_METRICS
-from enginesmith.runtime.estimating import estimated
 from enginesmith.runtime.timing import Workload, time_model
 from enginesmith.tools.benchmarks import fp16_peers, measuring
 from enginesmith.tools.benchmarks.measuring import Row, enginesmith, measure
@@ -113,14 +112,11 @@ def _time(path: Path, sample: Path, device: str, runs: int) -> Row:
     try:
         with load(path, device) as model:  # type: ignore[arg-type]
             found = time_model(model, Workload([sample], {}, min(_WARM_UP, runs - 1), runs))
-            whole = estimated(path, read_samples([sample], model.inputs)[0].inputs)[0]
     except EnginesmithError as error:
         return {"ms": str(error)[:60]}
     return {
         "ms": f"{found.without_copies_ms or found.median_ms:.3g}",
         "as a CUDA graph": f"{found.cuda_graph_ms:.3g}" if found.cuda_graph_ms else "none",
-        "estimate": whole["ms"],
-        "estimated launches": whole["launches"],
         "notes": " ".join(found.notes),
     }
 

@@ -16,13 +16,17 @@ from enginesmith.tools.benchmarks import measuring
 from enginesmith.tools.benchmarks.measuring import Row, enginesmith, measure
 
 # ONNX Runtime with its defaults, on one thread. Prints one run's user and system seconds.
-_RUN = """
+ONE_RUN = """
 import os, sys, numpy as np, onnxruntime as ort
 options = ort.SessionOptions()
 options.intra_op_num_threads = 1
 session = ort.InferenceSession(sys.argv[1], options, ["CPUExecutionProvider"])
 noise = np.random.default_rng(0)
-feed = {i.name: noise.standard_normal(i.shape, np.float32) for i in session.get_inputs()}
+feed = {
+    i.name: noise.random(i.shape, np.float32) if "float" in i.type
+    else np.ones(i.shape, i.type[7:-1])
+    for i in session.get_inputs()
+}
 start = os.times()
 session.run(None, feed)
 print(os.times().user - start.user, os.times().system - start.system)
@@ -47,7 +51,7 @@ def rows() -> Iterator[Row]:
                 recipe = stereo_recipe(checkpoint, StereoSettings(height, width))
                 graph = folder / "ours.onnx"
                 save_model(export_graph(recipe, recipe.outputs).model, graph)
-            ran = measure([sys.executable, "-c", _RUN, graph], {"GLIBC_TUNABLES": ""})
+            ran = measure([sys.executable, "-c", ONE_RUN, graph], {"GLIBC_TUNABLES": ""})
             engine = enginesmith("build", graph, "-o", folder / "m.engine").report["engine"]
             user, system = map(float, ran.output.split())
             unit = unit or (user + system, user)

@@ -13,8 +13,8 @@ import onnx_ir as ir
 from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.passes.rewrite import Rewrite
 
-_LANES = 8
-_LEAST_WIDTH = 3 * _LANES  # The padding is then under a quarter of the work.
+LANES = 8
+_LEAST_WIDTH = 3 * LANES  # The padding is then under a quarter of the work.
 _OUTPUT_AXES = {"Conv": 0, "ConvTranspose": 1}  # Of their weights
 _KEEPING_ZERO = ("LeakyRelu", "Relu")
 
@@ -26,7 +26,7 @@ def align_channels(model: ir.Model) -> Iterator[ir.Node]:
         if conv.op_type != "Conv" or not _is_dense(conv):
             continue
         width = np.asarray(constant(conv.inputs[1])).shape[1]
-        if width < _LEAST_WIDTH or not (missing := -width % _LANES):
+        if width < _LEAST_WIDTH or not (missing := -width % LANES):
             continue
         join, chain = _only_producer(conv.inputs[0]), _back_to_weights(conv.inputs[0])
         if join and join.op_type == "Concat" and join.attributes.get_int("axis") == 1:

@@ -1,6 +1,7 @@
 """Convolutions of one input with one geometry and one activation become one, and a Split.
 
 A GRU's gates are the usual case. The input is then read once, and the product is wider.
+One whose width is a multiple of eight stays, as TensorRT fuses it with the arithmetic after it.
 """
 
 import collections
@@ -10,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import add_constant, constant
+from enginesmith.common.graph.passes.align_channels import LANES
 from enginesmith.common.graph.passes.rewrite import Rewrite
 
 _ACTIVATIONS = ("Sigmoid", "Tanh")
@@ -33,6 +35,8 @@ def _family(conv: ir.Node) -> tuple[object, ...] | None:
         return None
     weights, readers = [constant(value) for value in conv.inputs[1:]], conv.successors()
     if any(weight is None for weight in weights) or len(readers) != 1:
+        return None
+    if not len(np.asarray(weights[0])) % LANES:
         return None
     (activation,) = readers
     results = conv.outputs[0], activation.outputs[0]
