@@ -13,6 +13,8 @@ from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error
 from enginesmith.common.graph import testing
+from enginesmith.common.graph.files import load_model
+from enginesmith.common.report.kernels import ModuleCount
 from enginesmith.runtime import timing
 from enginesmith.runtime.gates import Examiner
 from enginesmith.runtime.load import open_model
@@ -22,6 +24,7 @@ from enginesmith.runtime.mocks.strict import Like
 from enginesmith.runtime.opening import open_engine
 from enginesmith.trt import driver, machine
 from enginesmith.trt.build import build_engine
+from enginesmith.trt.counting import counted
 from enginesmith.trt.options import EngineOptions
 
 MAJOR = int(os.environ.get("TENSORRT_MAJOR", 0))
@@ -139,6 +142,12 @@ class MockTensorRtTest(parameterized.TestCase):
         self.assertEqual(
             (found.shapes, found.gpu_memory_bytes, found.memory_bytes), ({"x": [2, 3]}, 48, 4096)
         )
+
+    def test_the_inspector_and_the_profiler_give_each_modules_kernels_and_time(self):
+        text = 'g (float[2,3] x) => (float[2,3] y) { ["/a/N"] n = Neg(x)  ["/b/A"] y = Abs(n) }'
+        layers, times = self.loaded(text, ()).session.profiled({"x": X[:2]})
+        found = counted(layers, load_model(self.graph), times)
+        self.assertEqual(found.modules, [ModuleCount(name, 1, 16, 0.5) for name in "ab"])
 
     def test_a_driver_that_is_too_old_is_named_before_anything_can_crash(self):
         self.loaded()

@@ -26,17 +26,23 @@ import numpy as np
 version = os.environ["VERSION"]
 print(f"&&&& RUNNING TensorRT.trtexec [TensorRT v{version}]")
 flags = dict(word.partition("=")[::2] for word in sys.argv[1:])
+half = [{"Dimensions": [2, 3], "Format/Datatype": "Row major linear FP16 format"}]
+LAYERS = {"Layers": [{"Name": "sum", "LayerType": "PointWiseV2", "Inputs": half, "Outputs": half}]}
 if "--help" in flags:
     sys.exit()
 with open(os.environ["CALLS"], "a") as calls:
     print(json.dumps(sys.argv[1:]), file=calls)
 if "--saveEngine" in flags:
     print("[I] TensorRT version: 10.3.0")
+    json.dump(LAYERS, open(flags["--exportLayerInfo"], "w"))
     open(os.environ["CALLS"] + ".onnx", "wb").write(open(flags["--onnx"], "rb").read())
     print("[I] [TRT] Total Activation Memory: 2048\\n[I] [TRT] Total Weights Memory: 512")
     open(flags["--saveEngine"], "wb").write(b"ftrt" + bytes(20) + bytes([10, 3, 0, 26]))
 elif "FOREIGN" in os.environ or "--versionCompatible" not in flags:
     sys.exit("[E] Engine deserialization failed")
+elif "--exportProfile" in flags:
+    json.dump(LAYERS, open(flags["--exportLayerInfo"], "w"))
+    json.dump([{"count": 9}, {"name": "sum", "medianMs": 0.25}], open(flags["--exportProfile"], "w"))
 elif "--exportTimes" in flags:
     print("[I] Created execution context with device memory size: 2 MiB")
     is_graph = "--useCudaGraph" in flags or (version > "11" and "--noCudaGraph" not in flags)
@@ -86,11 +92,12 @@ class MockTrtexecTest(parameterized.TestCase):
             hardware_compatibility="ampere+",
         )
         self.assertEqual(
-            self.calls()[0][2:],
+            [word for word in self.calls()[0][2:] if not word.startswith("--exportLayerInfo=")],
             [
                 *("--stronglyTyped", "--skipInference"),
                 *("--profile=0", "--minShapes=x:1x3", "--optShapes=x:2x3", "--maxShapes=x:2x3"),
                 *("--profile=1", "--minShapes=x:3x3", "--optShapes=x:4x3", "--maxShapes=x:5x3"),
+                "--profilingVerbosity=detailed",
                 *(
                     "--noTF32",
                     "--memPoolSize=workspace:1024.000000",
@@ -105,6 +112,15 @@ class MockTrtexecTest(parameterized.TestCase):
         )
         self.assertEqual(
             (facts.version, facts.activation_bytes, facts.weight_bytes), ("10.3.0", 2048, 512)
+        )
+
+    def test_its_layers_are_counted_and_timed(self):
+        self.assertEqual(str(self.build().kernels), "1 kernel, 0.0 kB written")
+        self.assertEmpty(list(self.folder.glob("*.json")))
+        model = open_engine(self.engine, "trtexec")
+        layers, times = model.session.profiled({"x": testing.noise(0, 2, 3)})
+        self.assertEqual(
+            ([layer.written[0].bytes for layer in layers], times), ([12], {"sum": 0.25})
         )
 
     def test_a_version_before_10_3_is_refused(self):

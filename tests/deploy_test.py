@@ -144,10 +144,8 @@ print(os.environ["ORT_DISABLE_TELEMETRY"], calls)"""
 
     def test_bench_with_no_gpu_counts_the_graph_that_a_gpu_would_run(self):
         said = commands.succeeding("bench", self.report, "--runs=1").out
-        stored = json.loads(self.report.read_text())["tables"]["estimated_time_on_an_h100"][0]
-        self.assertRegex(
-            said, f"m_fp16.onnx can only be counted.\n.* {stored['launches']} launches"
-        )
+        self.assertRegex(said, r"m_fp16.onnx as an engine .*: \d kernels?, 0.\d kB written.*1 FP16")
+        self.assertRegex(said, r"kernels +written +module\n +\d +0.\d kB  layer")
 
     def test_verify_lists_the_gates_that_never_ran(self):
         said = commands.succeeding("verify", self.report).out
@@ -397,6 +395,7 @@ class CompareTest(DeployCase):
         (("gates", 1, "status"), "failed", "passed -> failed"),
         (("precision", "fp16_share"), 0.5, "100.0% .* -> 50.0%"),
         (("engine", "weight_bytes"), 10**7, "engine weights .* -> 10.0 MB"),
+        (("engine", "kernels", "kernels"), 40, r"\d kernels?, .* -> 40 kernels"),
     )
     def test_each_kind_of_regression_fails_the_job(self, place, value, said):
         part = content = json.loads(self.report.read_text())

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from enginesmith.common.export.onnx_export import export_graph
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph.files import load_model, save_model
+from enginesmith.common.graph.passes.opset import DYNAMO_OPSET
 from enginesmith.common.graph.passes.optimize import FOR_SPEED, optimize
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_product, multiply_adds
@@ -89,7 +90,8 @@ def _multiply_adds(node: ir.Node) -> int:
 
 def _without_each_pass(recipe: Recipe, folder: Path) -> Iterator[Row]:
     """Only those that change this graph."""
-    raw = export_graph(dataclasses.replace(recipe, optimize=False), recipe.outputs).model
+    plain = dataclasses.replace(recipe, optimize=False, opset=max(recipe.opset, DYNAMO_OPSET))
+    raw = export_graph(plain, recipe.outputs).model
 
     def row(passes: Sequence[ir.passes.PassBase]) -> tuple[Row, list[ir.passes.PassBase]]:
         model = raw.clone()

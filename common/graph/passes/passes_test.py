@@ -10,15 +10,18 @@ from onnx_ir.passes import common
 
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.graph import testing
+from enginesmith.common.graph.passes.align_channels import align_channels
 from enginesmith.common.graph.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.graph.passes.fold_conv_scale import fold_conv_scale
 from enginesmith.common.graph.passes.fold_dense_scale import fold_dense_scale
 from enginesmith.common.graph.passes.fold_gather_reshape import fold_gather_reshape
 from enginesmith.common.graph.passes.fuse_gelu import fuse_gelu
 from enginesmith.common.graph.passes.idle_gathers import reshape_idle_gathers
+from enginesmith.common.graph.passes.join_score_scales import join_score_scales
 from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_convs
 from enginesmith.common.graph.passes.narrow_indices import narrow_indices
 from enginesmith.common.graph.passes.opset import lower_opset
+from enginesmith.common.graph.passes.pack_projections import pack_projections
 from enginesmith.common.graph.passes.remove_float64 import remove_float64
 from enginesmith.common.graph.passes.share_tied_weights import share_tied_weights
 from enginesmith.common.graph.passes.simplify import simplify
@@ -35,6 +38,13 @@ WEIGHTS = {
     "two": testing.noise(8, 3, 6, 3, 3),
     "narrowing": testing.noise(9, 2, 6, 3, 3),
     "three": testing.noise(10, 3, 9, 1, 1),
+    "widening": testing.noise(11, 26, 3, 1, 1),
+    "doubling": testing.noise(12, 3, 26, 2, 2),
+    "wide_bias": testing.noise(13, 26),
+    "from_26": testing.noise(14, 2, 26, 1, 1),
+    "from_29": testing.noise(15, 2, 29, 1, 1),
+    **{f"to_{name}": testing.noise(20 + n, 3, 4 + 2 * (n == 0)) for n, name in enumerate("qkv")},
+    **{f"{name}_bias": testing.noise(30 + n, 4 + 2 * (n == 0)) for n, name in enumerate("qkv")},
     "per_channel": testing.noise(4, 3, 1, 1),
     "per_column": testing.noise(5, 3),
 }
@@ -138,6 +148,54 @@ class SplitJoinedConvTest(PassCase):
     def test_a_single_join_goes_only_if_less_is_then_written(self, weight, smallest, stays):
         body = f"j = Concat<axis=1>(x, x)  c = Conv<pads=[1,1,1,1]>(j, {weight})  y = Neg(c)"
         self.assertEqual("Concat" in self.split(body, smallest), stays)
+
+    def test_parts_that_can_be_written_straight_into_the_join_stay_joined(self):
+        body = (
+            "p = Neg(x)  q = Abs(x)  j = Concat<axis=1>(p, q)  c = Conv(j, narrowing)  y = Neg(c)"
+        )
+        self.assertIn("Concat", self.split(body))
+
+
+class AlignChannelsTest(PassCase):
+    MADE = "m = Conv(x, widening, wide_bias)  r = LeakyRelu(m)"
+    DOUBLED = "m = ConvTranspose<strides=[2,2]>(x, doubling, wide_bias)  r = Relu(m)"
+
+    @parameterized.parameters(
+        (f"{MADE}  j = Concat<axis=1>(x, r)  y = Conv(j, from_29)", 32, False),
+        (f"{MADE}  j = Concat<axis=1>(r, x)  y = Conv(j, from_29)", 32, True),
+        (f"{MADE}  s = Sigmoid(r)  j = Concat<axis=1>(x, s)  y = Conv(j, from_29)", 32, True),
+        (f"{DOUBLED}  y = Conv(r, from_26)", 32, False),
+        (f"{MADE}  y = Conv(r, from_26)", 26, False),
+        (f"{DOUBLED}  c = Conv(r, from_26)  y = Concat<axis=1>(c, r)", 26, False),
+    )
+    def test_only_what_would_be_copied_is_padded(self, body, width, has_pad):
+        self.assertEqual("Pad" in self.rewritten(align_channels, body), has_pad)
+        (reader,) = (weight for weight in self.result.graph.initializer if weight.dims[0] == 2)
+        self.assertEqual(reader.dims[1], width)
+
+
+class PackProjectionsTest(PassCase):
+    @parameterized.parameters(("3,3,-1,2", "qkv", 1), ("1,9,-1,2", "qkv", 3), ("3,3,-1,2", "qk", 2))
+    def test_three_layers_that_are_cut_into_heads_become_one(self, shape, parts, products):
+        body = "t = Reshape(x, rows) " + " ".join(
+            f"""{n}0 = MatMul(t, to_{n})  {n}1 = Add({n}_bias, {n}0)  {n}2 = Reshape({n}1, heads)
+            {n}3 = Transpose<perm=[0,2,1,3]>({n}2)"""
+            for n in parts
+        )
+        body += f" y = Concat<axis=1>({', '.join(n + '3' for n in parts)})"
+        constants = f"int64[3] rows = {{3,3,3}}, int64[4] heads = {{{shape}}}"
+        self.assertEqual(
+            self.rewritten(pack_projections, body, constants).count("MatMul"), products
+        )
+
+
+class JoinScoreScalesTest(PassCase):
+    @parameterized.parameters(("root", 1), ("other", 2))
+    def test_one_root_on_both_sides_moves_to_the_queries(self, second, left):
+        body = f"t = Transpose(x)  q = Mul(x, root)  k = Mul(t, {second})  y = MatMul(q, k)"
+        body = body.replace("Transpose(", "Transpose<perm=[0,1,3,2]>(")
+        constants = "float root = {0.35}, float other = {0.5}"
+        self.assertEqual(self.rewritten(join_score_scales, body, constants).count("Mul"), left)
 
 
 class NarrowIndicesTest(PassCase):

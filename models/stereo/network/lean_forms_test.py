@@ -8,7 +8,7 @@ from torch import nn
 from enginesmith.models.stereo.network.channel_attention import CrossCovariance
 from enginesmith.models.stereo.network.cost_volume import CostVolume, correlation, shifted
 from enginesmith.models.stereo.network.instance_norm import InstanceNorm2d
-from enginesmith.models.stereo.network.lookup import Lookup, LookupTables
+from enginesmith.models.stereo.network.lookup import Lookup, LookupTables, Tables
 from enginesmith.models.stereo.network.transformer import HeadAttention
 
 
@@ -42,7 +42,7 @@ class LeanFormsTest(parameterized.TestCase):
                 expected.append(
                     F.grid_sample(table, grid, align_corners=True).reshape(2, 2, 12, -1)
                 )
-        found = Lookup(radius)(disparity, LookupTables(levels)(volume, pair))
+        found = Lookup(radius)(disparity, Tables(volume, LookupTables(levels)(pair), levels))
         torch.testing.assert_close(found, torch.cat(expected, 3).movedim(3, 1), atol=1e-4, rtol=0)
 
     def test_dividing_the_products_is_normalising_the_features_even_zero_ones(self):

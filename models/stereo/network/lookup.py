@@ -21,12 +21,12 @@ class LookupTables(nn.Module):
         super().__init__()
         self.levels = levels
 
-    def forward(self, volume: Tensor, pair: Tensor) -> Tables:
-        """Takes a volume (B, C, D, H, W) and features (2B, C', H, W), left views first."""
+    def forward(self, pair: Tensor) -> Tensor:
+        """Features (2B, C, H, W), left views first, to the correlation of `Tables`."""
         left, right = views(pair)
         ours, theirs = divisor(length_of(pair.permute(0, 2, 3, 1))).chunk(2)
         all_pairs = right @ left.transpose(2, 3) / theirs[..., None] / ours[:, :, None]
-        return Tables(volume, all_pairs.transpose(1, 2)[:, None], self.levels)
+        return all_pairs.transpose(1, 2)[:, None]
 
 
 class TapPositions(nn.Module):

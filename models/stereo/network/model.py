@@ -14,7 +14,7 @@ from enginesmith.models.stereo.network.aggregation import Guided, Hourglass
 from enginesmith.models.stereo.network.context import Context
 from enginesmith.models.stereo.network.cost_volume import CostVolume
 from enginesmith.models.stereo.network.features import FeaturePyramid
-from enginesmith.models.stereo.network.lookup import Lookup, LookupTables
+from enginesmith.models.stereo.network.lookup import Lookup, LookupTables, Tables
 from enginesmith.models.stereo.network.readout import (
     SCALE,
     ConvexUpsample,
@@ -69,14 +69,16 @@ class StereoNetwork(nn.Module):
         pyramid = self.features(torch.cat([left, right]))
         pair = pyramid[0]
         fine, *coarse = (level[: len(left)] for level in pyramid)
+        # These come first, so that the features need not stay in memory beside the volumes.
+        correlation = self.tables(pair)
+        state, context, choice = self.context(fine)
 
         volume = self.stem(self.volume(pair, max_disp // SCALE), fine)
         volume = self.hourglass(volume, coarse)
         logits = self.classifier(volume).squeeze(1)
         steps = [self.first_guess(logits)]
 
-        tables = self.tables(volume, pair)
-        state, context, choice = self.context(fine)
+        tables = Tables(volume, correlation, self.tables.levels)
         for _ in range(iterations):
             disparity = steps[-1].detach()
             costs = self.lookup(disparity, tables)

@@ -19,7 +19,8 @@ class Correct(nn.Module):
     """Adds a step's correction. A module, so that a precision plan can name it."""
 
     def forward(self, disparity: Tensor, correction: Tensor) -> Tensor:
-        return disparity + correction
+        # As a map of its own, the sum is made by the next lookup's kernel, with its other forms.
+        return (disparity[:, 0] + correction[:, 0])[:, None]
 
 
 class ConvexUpsample(nn.Module):
