@@ -42,7 +42,8 @@ elif "FOREIGN" in os.environ or "--versionCompatible" not in flags:
     sys.exit("[E] Engine deserialization failed")
 elif "--exportProfile" in flags:
     json.dump(LAYERS, open(flags["--exportLayerInfo"], "w"))
-    json.dump([{"count": 9}, {"name": "sum", "medianMs": 0.25}], open(flags["--exportProfile"], "w"))
+    times = [{"count": 9}, {"name": "sum", "medianMs": 0.25}]
+    json.dump(times, open(flags["--exportProfile"], "w"))
 elif "--exportTimes" in flags:
     print("[I] Created execution context with device memory size: 2 MiB")
     is_graph = "--useCudaGraph" in flags or (version > "11" and "--noCudaGraph" not in flags)

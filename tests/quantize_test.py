@@ -8,6 +8,8 @@ import onnx
 from absl.testing import parameterized
 
 from enginesmith.common.graph import testing
+from enginesmith.common.report.kernels import KernelCount
+from enginesmith.common.report.report import Precision
 from enginesmith.tests import commands
 from enginesmith.tests.quantize_graphs import (
     IMAGE,
@@ -52,6 +54,18 @@ class FormTest(QuantizeCase):
                 (own.name, skipped), (f"outer{block}", self.feeding(f"inner{block}")[0])
             )
         self.assertLess(self.unseen_error(), 0.05)
+
+    def test_the_verdict_sets_the_engine_beside_fp16s_and_says_if_it_runs_more(self):
+        self.draw(lambda seed: testing.noise(seed, *IMAGE))
+        stored = self.passing(residual())["engines"]
+        self.assertGreater(stored["int8"]["kernels"], stored["fp16"]["kernels"])
+        self.assertEqual([{*stored[n]["formats"].values()} for n in stored], [{"int8"}, {"fp16"}])
+        counts = {"int8": KernelCount(9, 100), "fp16": KernelCount(9, 200)}
+        for change, count in (({}, 1), ({"int8": KernelCount(10, 300)}, 2), ({"fp16": None}, 1)):
+            said = list(Precision("", 0, 0, format="int8", engines=counts | change).beside_fp16())
+            self.assertLen(said, count)
+            self.assertEqual("more kernels and writes more bytes" in said[-1], count == 2)
+        self.assertIn("could not be counted", said[0])
 
     def test_the_engine_keeps_the_weights_in_8_bits(self):
         self.draw(lambda seed: testing.noise(seed, 1, 256, 8, 8))

@@ -45,9 +45,14 @@ def counted(
         )
         attending[is_fused].append(module_path(chain[0]) or str(chain[0].name))
     formats = {str(n.name): _format(homes[n]) for n in graph if is_product(n) and homes[n]}
-    return KernelCount(
-        len(layers), _written(layers), rows, attending[True], attending[False], formats
-    )
+    wide = (n for n in graph if str(n.name) in formats and any(map(_is_fp32_weight, n.inputs[:2])))
+    narrowed = [str(node.name) for node in wide if formats[str(node.name)] in ("fp16", "bf16")]
+    attentions_by_state = attending[True], attending[False]
+    return KernelCount(len(layers), _written(layers), rows, *attentions_by_state, formats, narrowed)
+
+
+def _is_fp32_weight(value: ir.Value | None) -> bool:
+    return value is not None and value.is_initializer() and value.dtype == ir.DataType.FLOAT
 
 
 def _written(layers: Iterable[Layer]) -> int | None:

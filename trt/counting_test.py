@@ -10,8 +10,9 @@ from absl.testing import parameterized
 from enginesmith.common.graph import testing
 from enginesmith.common.graph.files import save_model
 from enginesmith.common.precision.convert import Converter
-from enginesmith.common.precision.formats import FP16
+from enginesmith.common.precision.formats import FP16, FP32
 from enginesmith.common.precision.layout import Layout
+from enginesmith.common.precision.plan import Choice, Plan
 from enginesmith.common.precision.plan_cost import Cost, PlanCost
 from enginesmith.common.runners.survey import Survey
 from enginesmith.trt import layers
@@ -26,7 +27,8 @@ BLOCK = """g (float[1,8,512,64] x) => (float[1,8,512,64] y) {
     ["/attend/mix"] a = MatMul(p, n)
     ["/mlp/up"] u = MatMul(a, w)  ["/mlp/curve"] c = Tanh(u)  ["/mlp/down"] y = MatMul(c, w) }"""
 CONVOLUTIONS = """g (float[1,64,96,96] x) => (float[1,64,48,48] y) {
-    ["/a/conv"] a = Conv<pads=[1,1,1,1]>(x, k)  ["/a/curve"] r = Sigmoid(a)  ["/a/gate"] g = Mul(a, r)
+    ["/a/conv"] a = Conv<pads=[1,1,1,1]>(x, k)
+    ["/a/curve"] r = Sigmoid(a)  ["/a/gate"] g = Mul(a, r)
     ["/b/conv"] b = Conv<pads=[1,1,1,1]>(g, k)  ["/b/relu"] e = Relu(b)
     ["/c/conv"] c = Conv<pads=[1,1,1,1]>(e, k)  ["/c/sum"] s = Add(c, g)
     ["/c/pool"] y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(s) }"""
@@ -60,11 +62,16 @@ class BuilderTest(parameterized.TestCase):
     def assert_follows_the_builder(self, counts, costs):
         real = np.array([float(Cost(count.kernels, count.written_bytes)) for count in counts])
         ours = np.array(list(map(float, costs)))
-        np.testing.assert_allclose(ours / ours[0], real / real[0], rtol=0.2)
+        # The planner ranks by what a choice adds.
+        np.testing.assert_allclose(
+            ours - ours[0], real - real[0], rtol=0.25, atol=float(Cost(1, 0))
+        )
         self.assertEqual(ours.argmax(), real.argmax())
 
     def test_an_attention_is_fused_unless_a_product_is_fp32_and_a_norms_type_is_free(self):
-        counts, costs = self.both(BLOCK, [], ["/norm/n", "/mlp/curve"], ["/attend/scores"])
+        counts, costs = self.both(
+            BLOCK, [], ["/norm/n", "/mlp/curve"], ["/attend/scores", "/attend/soft", "/attend/mix"]
+        )
         half, _, wide = counts
         self.assertEqual((half.fused_attentions, wide.unfused_attentions), (["attend"],) * 2)
         self.assertEqual({*half.formats.values()}, {"fp16"})
@@ -79,6 +86,14 @@ class BuilderTest(parameterized.TestCase):
         counts, costs = self.both(CONVOLUTIONS, [], ["/a/curve"], ["/b/conv"])
         self.assertEqual(list(counts[2].formats.values()), ["fp16", "fp32", "fp16"])
         self.assert_follows_the_builder(counts, costs)
+
+    def test_fp32_weights_that_the_builder_rounds_are_named(self):
+        """The planner writes no such product, as the test above shows."""
+        model = testing.prepared(CONVOLUTIONS, **WEIGHTS)
+        lone = Plan(FP16, {"/b/conv": Choice(FP32, "")}, {})
+        save_model(Converter(model)(lone), graph := self.folder / "m.onnx")
+        count = build_engine(graph, self.folder / "m.engine", EngineOptions("rtx")).kernels
+        self.assertEndsWith(count.sentence(), "3 FP16; 1 not in the graph's FP32, first /b/conv")
 
 
 def listed(*sides, kind="Channel major FP16 format where channel % 8 == 0"):

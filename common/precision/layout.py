@@ -15,6 +15,7 @@ from enginesmith.common.precision.operators import READS_ONLY_SHAPE, floats, is_
 from enginesmith.common.precision.plan import Choice, Plan, Rescale
 
 _TABLE = 4096  # Elements. Reading a larger weight in FP32 is a cost to weigh, not a given.
+_VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # The inputs that give an operator's result its size
 _SIZES = {
     **dict.fromkeys(("ConstantOfShape", "Range"), slice(None)),
@@ -108,6 +109,9 @@ class Layout:
     def plan(self, kept: Mapping[ir.Node, str], rescaled: Mapping[ir.Node, Rescale]) -> Plan:
         """`kept`, the rest of any fused group that it touches, and the followers in between."""
         fp32 = self.lacking | {node: reason for node, reason in kept.items() if node in self.slots}
+        for product in [node for node in fp32 if _has_weights(node) and node in self.slots]:
+            why = f"keeps TensorRT from rounding the weights of {product.name}"
+            fp32 |= dict.fromkeys(self._shield(product, fp32), why)
         for node in list(fp32):
             for other in self.fused.get(node, ()):
                 if other in self.slots:
@@ -119,6 +123,24 @@ class Layout:
             {str(node.name): Choice(FP32, reason) for node, reason in fp32.items()},
             {str(node.name): rescale for node, rescale in scaled.items()},
         )
+
+    def _shield(self, product: ir.Node, fp32: Mapping[ir.Node, str]) -> list[ir.Node]:
+        """TensorRT takes a product between two Casts as narrow, with only its sum in FP32.
+
+        These are the nodes that have to stay FP32 after it so that it is no such product.
+        """
+        maker = product.inputs[0].producer() if product.inputs[0] else None
+        if maker is None or maker in fp32 or maker not in self.slots:
+            return []
+        found = [product]
+        while found[-1] is product or found[-1].op_type in _VIEWS:
+            readers = found[-1].successors()
+            if not readers or any(reader in fp32 or reader not in self.slots for reader in readers):
+                return found[1:]
+            if not (reader := next((n for n in readers if not is_product(n)), None)):
+                return [] if is_product(maker) else [maker]
+            found.append(reader)
+        return found[1:]
 
     def _passing_on(
         self, fp32: Iterable[ir.Node], scaled: Mapping[ir.Node, Rescale]
@@ -159,6 +181,10 @@ def from_constants(model: ir.Model) -> dict[ir.Node, None]:
             static.update(node.outputs)
             found[node] = None
     return found
+
+
+def _has_weights(node: ir.Node) -> bool:
+    return is_product(node) and any(value.is_initializer() for value in floats(node.inputs[:2]))
 
 
 def _reads_table(node: ir.Node) -> bool:

@@ -75,7 +75,7 @@ class Search:
     def wider_plans(self) -> list[Plan]:
         """Those that keep more in FP32 and cost no multiply-add, the quickest first."""
         plans = map(self.plan_with, (self._free_margin(), self._layout.between_products()))
-        return sorted(plans, key=self.cost)
+        return sorted(plans, key=lambda plan: float(self.cost(plan)))
 
     def plan_with(self, kept: Mapping[ir.Node, str]) -> Plan:
         return self._layout.plan({**kept, **self._kept}, self._rescaled)

@@ -23,6 +23,7 @@ class KernelCount:
     fused_attentions: list[str] = field(default_factory=list)  # Each by its module
     unfused_attentions: list[str] = field(default_factory=list)
     formats: dict[str, str] = field(default_factory=dict)  # By product, that of its operands
+    narrowed: list[str] = field(default_factory=list)  # Those whose FP32 weights TensorRT rounds
 
     def __str__(self) -> str:
         kernels = f"{self.kernels:,} kernel{'' if self.kernels == 1 else 's'}"
@@ -36,6 +37,8 @@ class KernelCount:
             parts.append(f"{fused} of {count} attentions fused")
         if layers := collections.Counter(self.formats.values()).most_common():
             parts.append("layers: " + ", ".join(f"{n} {name.upper()}" for name, n in layers))
+        if self.narrowed:
+            parts.append(f"{len(self.narrowed)} not in the graph's FP32, first {self.narrowed[0]}")
         return "; ".join(parts)
 
     def table(self) -> Iterator[str]:
