@@ -11,15 +11,10 @@ from onnx_ir.passes import common
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.graph import testing
 from enginesmith.common.graph.passes.align_channels import align_channels
-from enginesmith.common.graph.passes.fold_conv_input import fold_conv_input
 from enginesmith.common.graph.passes.fold_conv_scale import fold_conv_scale
-from enginesmith.common.graph.passes.fold_dense_scale import fold_dense_scale
-from enginesmith.common.graph.passes.fold_gather_reshape import fold_gather_reshape
-from enginesmith.common.graph.passes.fuse_gelu import fuse_gelu
 from enginesmith.common.graph.passes.idle_gathers import reshape_idle_gathers
 from enginesmith.common.graph.passes.join_score_scales import join_score_scales
 from enginesmith.common.graph.passes.merge_sibling_convs import merge_sibling_convs
-from enginesmith.common.graph.passes.narrow_indices import narrow_indices
 from enginesmith.common.graph.passes.opset import lower_opset
 from enginesmith.common.graph.passes.pack_projections import pack_projections
 from enginesmith.common.graph.passes.remove_float64 import remove_float64
@@ -88,43 +83,6 @@ class FoldConvScaleTest(PassCase):
     )
     def test_other_factors_and_shared_results_stay(self, body):
         self.assertIn("Mul", self.rewritten(fold_conv_scale, body))
-
-
-class FoldDenseScaleTest(PassCase):
-    CONSTANTS = "int64[2] rows = {9,3}, int64[4] back = {1,3,3,3}"
-
-    @parameterized.parameters(
-        ("p = MatMul(x, square)  q = Add(b, p)", 0),
-        ("r = Reshape(x, rows)  p = Gemm<transB=1>(r, square, b)  q = Reshape(p, back)", 0),
-        ("p = MatMul(x, square)  q = Add(p, x)", 1),
-        ("p = MatMul(x, square)  q = MatMul(p, square)", 1),
-        ("p = MatMul(square, x)  q = Add(p, b)", 1),
-    )
-    def test_only_a_layer_with_weights_of_its_own_takes_the_factors(self, layer, left):
-        body = f"{layer}  m = Mul(q, per_column)  y = Relu(m)"
-        self.assertEqual(self.rewritten(fold_dense_scale, body, self.CONSTANTS).count("Mul"), left)
-
-
-class FuseGeluTest(PassCase):
-    NUMBERS = f"""float half = {{0.5}}, float one = {{1}}, float root = {{{2**0.5}}},
-        float near = {{1.414}}, float cube3 = {{3}}, float cubic = {{0.044715}},
-        float slope = {{{(2 / np.pi) ** 0.5}}}"""
-    ERF = "d = Div(x, root)  e = Erf(d)  a = Add(e, one)"
-    TANH = """p = Pow(x, cube3)  c = Mul(p, cubic)  s = Add(x, c)  d = Mul(s, slope)  e = Tanh(d)
-        a = Add(one, e)"""
-
-    @parameterized.product(
-        curve=(ERF, TANH),
-        rest=("h = Mul(x, half)  y = Mul(h, a)", "h = Mul(x, a)  y = Mul(half, h)"),
-    )
-    def test_either_formula_becomes_one_node(self, curve, rest):
-        left = self.rewritten(fuse_gelu, f"{curve} {rest}", self.NUMBERS, opset=20)
-        self.assertEqual(left, ["Gelu"])
-
-    @parameterized.parameters((ERF, 19), (ERF.replace("root", "near"), 20))
-    def test_an_older_opset_and_another_constant_stay(self, curve, opset):
-        body = f"{curve}  h = Mul(a, half)  y = Mul(x, h)"
-        self.assertNotIn("Gelu", self.rewritten(fuse_gelu, body, self.NUMBERS, opset=opset))
 
 
 class SplitJoinedConvTest(PassCase):
@@ -198,12 +156,6 @@ class JoinScoreScalesTest(PassCase):
         self.assertEqual(self.rewritten(join_score_scales, body, constants).count("Mul"), left)
 
 
-class NarrowIndicesTest(PassCase):
-    def test_int32_indices_are_not_copied(self):
-        body = "i = Cast<to=7>(given)  y = Gather<axis=1>(x, i)"
-        self.assertEqual(self.rewritten(narrow_indices, body, "int32[2] given = {2,0}"), ["Gather"])
-
-
 class SimplifyTest(PassCase):
     def test_a_table_that_is_larger_than_its_sources_is_not_stored(self):
         body = """r = Range(zero, many, one)  c = Unsqueeze(r, last)  t = Add(r, c)
@@ -211,21 +163,6 @@ class SimplifyTest(PassCase):
         numbers = "float zero = {0}, float many = {500}, float one = {1}, int64[1] last = {1}"
         self.rewritten(simplify, body, numbers)
         self.assertLess(self.result.ByteSize(), 10_000)
-
-
-class FoldConvInputTest(PassCase):
-    CONSTANTS = "float half = {0.5}, int64[3] turn = {2,0,1}, int64[3] twice = {2,0,0}"
-
-    @parameterized.parameters(
-        ("g = Gather<axis=1>(x, turn)  y = Conv(g, w, b)", ["Conv"]),
-        ("g = Gather<axis=2>(x, turn)  y = Conv(g, w, b)", ["Gather", "Conv"]),
-        ("g = Gather<axis=1>(x, twice)  y = Conv(g, w, b)", ["Gather", "Conv"]),
-        ("g = Mul(x, half)  y = Conv(g, w, b)", ["Conv"]),
-        ("h = Mul(half, x)  g = Mul(x, h)  y = Conv(g, w, b)", ["Mul", "Conv"]),
-        ("g = Mul(x, half)  c = Conv(g, w, b)  y = Add(c, g)", ["Mul", "Conv", "Add"]),
-    )
-    def test_only_a_channel_order_or_a_factor_that_nothing_else_reads_is_folded(self, body, left):
-        self.assertEqual(self.rewritten(fold_conv_input, body, self.CONSTANTS), left)
 
 
 class MergeSiblingConvsTest(PassCase):
@@ -238,20 +175,6 @@ class MergeSiblingConvsTest(PassCase):
     def test_different_activations_stay_apart(self):
         body = "p = Conv(x, w)  z = Sigmoid(p)  q = Conv(x, v)  r = Tanh(q)  y = Sub(z, r)"
         self.assertEqual(self.rewritten(merge_sibling_convs, body).count("Conv"), 2)
-
-
-class FoldGatherReshapeTest(PassCase):
-    BODY = "g = Gather<axis=2>(x, i)  r = Reshape(g, s)  y = Neg(r)"
-
-    def test_a_split_of_the_gathered_axis_moves_into_the_indices(self):
-        constants = "int64[4] i = {2,0,1,1}, int64[5] s = {1,3,2,2,3}"
-        self.assertEqual(
-            self.rewritten(fold_gather_reshape, self.BODY, constants, 5), ["Gather", "Neg"]
-        )
-
-    def test_another_reshape_stays(self):
-        constants = "int64[4] i = {2,0,1,1}, int64[5] s = {1,2,2,3,3}"
-        self.assertIn("Reshape", self.rewritten(fold_gather_reshape, self.BODY, constants, 5))
 
 
 class IdleGathersTest(PassCase):

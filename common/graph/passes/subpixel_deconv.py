@@ -1,8 +1,9 @@
-"""A large 3-D transposed convolution that doubles each side, as a convolution and a shuffle.
+"""A huge 3-D transposed convolution that doubles each side, as a convolution and a shuffle.
 
 ONNX Runtime holds all 64 products of every input voxel at once, which is eight times the result.
 Each of the eight output phases uses only a 2x2x2 part of the kernel, so one dense convolution with
-eight times the channels does the same multiply-adds with no such buffer.
+eight times the channels does the same multiply-adds with no such buffer. An engine pays for the
+shuffle, so this is only done where the buffer would keep a machine from running the gates.
 """
 
 import math
@@ -14,7 +15,7 @@ import onnx_ir as ir
 from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.passes.rewrite import Rewrite
 
-SMALLEST_RESULT = 2**22  # Elements. Below this the buffer is small, and the shuffle buys nothing.
+SMALLEST_RESULT = 2**27  # Elements, for a buffer of 4 GiB
 _DOUBLING = {"strides": [2] * 3, "pads": [1] * 6, "dilations": [1] * 3, "output_padding": [0] * 3}
 _DEFAULTS = _DOUBLING | {"strides": [1] * 3, "pads": [0] * 6}
 
