@@ -30,6 +30,7 @@ from enginesmith.common.inputs.random_samples import random_samples
 from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.runtime.vectors import (
+    Source,
     StoredMetric,
     Strictness,
     Suite,
@@ -156,8 +157,9 @@ class Recorder:
         def stored(criteria: Criteria, emulated: bool) -> Iterator[StoredMetric]:
             lacks = is_noise or not criteria.metrics
             for metric in (*criteria.metrics, *filter(None, [criteria.default])):
-                source = self._source(metric, are_all)
-                source = "others" if metric is criteria.default else source
+                source: Source | None = "others"
+                if metric is not criteria.default:
+                    source = self._source(metric, are_all)
                 value = worst.get(metric.name) if emulated else None
                 holds = is_noise or source != "kind" or _has_evidence(metric, real)
                 if source and holds and (is_noise or metric.pooled or (value or 0) <= metric.limit):
@@ -195,7 +197,7 @@ class Recorder:
         found = {metric.name: float(metric.measure(comparison)) for metric in known}
         return {name: value for name, value in found.items() if not math.isnan(value)}
 
-    def _source(self, metric: Metric, are_all: bool) -> Any:
+    def _source(self, metric: Metric, are_all: bool) -> Source | None:
         """None for the user's own. A mean over the samples needs them all."""
         if metric.measure is worst_output:
             return "relative"

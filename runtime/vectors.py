@@ -26,6 +26,8 @@ FORMAT, VERSION = "enginesmith.vectors", 1
 # They are not `.npz`, so that a set written among samples is never read as more of them.
 ENDINGS = {"vectors": ".vectors.zip", "samples": ".samples.zip"}
 Strictness = Literal["fp32", "fp16", "quantized"]
+# A metric is the model kind's, the relative error, that of unread outputs, or an accuracy's drop.
+Source = Literal["kind", "relative", "others", "accuracy"]
 _INDEX = "index.json"
 _PIECES, _PIECE = 8, 2**15
 Places = dict[str, tuple[str, str]]  # An array's name to its member of the zip, and its type
@@ -35,8 +37,7 @@ Places = dict[str, tuple[str, str]]  # An array's name to its member of the zip,
 class StoredMetric:
     name: str
     limit: float
-    # The model kind's, the relative error, that of unread outputs, or an accuracy's drop
-    source: Literal["kind", "relative", "others", "accuracy"]
+    source: Source
     predicted: float | None = None  # By the emulation, on these vectors
     output: str | None = None  # An accuracy's
 

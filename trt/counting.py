@@ -79,7 +79,7 @@ def _paths(nodes: Sequence[Sequence[ir.Node]]) -> Iterator[list[str]]:
 def _by_module(layers: Sequence[Layer], given: Iterable[list[str]]) -> list[tuple[str, list[int]]]:
     """The largest first. A module is opened while it holds much of the whole."""
     paths, is_sized = list(given), _written(layers) is not None
-    found = []
+    found: list[tuple[str, list[int]]] = []
 
     def size(some: Collection[int]) -> int:
         return (_written(layers[index] for index in some) or 0) if is_sized else len(some)

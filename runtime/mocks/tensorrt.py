@@ -197,8 +197,9 @@ class _Engine:
 
         def work() -> None:
             self._library.runs += 1
-            for name in self._layers if (profiler := vars(self._context).get("profiler")) else ():
-                profiler.report_layer_time(name, 0.5)
+            if profiler := vars(self._context).get("profiler"):
+                for name in self._layers:
+                    profiler.report_layer_time(name, 0.5)
             given = {name: array.copy() for name, array in inputs.items()}
             for name, result in self._library.compute(self._graph, given).items():
                 if allocator := self._allocators.get(name):

@@ -93,7 +93,7 @@ def _without_each_pass(recipe: Recipe, folder: Path) -> Iterator[Row]:
     plain = dataclasses.replace(recipe, optimize=False, opset=max(recipe.opset, DYNAMO_OPSET))
     raw = export_graph(plain, recipe.outputs).model
 
-    def row(passes: Sequence[ir.passes.PassBase]) -> tuple[Row, list[ir.passes.PassBase]]:
+    def row(passes: Sequence[ir.passes.PassBase]) -> tuple[Row, Sequence[ir.passes.PassBase]]:
         model = raw.clone()
         used = [each for each in passes if each(model).modified and each in FOR_SPEED]
         counts = _counts(model, recipe, folder)

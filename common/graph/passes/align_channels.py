@@ -25,7 +25,8 @@ def align_channels(model: ir.Model) -> Iterator[ir.Node]:
     for conv in list(model.graph):
         if conv.op_type != "Conv" or not _is_dense(conv):
             continue
-        width = np.asarray(constant(conv.inputs[1])).shape[1]
+        weight = np.asarray(constant(conv.inputs[1]))
+        width = weight.shape[1]
         if width < _LEAST_WIDTH or not (missing := -width % LANES):
             continue
         join, chain = _only_producer(conv.inputs[0]), _back_to_weights(conv.inputs[0])
@@ -33,7 +34,7 @@ def align_channels(model: ir.Model) -> Iterator[ir.Node]:
             if chain := _back_to_weights(join.inputs[-1]):
                 padder.widen(chain, missing)
             else:
-                padder.append_zeros(join, missing, np.ndim(constant(conv.inputs[1])))
+                padder.append_zeros(join, missing, weight.ndim)
             _grow(join.outputs[0], missing)
         elif chain and chain[-1].op_type == "ConvTranspose":
             padder.widen(chain, missing)

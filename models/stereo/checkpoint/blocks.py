@@ -130,9 +130,15 @@ def _conv_encoder(record: Record) -> nn.Module:
     return Residual(chain(record["dwconv"], record["norm"], expand, record["act"], reduce, scale))
 
 
+def _dense(record: Record) -> nn.Linear:
+    if not isinstance(layer := block(record), nn.Linear):
+        raise ValueError(f"a {record.kind} stands where a Linear layer is expected")
+    return layer
+
+
 def _encoder_layer(record: Record) -> nn.Module:
     heads = record["self_attn"]
-    query, key, value, out = (block(heads[f"{name}_proj"]) for name in ("q", "k", "v", "out"))
+    query, key, value, out = (_dense(heads[f"{name}_proj"]) for name in ("q", "k", "v", "out"))
     return chain(
         Residual(HeadAttention(query, key, value, out, heads["num_heads"])),
         record["norm1"],
