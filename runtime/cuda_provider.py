@@ -137,18 +137,28 @@ class CudaProvider(OnGpu):
             chosen = {"use_tf32": self._settings.tf32, "enable_cuda_graph": replay}
             settings = {name: str(int(is_on)) for name, is_on in chosen.items()}
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-            try:
-                with contextlib.redirect_stdout(io.StringIO()):  # It prints what it cannot find.
-                    ort.preload_dlls()
-                session = ort.InferenceSession(
-                    str(self._path.resolve()), options, [(_CUDA, settings)], enable_fallback=False
-                )
-            except Exception as error:
-                raise StageError(f"ONNX Runtime cannot load {self._path.name}: {error}") from error
-            if _CUDA not in session.get_providers():
-                raise _unusable()
+            session = _opened(str(self._path.resolve()), options, settings, self._path.name)
             self._sessions[replay] = session, session.io_binding()
         return self._sessions[replay]
+
+
+def emulating(model: bytes, options: ort.SessionOptions) -> Any:
+    """A session for the emulation, which does its own rounding."""
+    return _opened(model, options, {"use_tf32": "0"}, "the emulation")
+
+
+def _opened(
+    model: str | bytes, options: ort.SessionOptions, settings: dict[str, str], name: str
+) -> Any:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # It prints what it cannot find.
+            ort.preload_dlls()
+        session = ort.InferenceSession(model, options, [(_CUDA, settings)], enable_fallback=False)
+    except Exception as error:
+        raise StageError(f"ONNX Runtime cannot load {name}: {error}") from error
+    if _CUDA not in session.get_providers():
+        raise _unusable()
+    return session
 
 
 def _may_be_on_host(value: ir.Value) -> bool:

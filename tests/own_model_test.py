@@ -63,7 +63,17 @@ class OwnModelTest(absltest.TestCase):
         self.assertNotIn(b".py", self.output.read_bytes())
 
         enginesmith.export(module, SAMPLES, self.output, precision="fp32")
-        self.assertEqual(self.written(), ["m.engine", "m.onnx", "m.report.html", "m.report.json"])
+        self.assertEqual(
+            self.written(),
+            [
+                "m.engine",
+                "m.onnx",
+                "m.report.html",
+                "m.report.json",
+                "m.samples.zip",
+                "m.vectors.zip",
+            ],
+        )
 
     def test_the_example_overflows_without_the_planner_and_passes_with_it(self):
         words = ("export", "torch", f"{EXAMPLE}:recipe", "-o", self.output)

@@ -1,10 +1,12 @@
 """Named arrays, the one currency between runners, samples and metrics."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
+_Item = TypeVar("_Item")
 Arrays = Mapping[str, np.ndarray]
 
 # PyTorch, ONNX Runtime, emulated FP16 and TensorRT all have this one shape.
@@ -70,3 +72,9 @@ def has_nan(array: np.ndarray) -> bool:
 def as_bytes(array: np.ndarray) -> bytes:
     """Equal for equal arrays, also of strings, which NumPy holds by reference."""
     return repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+
+
+def spaced(items: Sequence[_Item], most: int) -> list[_Item]:
+    """Some from every part, since neighbouring samples are often alike."""
+    count = min(most, len(items))
+    return [items[index * len(items) // count] for index in range(count)]

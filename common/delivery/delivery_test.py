@@ -37,7 +37,7 @@ class DeliveryTest(absltest.TestCase):
         report = json.loads((self.folder / "m.report.json").read_text())
         record = {"sha256": SHA256_OF_ABC, "bytes": 3, "role": "side"}
         self.assertEqual(report["files"], {"m.onnx": record})
-        self.assertEqual(report["version"], 1)
+        self.assertEqual(report["version"], 2)
 
     def test_a_failed_gate_leaves_the_previous_set_and_says_why(self):
         self.deliver({".onnx": "old", ".engine": "old"})

@@ -20,13 +20,6 @@ class Criteria:
     default: Metric | None = None
     rounds: bool = True  # False for a file that is FP32 throughout
 
-    def scaled(self, factor: float) -> "Criteria":
-        """With each limit times `factor`."""
-        every = (*self.metrics, *filter(None, [self.default]))
-        metrics = [dataclasses.replace(metric, limit=factor * metric.limit) for metric in every]
-        default = metrics[-1] if self.default else None
-        return Criteria(metrics[: len(self.metrics)], default, self.rounds)
-
     def covering(self, cases: Sequence[Case]) -> tuple[list[Metric], list[str]]:
         """The metrics to judge by, and the outputs that only the default reads."""
         unread = dict.fromkeys(cases[0].expected) if self.default else {}

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from enginesmith.common.gates.spread import HARDWARE_MARGIN
-
+HARDWARE_MARGIN = 0.15  # An H100's errors were up to 12 % above the emulation's.
 _SIZES_LISTED = 6
 
 

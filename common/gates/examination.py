@@ -8,7 +8,6 @@ from dataclasses import replace
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Runner
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates import spread
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Case, Finding, Gate, attempt, judge, lost_values
 from enginesmith.common.gates.independence import proven_share
@@ -18,7 +17,7 @@ from enginesmith.common.gates.trials import Trials, are_random
 from enginesmith.common.graph.contract import Contract
 
 # Derived samples are not real inputs, so a few may miss. A planner aims at one in ten.
-_MOST_MISSING = 0.25
+MOST_MISSING = 0.25
 
 
 def examine(
@@ -93,7 +92,7 @@ def with_derived(
             missed[case] = problem
         elif over := [figure for figure in case.figures(comparison, metrics) if not figure.passed]:
             missed[case] = str(over[0])
-    most, firm = max(_MOST_MISSING * len(derived), 1), list(missed)
+    most, firm = max(MOST_MISSING * len(derived), 1), list(missed)
     if len(missed) > most:
         firm = [case for case in missed if all(attempt(run, case, metrics) <= 1 for run in nudged)]
         tied = (
@@ -114,11 +113,6 @@ def with_derived(
         expected_share=share if is_borne_out else None,
     )
     return replace(found, gate=replace(found.gate, evidence=evidence))
-
-
-def has_margin(found: Finding) -> bool:
-    """Whether nine in ten inputs like those tried would leave room for real hardware."""
-    return spread.likely_error(found.errors) <= 1 - spread.HARDWARE_MARGIN
 
 
 def _misstated(trials: Trials, claims: Contract) -> str | None:

@@ -1,6 +1,7 @@
 """Compares two runners on samples."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -186,15 +187,18 @@ def judge(
     return Finding(verdict(name, compares, tuple(figures.values())), *worst, errors)
 
 
+def tightest(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> Figure:
+    """The figure that uses most of its limit. A fault counts as an infinite error."""
+    figures = [Figure("fault", math.inf, 1)]
+    with contextlib.suppress(InputError):  # Rounding can send an index out of bounds.
+        comparison = case.compared(candidate)
+        figures = figures if case.fault_in(comparison) else case.figures(comparison, metrics)
+    return max(figures, key=lambda figure: figure.limit_used, default=Figure("error", 0, 1))
+
+
 def attempt(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> float:
     """The largest share of its limit that a metric uses; above 1 fails."""
-    try:
-        comparison = case.compared(candidate)
-    except InputError:  # Rounding can send an index out of bounds.
-        return math.inf
-    if case.fault_in(comparison):
-        return math.inf
-    return max((figure.limit_used for figure in case.figures(comparison, metrics)), default=0.0)
+    return tightest(candidate, case, metrics).limit_used
 
 
 def verdict(name: str, compares: str, figures: tuple[Figure, ...]) -> Gate:

@@ -1,4 +1,4 @@
-"""Keeps what a gate's runs gave, so that the test vectors need no run of their own."""
+"""Keeps what a gate's runs gave, so that the next to need a result needs no run."""
 
 from enginesmith.common.base.arrays import Arrays, Runner
 from enginesmith.common.base.spool import Spool
@@ -16,8 +16,11 @@ class Results:
             self._known[key] = self._spool.keep(outputs)
 
     def keeping(self, run: Runner) -> Runner:
+        """No input is run twice."""
+
         def kept(inputs: Arrays) -> Arrays:
-            self.add(inputs, outputs := run(inputs))
+            if (outputs := self.get(inputs)) is None:
+                self.add(inputs, outputs := run(inputs))
             return outputs
 
         return kept

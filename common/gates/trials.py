@@ -66,7 +66,6 @@ class Trials:
         self.swept: list[Case] = []  # Many more that are made up. They are judged as probes are.
         self.not_tried: list[str] = []
         self._refused: list[Sizes] = []  # Where the reference has no result
-        self.fitted: set[Case] = set()  # A file was calibrated on these, so they flatter it.
         # The samples that had a say in the file, if it is known that the others had none
         self.used: Collection[Sample] | None = None
         self.remarks = list(_weaknesses(cases, model))
@@ -172,11 +171,7 @@ class Trials:
         self.contract = replace(self.contract, values=ends)
 
     def derived(
-        self,
-        samples: Sequence[Sample],
-        seed: int,
-        most: int = _VARIANTS,
-        run: Runner | None = None,
+        self, samples: Sequence[Sample], seed: int, most: int = _VARIANTS, far: bool = False
     ) -> list[Case]:
         """As many variants of `samples` as the graph's cost allows."""
         arrays = (*self.cases[0].expected.values(), *self._samples[0].inputs.values())
@@ -184,8 +179,8 @@ class Trials:
         count = int(min(most, _VARIANTS_WORK / self._usual.work, room))
         if self._usual.work > cost.SECONDS_OF_WORK:
             count = 0
-        tracked = progress.track(list(variants(samples, count, seed)), "Deriving samples")
-        results = (self._case(sample, run or self._reference) for sample in tracked)
+        tracked = progress.track(list(variants(samples, count, seed, far)), "Deriving samples")
+        results = (self._case(sample, self._reference) for sample in tracked)
         return [case for case in results if isinstance(case, Case) and not case.only_finite]
 
     def evidence(self) -> Evidence:
@@ -288,12 +283,14 @@ def graph_reference(model: ir.Model) -> tuple[Runner, Nudged]:
     return run, partial(nudged, run)
 
 
-def trials_of(model: ir.Model, samples: Sequence[Sample], contract: Contract) -> Trials:
-    """With a prepared FP32 graph as the reference."""
+def trials_of(
+    model: ir.Model, samples: Sequence[Sample], contract: Contract, run: Runner | None = None
+) -> Trials:
+    """With a prepared FP32 graph as the reference. `run` stands in for it on samples and sizes."""
     reference = graph_reference(model)
-    cases = record(reference[0], samples, "Running the FP32 graph")
+    cases = record(run or reference[0], samples, "Running the FP32 graph")
     trials = Trials(cases, reference, contract, model)
-    trials.cover_the_ranges()
+    trials.cover_the_ranges(run)
     return trials
 
 

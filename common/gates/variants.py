@@ -14,8 +14,13 @@ from enginesmith.common.gates.roles import Roles, extremes
 _OTHER_TOKENS = 0.1  # The share of a text that is replaced by tokens which no sample may have
 
 
-def variants(samples: Sequence[Sample], count: int, seed: int) -> Iterator[Sample]:
-    """Of each sample in turn, in its own shapes and types."""
+def variants(
+    samples: Sequence[Sample], count: int, seed: int, far: bool = False
+) -> Iterator[Sample]:
+    """Of each sample in turn, in its own shapes and types.
+
+    With `far`, every other picture is as unlike its sample as another photo would be.
+    """
     roles = Roles.of(samples)
     ends = {name: extremes(samples, name, roles.images.get(name)) for name in roles.images}
     for index in range(count if roles.images or roles.signals or roles.tokens else 0):
@@ -26,7 +31,11 @@ def variants(samples: Sequence[Sample], count: int, seed: int) -> Iterator[Sampl
             same, alone = np.random.default_rng([seed, index]), len(roles.images) == 1
             low, high = (np.moveaxis(end, axis, 1) for end in ends[name])
             unit = (np.moveaxis(inputs[name], axis, 1) - low) / np.maximum(high - low, 1e-30)
-            view = _lit(_framed(unit.astype(np.float32), same, alone), same)
+            view = unit.astype(np.float32)
+            if far and index % 2:
+                view = _FAR[index // 2 % len(_FAR)](view, same)
+            else:
+                view = _lit(_framed(view, same.uniform(0.35, 1), same, alone), same)
             inputs[name] = np.moveaxis(low + view * (high - low), 1, axis)
         for name in roles.signals:
             inputs[name] = _blended(sample.inputs[name], [s.inputs[name] for s in samples], chance)
@@ -44,18 +53,33 @@ def noise_like(sample: Sample) -> Sample:
     return Sample("noise, since the samples are all zeros", {**sample.inputs, **noise})
 
 
-def _framed(images: np.ndarray, chance: np.random.Generator, may_mirror: bool) -> np.ndarray:
-    """A part of (B, C, H, W), enlarged to the whole, and perhaps flipped."""
-    zoom = chance.uniform(0.35, 1)
+def _framed(
+    images: np.ndarray, zoom: float, chance: np.random.Generator, may_mirror: bool = False
+) -> np.ndarray:
+    """So much of (B, C, H, W) in its whole size, perhaps flipped. Past its edge it repeats."""
     for axis, flips in ((2, 0.25), (3, 0.5 * may_mirror)):
         last = images.shape[axis] - 1
-        at = np.linspace(0, zoom * last, last + 1) + chance.uniform(0, (1 - zoom) * last)
-        at = (at[::-1] if chance.random() < flips else at).clip(0, last)
+        at = np.linspace(0, zoom * last, last + 1) + chance.uniform(0, max(1 - zoom, 0) * last)
+        at = at[::-1] if chance.random() < flips else at
+        at = at.clip(0, last) if zoom <= 1 else at % max(last, 1)
         below, above = (images.take(edge(at).astype(int), axis) for edge in (np.floor, np.ceil))
         images = below + (above - below) * (at % 1).astype(np.float32).reshape(
             -1, *[1] * (3 - axis)
         )
     return images
+
+
+def _under_a_sky(images: np.ndarray, chance: np.random.Generator) -> np.ndarray:
+    is_sky = np.arange(images.shape[2])[:, None] < chance.uniform(0.4, 0.8) * images.shape[2]
+    return np.where(is_sky, _framed(images, 0.03, chance), images)
+
+
+_FAR = (
+    _under_a_sky,
+    lambda images, chance: _framed(images, chance.uniform(2, 6), chance),  # A fine texture
+    lambda images, chance: _framed(images, chance.uniform(0.05, 0.25), chance),  # A blur
+    lambda images, chance: images.clip(0, 1) ** chance.uniform(2, 5),  # A night
+)
 
 
 def _lit(images: np.ndarray, chance: np.random.Generator) -> np.ndarray:

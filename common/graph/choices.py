@@ -31,3 +31,16 @@ def choices_after(model: ir.Model, rounding: Collection[ir.Node]) -> list[ir.Nod
 
     walk(model.graph)
     return found
+
+
+def deciding(model: ir.Model) -> set[ir.Node]:
+    """Those that choose, and those that turn floats into an output of another type."""
+    found = {node for node in model.graph.all_nodes() if node.op_type in _CHOOSING}
+    pending = list(model.graph.outputs)
+    while pending:
+        node = (value := pending.pop()).producer()
+        is_float = value.type == ir.TensorType(ir.DataType.FLOAT)
+        if node and not is_float and node not in found and node.op_type not in ("Shape", "Size"):
+            found.add(node)
+            pending += filter(None, node.inputs)
+    return found

@@ -2,8 +2,11 @@
 
 import ast
 import fnmatch
+from collections.abc import Sequence
 
 import onnx_ir as ir
+
+from enginesmith.common.base.errors import InputError
 
 MODULE_KEY = "enginesmith.module"
 TAG_KEY = "winml.hierarchy.tag"
@@ -50,3 +53,17 @@ def matches(node: ir.Node, pattern: str) -> bool:
         if path and fnmatch.fnmatchcase(f"{mark}{path}{mark}", inside):
             return True
     return False
+
+
+def pinned(model: ir.Model, patterns: Sequence[str]) -> dict[ir.Node, str]:
+    """The nodes that `--keep-fp32` names. A pattern that names none is a mistake."""
+    pins: dict[ir.Node, str] = {}
+    for pattern in patterns:
+        nodes = [node for node in model.graph.all_nodes() if matches(node, pattern)]
+        if not nodes:
+            raise InputError(
+                f"The pattern {pattern!r} matches no node name, operator or module of the graph. "
+                "Patterns are globs, such as 'encoder.layer.3', '*norm*' or 'Softmax'."
+            )
+        pins |= dict.fromkeys(nodes, f"pinned by the pattern {pattern!r}")
+    return pins

@@ -53,6 +53,21 @@ def multiply_adds(node: ir.Node, inputs: Sequence[np.ndarray], result: np.ndarra
     return result.size * _contracted(str(node.attributes.get_string("equation")), inputs)
 
 
+def padding_before(
+    node: ir.Node, sides: Sequence[int], window: Sequence[int], results: Sequence[int]
+) -> list[int]:
+    """Of each axis, for a node that slides a `window` over `sides` and gives so many `results`."""
+    if pads := node.attributes.get_ints("pads"):
+        return list(pads[: len(sides)])
+    strides, gaps = (
+        node.attributes.get_ints(n, [1] * len(sides)) for n in ("strides", "dilations")
+    )
+    reach = np.subtract(results, 1) * strides + np.subtract(window, 1) * gaps + 1
+    way = node.attributes.get_string("auto_pad") or ""
+    padding = np.maximum(reach - sides, 0) * way.startswith("SAME")
+    return ((padding + (way == "SAME_LOWER")) // 2).tolist()
+
+
 def _dense(node: ir.Node, inputs: Sequence[np.ndarray], result: np.ndarray) -> int:
     turned = node.attributes.get_int("transA") and inputs[0].ndim > 1
     return result.size * inputs[0].shape[-2 if turned else -1]

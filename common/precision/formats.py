@@ -23,6 +23,12 @@ class Format:
         """To the nearest, and to infinity past the largest."""
         return cast(array, self.dtype.numpy())
 
+    def as_stored(self, array: np.ndarray, shift: int = 0) -> np.ndarray:
+        """The float32 values that come back, if they are held in the format times 2**shift."""
+        if shift:
+            return np.asarray(np.ldexp(self.as_stored(np.asarray(np.ldexp(array, shift))), -shift))
+        return cast(self.rounded(array), np.float32)
+
 
 class Scaled(Format):
     """Eight bits that count steps of a scale. Only products have them, between Q and DQ nodes."""

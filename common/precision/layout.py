@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping
 import onnx_ir as ir
 
 from enginesmith.common.graph.contract import carried_in
-from enginesmith.common.graph.files import subgraphs
-from enginesmith.common.graph.products import is_counted, is_product
+from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision import operators
-from enginesmith.common.precision.formats import FP32, Format
+from enginesmith.common.precision.formats import FP32, Format, Scaled
 from enginesmith.common.precision.fusions import fused_groups
 from enginesmith.common.precision.operators import READS_ONLY_SHAPE, floats, is_exact, takes_either
 from enginesmith.common.precision.plan import Choice, Plan, Rescale
@@ -73,39 +72,6 @@ class Layout:
                     pending += node.inputs
         return {node: reason for node, reason in found.items() if node in self.slots}
 
-    def tail(self) -> dict[ir.Node, str]:
-        """The nodes after the last products, which turn their results into the outputs."""
-        nodes = list(self.model.graph)
-        before: set[ir.Node] = set()
-        for node in reversed(nodes):
-            if is_counted(node) or not before.isdisjoint(node.successors()):
-                before.add(node)
-        if not before or any(map(subgraphs, nodes)):
-            return {}
-        reason = "comes after the last product, so FP32 costs no multiply-add"
-        return {node: reason for node in nodes if node not in before and node in self.slots}
-
-    def between_products(self) -> dict[ir.Node, str]:
-        """Every node that rounds and is no product, but for the inside of an attention."""
-        return {
-            node: "widens the margin of a costly graph, and has no multiply-add"
-            for node in self.slots
-            if not is_counted(node) and not is_exact(node)
-            if all(other.op_type != "Softmax" for other in self.fused.get(node, ()))
-        }
-
-    def beside(self, product: ir.Node) -> list[ir.Node]:
-        """The other nodes that round a product's operands or result, seen through followers."""
-        found: list[ir.Node] = []
-        for step in (ir.Node.predecessors, ir.Node.successors):
-            pending, seen = [product], set()
-            while pending:
-                for node in step(pending.pop()):
-                    if node in self.slots and node not in seen and not is_product(node):
-                        seen.add(node)
-                        (pending if node in self.followers else found).append(node)
-        return found
-
     def plan(self, kept: Mapping[ir.Node, str], rescaled: Mapping[ir.Node, Rescale]) -> Plan:
         """`kept`, the rest of any fused group that it touches, and the followers in between."""
         fp32 = self.lacking | {node: reason for node, reason in kept.items() if node in self.slots}
@@ -123,6 +89,17 @@ class Layout:
             {str(node.name): Choice(FP32, reason) for node, reason in fp32.items()},
             {str(node.name): rescale for node, rescale in scaled.items()},
         )
+
+    def plan_of(
+        self,
+        chosen: Mapping[ir.Node, Choice],
+        rescaled: Mapping[ir.Node, Rescale],
+        scaled: Scaled | None,
+    ) -> Plan:
+        """As `plan`, with other formats too. What has to be FP32 beside another node is."""
+        wide = self.plan({n: c.reason for n, c in chosen.items() if c.format == FP32}, rescaled)
+        others = {str(node.name): choice for node, choice in chosen.items() if node in self.slots}
+        return Plan(self.narrow, {**others, **wide.chosen}, wide.rescaled, scaled)
 
     def _shield(self, product: ir.Node, fp32: Mapping[ir.Node, str]) -> list[ir.Node]:
         """TensorRT takes a product between two Casts as narrow, with only its sum in FP32.

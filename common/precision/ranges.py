@@ -1,20 +1,23 @@
 """What measured ranges settle: tensors that a format cannot hold, and products to rescale."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import constant
 from enginesmith.common.graph.products import BILINEAR
-from enginesmith.common.precision.formats import Format
+from enginesmith.common.precision.formats import FP32, Format
+from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.operators import floats, is_exact
-from enginesmith.common.precision.plan import Rescale
+from enginesmith.common.precision.plan import Choice, Rescale
 from enginesmith.common.runners.survey import Survey
 
 # Unseen inputs may drive a tensor this many times higher than any sample did.
 HEADROOM = 4
+# A size that is off by one ruins a result, and only on some inputs, so a trial may not see it.
+_MOST_FOR_SIZES = 0.5  # Of the multiply-adds
 _MASK = 1e9  # A constant this large stands for infinity.
 # These square their input inside, and TensorRT does so in the input's type.
 _SQUARING = frozenset(
@@ -29,6 +32,26 @@ def number(value: float) -> str:
 
 def _ceiling(value: ir.Value, narrow: Format) -> float:
     return narrow.largest if value.is_initializer() else narrow.largest / HEADROOM
+
+
+def from_ranges(
+    layout: Layout, survey: Survey, pins: Mapping[ir.Node, Choice]
+) -> tuple[dict[ir.Node, str], dict[ir.Node, Rescale]]:
+    """The nodes that have to stay FP32 whatever the budget, and the products to rescale."""
+    kept, rescaled = layout.shape_arithmetic(), {}
+    for node in layout.slots:
+        if node not in survey.reached:
+            kept[node] = "no sample reaches it, so it was not measured"
+        elif found := rescale(node, survey, layout.narrow):
+            rescaled[node] = found
+        elif reason := overflow(node, survey, layout.narrow):
+            kept[node] = reason
+    for node in layout.slots:
+        for endangered, reason in unseen_dangers(node, layout.narrow):
+            kept.setdefault(endangered, reason)
+    if survey.share(sizes := layout.deciding_sizes()) <= _MOST_FOR_SIZES:
+        kept = sizes | kept
+    return kept | {node: pin.reason for node, pin in pins.items() if pin.format == FP32}, rescaled
 
 
 def overflow(node: ir.Node, survey: Survey, narrow: Format) -> str | None:

@@ -47,7 +47,6 @@ class Fitted:
     factors: np.ndarray | None  # (channels). They multiply its inputs, and divide its weights.
     scales: Mapping[ir.Value, float]  # Of each input, after the factors
     stored: Mapping[Weight, Stored]
-    error: float  # Relative, of its own result
 
 
 def scale_for(
@@ -75,7 +74,7 @@ def fit(layer: Layer, seen: Observer, to: Scaled, around: Format) -> Fitted:
         scales = dict.fromkeys(layer.inputs, trial.input_scale(strength))
     smoothed, steps = trial.weights(strength)
     codes = to.nearest(smoothed / steps)
-    corrections, error = None, to.step / (1 if to == FP8 else to.largest)
+    corrections = None
     if rows is not None:
         given = trial.inputs(rows, strength)
         has_biases = all(weight.biases for weight in layer.weights)
@@ -87,10 +86,9 @@ def fit(layer: Layer, seen: Observer, to: Scaled, around: Format) -> Fitted:
                 wanted = smoothed[group] / steps[group]
                 codes[group] = compensated(wanted, each.T @ each, to.nearest, _DAMPING)
         codes = codes.clip(-to.largest, to.largest)
-        exact, found = rows @ matrix.mT, given @ (codes * steps).mT
-        corrections = (exact - found).mean(axis=1, keepdims=True) * has_biases
-        error = relative_l2(exact, found + corrections)
-        corrections = corrections.mT if has_biases else None
+        if has_biases:
+            means = (array.mean(axis=1, keepdims=True) for array in (rows, given))
+            corrections = matrix @ next(means).mT - (codes * steps) @ next(means).mT
     stored = {
         weight: Stored(
             weight.from_matrix(codes[:, part]).astype(to.dtype.numpy()),
@@ -99,7 +97,7 @@ def fit(layer: Layer, seen: Observer, to: Scaled, around: Format) -> Fitted:
         )
         for weight, part in _parts(layer)
     }
-    return Fitted(layer, factors, scales, stored, error)
+    return Fitted(layer, factors, scales, stored)
 
 
 class _Trial:

@@ -2,12 +2,14 @@
 
 import collections
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.formats import FP8, FP32, Scaled
 from enginesmith.common.precision.fusions import attention_products
@@ -112,6 +114,15 @@ def find_layers(
         kernel = first.op_type, weight.array.shape[2:], first.attributes.get_int("group", 1)
         alike[frozenset(node.inputs[0] for node in nodes), kernel].append(weight)
     return [Layer(tuple(weights)) for weights in alike.values()], refused
+
+
+def nothing_to_quantise(to: Scaled, refused: Mapping[ir.Node, str], has_pins: bool) -> InputError:
+    causes = [f"The {label(node)} cannot: {why}." for node, why in refused.items()]
+    causes += ["Others are pinned."] if has_pins else []
+    return InputError(
+        f"No node of the graph can be {to}. That takes a Conv, ConvTranspose, Gemm or MatMul with "
+        f"a stored float32 weight. {' '.join(causes[:2])}".rstrip()
+    )
 
 
 def residuals(model: ir.Model, layers: Collection[Layer]) -> dict[ir.Node, int]:

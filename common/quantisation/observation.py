@@ -13,6 +13,7 @@ import onnx_ir as ir
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Sample
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.graph.products import padding_before
 from enginesmith.common.quantisation.layers import Layer, sums
 from enginesmith.common.runners.interpreter import Hook
 from enginesmith.common.runners.kernels import Kernel
@@ -115,12 +116,10 @@ def _patches(
     ones = [1] * len(kernel)
     strides, gaps = (node.attributes.get_ints(name, ones) for name in ("strides", "dilations"))
     taps = np.indices(kernel).reshape(len(kernel), -1)
+    before = padding_before(node, data.shape[2:], kernel, sides)
     places, inside = [], np.ones((len(at[0]), taps.shape[1]), bool)
     for axis, size in enumerate(data.shape[2:]):
-        padding = (sides[axis] - 1) * strides[axis] + (kernel[axis] - 1) * gaps[axis] + 1 - size
-        pads = node.attributes.get_ints("pads")
-        before = pads[axis] if pads else max(padding, 0) // 2
-        place = at[axis + 1][:, None] * strides[axis] - before + taps[axis] * gaps[axis]
+        place = at[axis + 1][:, None] * strides[axis] - before[axis] + taps[axis] * gaps[axis]
         inside &= (place >= 0) & (place < size)
         places.append(place.clip(0, size - 1))
     values = np.moveaxis(data, 1, -1)[(at[0][:, None], *places)] * inside[..., None]

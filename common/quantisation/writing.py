@@ -16,6 +16,8 @@ from enginesmith.common.quantisation.calibration import Calibration
 from enginesmith.common.quantisation.fitting import Fitted, Stored
 from enginesmith.common.quantisation.layers import Layer, Slot, Weight
 
+OPSET = 19  # The first with FP8, and with scales in FP16
+
 
 def quantise(model: ir.Model, calibration: Calibration, layers: Collection[Layer]) -> None:
     """Changes `model`, which is the calibrated graph with its floats already narrowed."""

@@ -24,6 +24,7 @@ from enginesmith.common.graph.modules import label
 from enginesmith.common.runners import control_flow
 from enginesmith.common.runners.draws import Draws, drawn
 from enginesmith.common.runners.kernels import NARROW, Kernel, cast, kernel
+from enginesmith.common.runners.one_session import OneSession, Open, on_cpu
 from enginesmith.common.runners.onnx_runtime import as_arrays
 
 # Stands around each node: gets its arguments and its kernel, and returns its results.
@@ -41,8 +42,9 @@ class _Call:
 class Interpreter:
     """A runner for a model that `prepare` has been applied to. Narrow inputs are rounded."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
+    def __init__(self, model: ir.Model, opened: Open = on_cpu) -> None:
+        """With no hook to call, the graph runs as one session if it can, which is `opened` so."""
+        self.model, self._opened = model, opened
         self._kernels: dict[ir.Node, Kernel] = {}
         self._is_large = weight_bytes(model) > _LARGE
         self._spent = {graph: _spent_after(graph) for graph in model.graphs()}
@@ -50,13 +52,23 @@ class Interpreter:
     def __call__(self, inputs: Arrays, hook: Hook | None = None) -> dict[str, np.ndarray]:
         graph = self.model.graph
         arguments = [_fed(value, inputs[str(value.name)]) for value in graph.inputs]
+        names = [str(value.name) for value in graph.outputs]
+        with contextlib.suppress(Exception):  # The walk then names the node at fault.
+            if not hook and self._session:
+                return as_arrays(names, self._session(arguments))
         with contextlib.ExitStack() as shown:
             if self._is_large:
                 advance = shown.enter_context(progress.task("Running the nodes", len(graph)))
                 hook = functools.partial(_counted, hook, advance)
             call = _Call(hook, Draws(inputs))
             results = self._run(graph, arguments, collections.ChainMap(), call)
-        return as_arrays([str(value.name) for value in graph.outputs], results)
+        return as_arrays(names, results)
+
+    @functools.cached_property
+    def _session(self) -> OneSession | None:
+        with contextlib.suppress(Exception):  # ONNX Runtime's errors share no base class.
+            return None if self._is_large else OneSession(self.model, self._opened)
+        return None
 
     def _run(
         self,

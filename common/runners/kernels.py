@@ -26,12 +26,13 @@ _Session = Callable[[Mapping[str, Any]], list[Any]]
 
 # The types that a node is computed for in float32, and then rounded to.
 NARROW = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16})
-# These do no arithmetic, or take their meaning from the type, so they get it as it is.
-_NOT_WIDENED = frozenset(
-    {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Shape"}
-    | {"Size", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-    | {"BitCast"}
+# These do no arithmetic, so their results need no rounding.
+MOVING = frozenset(
+    {"Concat", "Expand", "Flatten", "Gather", "Identity", "Relu", "Reshape", "Slice", "Split"}
+    | {"Squeeze", "Transpose", "Unsqueeze"}
 )
+# They get a narrow tensor as it is, as do those that take their meaning from its type.
+_NOT_WIDENED = MOVING - {"Relu"} | {"BitCast", "Cast", "CastLike", "Shape", "Size"}
 # Those of QuantizeLinear and DequantizeLinear, which name a type themselves
 _TYPE_ATTRIBUTES = frozenset({"output_dtype", "precision"})
 # A session that may use every core owns a pool of threads, so only costly nodes get one.
@@ -91,6 +92,16 @@ def lone_node(node: ir.Node) -> onnx.NodeProto:
     )
     proto.attribute.extend(ir.serde.serialize_attribute(a) for a in node.attributes.values())
     return proto
+
+
+def computed(operator: str, arrays: Sequence[np.ndarray], result: int = 0, **settings: Any) -> Any:
+    """One `result` of a standard operator."""
+    feed = {f"in{index}": array for index, array in enumerate(arrays)}
+    outputs = [f"out{index}" for index in range(result + 1)]
+    types = {name: _tensor_type(array.dtype) for name, array in feed.items()}
+    node = helper.make_node(operator, feed, outputs, **settings)
+    model = lone_model([node], types, dict.fromkeys(outputs), {"": 19})
+    return shared_session(model.SerializeToString(), True)(feed)[result]
 
 
 def cast(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:

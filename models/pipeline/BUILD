@@ -11,7 +11,7 @@ py_package(
         "//tools:__subpackages__",
     ],
     deps = [
-        "//common/quantisation",
+        "//common/planning",
         "//runtime",
     ],
 )

@@ -1,5 +1,6 @@
 """Judges a graph, whoever made it, against an FP32 one, with real rounding."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays, Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine, with_derived
@@ -23,7 +24,7 @@ from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_standard
 from enginesmith.common.graph.validate import checker_rejection
 from enginesmith.common.precision.diagnosis import diagnose
-from enginesmith.common.precision.formats import BF16, FP16, Format
+from enginesmith.common.precision.formats import BF16, FP16, Format, Scaled
 from enginesmith.common.precision.share import Share, float_format_of, formats_in, share_of
 from enginesmith.common.quantisation.diagnosis import diagnose_quantised
 from enginesmith.common.report.report import Precision, Report
@@ -50,42 +51,53 @@ class GraphGate:
         reference: tuple[Path, ir.Model],
         path: Path,
         narrow: Format,
+        typical: Sequence[Sample],
         compares: str | None = None,
     ) -> None:
-        """`reference` is a file and its prepared model. `compares` describes a file not ours."""
+        """`reference` is a file and its prepared model. `compares` describes a file not ours.
+
+        Its share and its ranges are measured on the `typical` samples.
+        """
         (self._source, self._reference), self._path, self._narrow = reference, path, narrow
         self._ours, self._names = compares is None, (narrow.name, compares or comparing(narrow))
         self._carried = carried_in(self._reference)  # Even ours may have these in FP16.
         self._inherited: str | None = None  # A checker's error that the reference has too
-        self._survey: Survey | None = None
         self._worst: Arrays | None = None
+        self._has_run = False
+        self._typical = [sample.inputs for sample in typical]
         self.results = Results()
+        # The file, as it is read back. A planner's trial is of the same, and is not run again.
+        self.run = self.results.keeping(self._run)
+
+    @functools.cached_property
+    def _survey(self) -> Survey:
+        return Survey(prepare(load_model(self._path)))
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        is_typical = any(inputs is own for own in self._typical)
+        return self._survey(inputs) if is_typical else self._survey.interpreter(inputs)
 
     def judge(self, trials: Trials, criteria: Criteria) -> Finding:
         with progress.task(f"Validating the {self._narrow} file"):
             if problem := self._invalidity():
                 return Finding(Gate(*self._names, "failed", reason=problem), cause="file")
-            model = prepare(load_model(self._path))
-        survey, samples = Survey(model), [case.sample for case in trials.cases]
-
-        def run(inputs: Arrays) -> Arrays:
-            is_typical = any(inputs is sample.inputs for sample in samples)
-            return survey(inputs) if is_typical else survey.interpreter(inputs)
-
+            survey, model = self._survey, self._survey.interpreter.model
         claims = Contract.of(model)
         halves = _in_fp16(claims, self._carried)
         broken = trials.contract.in_fp16(halves).broken_by(claims) if self._ours else None
         if broken:
             return Finding(Gate(*self._names, "failed", reason=broken), cause="contract")
-        found = examine(
-            self._names, trials, self.results.keeping(run), claims, criteria, may_round=True
-        )
+        found = examine(self._names, trials, self.run, claims, criteria, may_round=True)
         if found.gate.status == "passed":
-            unseen = [case.sample for case in trials.cases if case not in trials.fitted]
+            # What a file was calibrated on flatters it.
+            fitted = trials.used if trials.used and isinstance(self._narrow, Scaled) else ()
+            samples = [case.sample for case in trials.cases]
+            unseen = [sample for sample in samples if sample not in fitted] or samples
             metrics, _ = criteria.covering(trials.cases)
             nudged = list(map(trials.nudged, range(NUDGES))) if _choices(survey) else []
-            found = with_derived(found, trials.derived(unseen, seed=1), run, metrics, nudged)
-        self._survey = survey if survey.runs else None
+            derived = trials.derived(unseen, seed=1)
+            found = with_derived(found, derived, survey.interpreter, metrics, nudged)
+        self._has_run = bool(survey.runs)
         self._worst = found.inputs if found.gate.status == "failed" else None
         if found.gate.status == "failed":
             return found
@@ -114,14 +126,12 @@ class GraphGate:
     def largest_unconverted(self) -> ir.Node | None:
         """Of the nodes in another format, the one with the most multiply-adds, or values."""
         survey = self._survey
-        assert survey is not None
         work = survey.macs if survey.macs.total() else survey.elements
         wide = (node for node, found in formats_in(survey).items() if found != self._narrow)
         return max((n for n in wide if n.op_type != "Cast"), key=work.__getitem__, default=None)
 
     @property
     def share(self) -> Share:
-        assert self._survey is not None
         return share_of(self._survey, self._narrow)
 
     def with_share(self, found: Finding, least: float) -> Finding:
@@ -135,7 +145,7 @@ class GraphGate:
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         """Adds what was measured to the report. A gate that failed gets the node at fault."""
-        if self._survey is None:
+        if not self._has_run:
             return gate
         model, share = self._survey.interpreter.model, self.share
         casts = sum(node.op_type == "Cast" for node in model.graph.all_nodes())

@@ -24,7 +24,6 @@ from enginesmith.models.pipeline.engine_stage import EngineStage
 from enginesmith.models.pipeline.onnx_stage import OnnxStage
 from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionStage
-from enginesmith.models.pipeline.quantised_stage import stage_for
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.gates import Examiner
 from enginesmith.runtime.passes import here
@@ -113,7 +112,8 @@ class GraphRun:
             stage = EngineStage(files, asked, recipe.samples, criteria, given)
         else:
             choices = _with_recipes_choices(options, recipe, graph)
-            stage = stage_for(name, (graph, narrow, plan), recipe.samples, self._rounded, choices)
+            files = graph, narrow, plan
+            stage = PrecisionStage(name, files, recipe.samples, self._rounded, choices)
             stage.may_raise_opset = options.opset is None
         stage.graph = self.name
         return stage
@@ -125,7 +125,7 @@ class GraphRun:
         margin = old.evidence.margin if old.evidence else None
         stage = self.stage(name, delivery)
         assert isinstance(stage, PrecisionStage)
-        stage.tightness = factor * (1 - (margin or 0)) or 1
+        stage.aim *= factor * (1 - (margin or 0)) or 1
         delivery.withdraw(name, self.name)
         release_memory()
         stage.run(delivery, draw=self.recipe.pictures)

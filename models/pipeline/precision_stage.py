@@ -1,54 +1,65 @@
-"""The stage that takes an FP32 graph to narrow floats: FP16 or BF16."""
+"""The stage that takes an FP32 graph to a narrow format."""
 
 import dataclasses
 import functools
+import math
+import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.examination import has_margin
 from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import Trials, trials_of
 from enginesmith.common.graph.contract import Contract, Range, adopted, carried_in
-from enginesmith.common.graph.files import load_model, save_model
-from enginesmith.common.graph.modules import label
+from enginesmith.common.graph.files import load_model, save_model, subgraphs
+from enginesmith.common.graph.modules import label, pinned
 from enginesmith.common.graph.passes.portable import portable
 from enginesmith.common.graph.passes.raise_opset import raised
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_product
+from enginesmith.common.planning.planner import Planner
+from enginesmith.common.planning.subject import Subject
+from enginesmith.common.planning.trial import AIM
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.carried import narrow_carried
 from enginesmith.common.precision.convert import Converter
-from enginesmith.common.precision.formats import BF16, FP16, FP32, Format
+from enginesmith.common.precision.formats import BF16, FORMATS, FP16, FP32, Scaled
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
 from enginesmith.common.precision.plan import Choice, Plan, plan_as_json, plan_text, read_plan
-from enginesmith.common.precision.planner import Planner, pinned
 from enginesmith.common.precision.share import format_of, quantisation_of, why_nothing_converts
+from enginesmith.common.quantisation.writing import OPSET
+from enginesmith.common.report.kernels import KernelCount
 from enginesmith.common.report.report import Report
+from enginesmith.common.runners.interpreter import Interpreter
 from enginesmith.common.runners.survey import fill_in_types
 from enginesmith.models.pipeline.graph_gate import GraphGate, comparing
 from enginesmith.models.pipeline.stage import Stage
+from enginesmith.runtime.cuda_provider import emulating
+from enginesmith.trt import machine
+from enginesmith.trt.build import kernels_of
 
 PLAN_ENDING = ".plan.json"
 _BF16_OPSET, _BF16_CONVOLUTIONS_OPSET = 13, 22
+_SURVEYED = 4  # Samples, for the share and the ranges. Such a run is node by node, and slow.
 
 
 class PrecisionStage(Stage):
     may_raise_opset = True  # To one that has the format
-    tightness = 1.0  # The share of the limits that the planner may use. The gate has them whole.
+    aim = AIM  # The share of the limits that the planner may use. The gate has them whole.
 
     def __init__(
         self,
-        narrow: Format,
+        precision: str,
         files: tuple[Path, Path, Path],
         samples: Sequence[Sample],
         criteria: Criteria,
@@ -56,18 +67,16 @@ class PrecisionStage(Stage):
         axes: Mapping[str, Range] | None = None,
     ) -> None:
         """`files` are the FP32 graph, the graph to write, and its plan. `axes` add ranges."""
-        self.name, self.compares = narrow.name, comparing(narrow)
-        self.settings = criteria, options
-        options.require_fit_for(narrow.name)
+        self.name, self._narrow = precision, FORMATS[precision]
+        self.compares, self.settings = comparing(self._narrow), (criteria, options)
+        options.require_fit_for(precision)
         self._source, self._target, self._plan_file = files
-        self._narrow, self._samples, self._criteria = narrow, samples, criteria
-        self._options, self._axes = options, axes
-        self._planner: Planner | None = None
-        self._gate: GraphGate | None = None
-        self._untried: list[Plan] = []  # That of the file and those to follow, before any search
-        self._passed: Plan | None = None  # One that passed, with too little margin
+        self._samples, self._criteria, self._options, self._axes = samples, criteria, options, axes
+        self._is_scaled = isinstance(self._narrow, Scaled)
+        self._subject: Subject | None = None
+        self._gate: GraphGate | None = None  # Of the file as it now is
+        self._plan: Plan | None = None
         self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
-        self._pins: dict[ir.Node, str] = {}
         self._how: dict[str, Any] = {}  # For the report
 
     @functools.cached_property
@@ -95,34 +104,56 @@ class PrecisionStage(Stage):
 
     def _opset(self) -> int:
         if self._narrow != BF16:
-            return 0
+            return OPSET if self._is_scaled else 0
         kinds = {node.op_type for node in self._model.graph.all_nodes() if is_product(node)}
         return _BF16_CONVOLUTIONS_OPSET if kinds - {"Einsum", "Gemm", "MatMul"} else _BF16_OPSET
 
     def make(self) -> None:
-        model, options = self._graph, self._options
-        layout, self._pins = Layout(model, self._narrow), pinned(model, options.keep_fp32)
+        model, options, pins = self._graph, self._options, self._choices()
+        layout = Layout(model, FP16 if self._is_scaled else self._narrow)
         if not layout.nodes:
             raise InputError(f"There is nothing to convert: {why_nothing_converts(model)}.")
         self._how = {"strategy": "saved plan" if options.plan else options.strategy}
-        if options.plan and self._narrow == FP16:
-            self._apply(_with_pins(read_plan(options.plan, model), self._pins, layout))
-        elif options.plan:
-            self._apply(self._saved_plan(options.plan))
-        elif options.strategy == "blocklist":
-            self._write(convert_by_blocklist(model, self._pins))
-        else:
-            pins = {node: choice.reason for node, choice in self._choices().items()}
-            criteria = self._criteria.scaled(self.tightness)
-            self._planner = Planner(layout, self._samples, Contract.of(model), criteria, pins)
-            self._untried = self._planner.untried_plans()
-            if self.tightness < 1:  # The quick plans have had their turn.
-                self._untried = self._untried[-1:] if self._planner.takes_hours else []
-            self._apply(next(iter(self._untried), None) or self._searched_plan())
+        if options.strategy == "blocklist":
+            self._write(convert_by_blocklist(model, pins))
+            return
+        plan = (
+            _with_pins(read_plan(options.plan, model, self._narrow), pins, layout)
+            if options.plan
+            else None
+        )
+        if not plan or self._is_scaled:  # A plan holds no scales.
+            graphs = self._model, layout
+            self._subject = Subject(graphs, self._narrow, self._samples, self._criteria, pins, plan)
+            self._how["held_out"] = tuple(sample.name for sample in self._subject.split.judging)
+        if self._subject and not plan:
+            planner = Planner(self._subject, self._min_share, self._emulation)
+            plan = planner.plan(self.aim)
+            self._how["curve"] = tuple(planner.curve()) if self._is_scaled else ()
+        assert plan is not None
+        self._apply(plan)
+        self._how["plan"] = plan_as_json(plan, model)
+        self._plan_file.write_text(plan_text(self._how["plan"]), encoding="utf-8")
 
-    def _searched_plan(self) -> Plan:
-        assert self._planner is not None
-        return self._planner.searched_plan(self._min_share)
+    def _emulation(self, plan: Plan) -> Runner:
+        """On a GPU if one is seen. The gate is on the CPU, so that its verdict is repeatable."""
+        gate = self._apply(plan)
+        return (
+            Interpreter(prepare(load_model(self._target)), emulating)
+            if machine.gpus()
+            else gate.run
+        )
+
+    def _apply(self, plan: Plan) -> GraphGate:
+        if self._gate is None or plan is not self._plan:
+            self._gate, self._plan = None, plan
+            release_memory()
+            convert = self._subject.converted if self._subject else Converter(self._graph)
+            with progress.task(f"Writing the {self._narrow} graph"):
+                self._write(narrow_carried(convert(plan)).model)
+            release_memory()
+        assert self._gate is not None
+        return self._gate
 
     def _choices(self) -> dict[ir.Node, Choice]:
         """Those that the user's patterns make."""
@@ -132,20 +163,6 @@ class PrecisionStage(Stage):
             for kept, globs in patterns.items()
             for node, reason in pinned(self._graph, globs).items()
         }
-
-    def _saved_plan(self, path: Path) -> Plan:
-        plan = read_plan(path, self._graph, self._narrow)
-        pins = {
-            str(node.name): choice
-            for node, choice in self._choices().items()
-            if plan.format_of(node) != FP32
-        }
-        rescaled = {
-            name: rescale
-            for name, rescale in plan.rescaled.items()
-            if name not in pins or pins[name].format == FP16
-        }
-        return dataclasses.replace(plan, chosen={**plan.chosen, **pins}, rescaled=rescaled)
 
     def adopt(self, source: Path) -> None:
         model = adopted(source, Contract.of(self._model), carried_in(self._model))
@@ -163,21 +180,24 @@ class PrecisionStage(Stage):
         if own.with_limits_of(tried) != own:
             own.with_limits_of(tried).write_into(model)
         save_model(portable(model).model, self._target)
+        # With no branch and no axis, the work is the same on every sample.
+        varies = tried.sizes_in(self._samples[0].inputs) or any(map(subgraphs, model.graph))
+        typical = self._samples[: _SURVEYED if varies else 1]
+        self._gate = GraphGate((self._source, self._model), self._target, self._narrow, typical)
 
     @functools.cached_property
     def _trials(self) -> Trials:
-        return self._new_trials()
-
-    def _new_trials(self) -> Trials:
         """Their reference is the user's own graph, at its own opset."""
-        if self._planner and self._graph is self._model:
-            return self._planner.trials
-        return trials_of(self._model, self._samples, Contract.of(self._model))
+        if self._subject:
+            return self._subject.trials
+        trials = trials_of(self._model, self._samples, Contract.of(self._model))
+        if self._is_scaled:
+            trials.cover_the_values()
+        return trials
 
     def judge(self) -> Finding:
-        if self._planner:
-            self._how["held_out"] = self._planner.held_out
-        gate = self._gate = GraphGate((self._source, self._model), self._target, self._narrow)
+        gate = self._gate
+        assert gate is not None
         found = gate.judge(self._trials, self._criteria)
         if found.gate.status != "failed":
             # Unless a share was asked for, no blame falls on what no plan can convert.
@@ -195,33 +215,20 @@ class PrecisionStage(Stage):
             return f"The {label(node)} is {state}. To accept that, lower --min-share."
         if self._how.get("strategy") != "measured":
             return "Let the planner search instead." if self._how else ""
-        if found.cause == "limits":
-            return (
-                f"That is the best that was found with {self._min_share:.0%} of multiply-adds in "
-                f"{self._narrow}. Use a larger budget or limit, or FP32."
-            )
-        return (
-            "The samples and the budget are not the cause. Pin the node at fault with --keep-fp32."
-        )
-
-    def improve(self, found: Finding) -> bool:
-        passes = found.gate.status == "passed"
-        if self._planner and self._untried and not (passes and has_margin(found)):
-            judged = self._untried.pop(0)
-            self._passed = judged if passes else self._passed
-            if self._untried or not (self._passed and self._planner.takes_hours):
-                lacking = "it has too little margin" if passes else found.gate.reason
-                step = "Keeping more in FP32" if self._untried else "Searching"
-                progress.note(f"That plan is not enough: {lacking}. {step}.")
-                self._gate = self._trials.used = None
-                self._apply(next(iter(self._untried), None) or self._searched_plan())
-                return True
-        self._untried = []
-        if self._passed and not passes:
-            self._apply(self._passed)
-            self._passed = None
-            return True
-        return False
+        if found.cause != "limits":
+            return "The samples and the budget are not the cause. Pin the node with --keep-fp32."
+        needed = (f for f in found.gate.figures if not f.passed and f.value < math.inf)
+        limits = " and ".join(f"{f.value / AIM:.2g} for {f.metric}" for f in needed)
+        advice = [f"That is the best plan with {self._min_share:.0%} or more in {self._narrow}."]
+        if found.sample in self._how["held_out"]:
+            advice = [
+                f"{found.sample} was held out of the plan, and is harder than the samples that "
+                "made it. Put it first, and add others like it."
+            ]
+        advice += [f"A limit of {limits} can be met."] if limits else []
+        if points := [f"{p.metric} {p.value:.2g} at {p.share:.0%}" for p in self._how["curve"]]:
+            advice.append(f"The trials gave, by {self._narrow} share: {', '.join(points)}.")
+        return " ".join(advice)
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         gate = self._gate.enter(report, gate) if self._gate else gate
@@ -231,26 +238,30 @@ class PrecisionStage(Stage):
             for case in (*self._trials.cases, *self._trials.others, *self._trials.probes):
                 exact.add(case.sample.inputs, case.expected)
         if report.precision:
+            if self._plan and self._is_scaled and gate.status == "passed":
+                self._how["engines"] = self._engines(self._plan)
             report.precision = dataclasses.replace(report.precision, **self._how)
         return gate
 
-    def _converted(self, plan: Plan) -> ir.Model:
-        return Converter(self._graph)(plan)
+    def _engines(self, plan: Plan) -> dict[str, KernelCount | None]:
+        """This file's, and that of the same plan with FP16 for every 8-bit layer."""
+        floats = {n: c for n, c in plan.chosen.items() if c.format != self._narrow}
+        shapes = {name: array.shape for name, array in self._samples[0].inputs.items()}
+        with tempfile.TemporaryDirectory(dir=self._target.parent) as folder:
+            half = Path(folder, "fp16.onnx")
+            model = Converter(self._graph)(Plan(plan.usual, floats, plan.rescaled))
+            save_model(portable(narrow_carried(model).model).model, half)
+            with progress.task("Counting its kernels beside FP16's"), ThreadPoolExecutor() as pool:
+                counts = pool.map(kernels_of, (self._target, half), (shapes, shapes))
+                return dict(zip((self.name, FP16.name), counts, strict=True))
 
-    def _apply(self, plan: Plan) -> None:
-        if self._planner and self._narrow == BF16:
-            plan = self._planner.with_fp16(plan, self._pins)
-        release_memory()
-        with progress.task(f"Writing the {self._narrow} graph"):
-            self._write(narrow_carried(self._converted(plan)).model)
-        release_memory()
-        self._how["plan"] = plan_as_json(plan, self._graph)
-        self._plan_file.write_text(plan_text(self._how["plan"]), encoding="utf-8")
 
-
-def _with_pins(plan: Plan, pins: dict[ir.Node, str], layout: Layout) -> Plan:
+def _with_pins(plan: Plan, pins: Mapping[ir.Node, Choice], layout: Layout) -> Plan:
+    """A pin makes no node narrower than the saved plan has it."""
     if not pins:
         return plan
-    named = {node.name: node for node in layout.model.graph.all_nodes()}
-    kept = pins | {named[name]: choice.reason for name, choice in plan.chosen.items()}
-    return layout.plan(kept, {named[name]: rescale for name, rescale in plan.rescaled.items()})
+    nodes = {str(node.name): node for node in layout.model.graph.all_nodes()}
+    chosen = {nodes[name]: choice for name, choice in plan.chosen.items()}
+    chosen |= {node: pin for node, pin in pins.items() if plan.format_of(node) != FP32}
+    rescaled = {nodes[name]: rescale for name, rescale in plan.rescaled.items()}
+    return layout.plan_of(chosen, rescaled, plan.scaled)

@@ -14,10 +14,9 @@ from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error, relative_l2
 from enginesmith.common.graph import testing
 from enginesmith.common.precision.convert import Converter
-from enginesmith.common.precision.formats import BF16, FP16
+from enginesmith.common.precision.formats import BF16
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import Fp16Options
-from enginesmith.common.precision.search import Search
 from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.choose import runner_for
@@ -48,7 +47,7 @@ class StageCase(parameterized.TestCase):
         with delivering(self.folder / "half", [], report) as delivery:
             files = testing.saved(self.folder, model), *map(delivery.path, (".onnx", ".plan.json"))
             metrics = Criteria([relative_error(budget)])
-            PrecisionStage(FP16, files, samples, metrics, Fp16Options(**options)).run(delivery)
+            PrecisionStage("fp16", files, samples, metrics, Fp16Options(**options)).run(delivery)
         self.half = onnx.load(self.folder / "half.onnx")
         onnx.checker.check_model(self.half, full_check=True)
         return report.precision

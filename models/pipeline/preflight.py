@@ -9,7 +9,7 @@ from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph import files
 from enginesmith.common.precision.formats import FORMATS
 from enginesmith.common.precision.plan import read_plan_file
-from enginesmith.common.quantisation.quantiser import OPSET
+from enginesmith.common.quantisation.writing import OPSET
 from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.trt.build import backend_for
 from enginesmith.trt.capability import require_gpus_with

@@ -36,10 +36,6 @@ class Stage(abc.ABC):
     def judge(self) -> Finding:
         """Reads the file back, so that what is judged is what is shipped."""
 
-    def improve(self, found: Finding) -> bool:
-        """Writes a better file, if this one is not good enough and there is a way to."""
-        return False
-
     def enter(self, report: Report, gate: Gate) -> Gate:
         """Adds the stage's own facts to the report, and returns the gate to record."""
         return gate
@@ -58,8 +54,6 @@ class Stage(abc.ABC):
             delivery.require(self.enter(report, gate), self.advice, self.graph)
         skipped = Finding(Gate(self.name, self.compares, "not run", reason=skip))
         found = skipped if skip else self.judge()
-        while not skip and self.improve(found):
-            found = self.judge()
         report.details.illustrate(found, draw)
         delivery.require(self.enter(report, found.gate), self.advice, self.graph)
         if self.passed_at and found.gate.status == "passed":

@@ -40,7 +40,7 @@ class CudaSession:
         self._real = _SESSION(path, options, ["CPUExecutionProvider"])
         self._inputs: dict[str, np.ndarray] = {}
         self._outputs: dict[str, Any] = {}
-        nodes = onnx.load(path).graph.node if settings["enable_cuda_graph"] == "1" else ()
+        nodes = onnx.load(path).graph.node if settings.get("enable_cuda_graph") == "1" else ()
         self._on_host = {
             n for node in nodes if node.op_type in ("Slice", "Trilu") for n in node.input[1:]
         }
@@ -52,6 +52,9 @@ class CudaSession:
     def get_provider_graph_assignment_info(self) -> list[Any]:
         nodes = [types.SimpleNamespace(op_type=operator) for operator in self.on_cpu]
         return [types.SimpleNamespace(ep_name="CPUExecutionProvider", get_nodes=lambda: nodes)]
+
+    def run(self, names: Sequence[str] | None, feed: Mapping[str, np.ndarray]) -> Any:
+        return self._real.run(names, feed)
 
     def io_binding(self) -> "CudaSession":
         return self

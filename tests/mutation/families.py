@@ -127,7 +127,9 @@ def detector(folder: Path) -> Iterator[Subject]:
     torch.manual_seed(0)
     photos = (data.astronaut(), data.chelsea(), data.coffee(), data.rocket())
     samples = [resized(p / np.float32(255), 64, 64).transpose(2, 0, 1)[None] for p in photos]
-    recipe = enginesmith.recipe_for(_Detector(), samples, dynamic_axes={"x": {0: "batch"}})
+    recipe = enginesmith.recipe_for(
+        _Detector(), samples, dynamic_axes={"x": {0: enginesmith.Axis("batch", 1, 1, 8)}}
+    )
     return _exported(recipe, folder, tasks.detections)
 
 

@@ -1,9 +1,10 @@
-"""The FP32 graphs and samples of two benchmarks: `fp16_subjects.py NAME FOLDER [SEEN]`."""
+"""The FP32 graphs and inputs of three benchmarks: `fp16_subjects.py NAME FOLDER [SEEN]`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,14 +18,21 @@ from enginesmith.models.hf.inputs import Sources
 from enginesmith.models.hf.recipe import hf_recipe
 from enginesmith.models.hf.settings import HfSettings
 
-SEEN = 4  # The first samples go to each tool; the rest judge it.
+SEEN = 4  # The samples that each tool gets
 _SEEN_PHOTOS = ("chelsea", "astronaut", "coffee", "rocket")
-# Each gives three views. None of them is among the seen ones.
-_OTHER_PHOTOS = (
+_PEERS_PHOTOS = (
     *("camera", "retina", "coins", "immunohistochemistry", "stereo_motorcycle", "brick"),
     *("hubble_deep_field", "grass", "gravel", "moon", "clock", "text"),
 )
-_TEXTS, _MORE_TEXTS = (Path(__file__).with_name(f"{n}_texts.txt") for n in ("unseen", "seen"))
+_TUNING_PHOTOS = ("camera", "retina", "coins", "brick", "hubble_deep_field", "text")
+_REPORTED_PHOTOS = (*(name for name in _PEERS_PHOTOS if name not in _TUNING_PHOTOS), "page", "cell")
+# The inputs that judge a file, by folder: photos, the views of each, and sentences. No number of
+# the planner's may be chosen with the `reported` ones in view.
+_OTHERS = {
+    "unseen": (_PEERS_PHOTOS, 3, "unseen"),
+    "tuning": (_TUNING_PHOTOS, 5, "unseen"),
+    "reported": (_REPORTED_PHOTOS, 4, "reported"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,16 +61,24 @@ SUBJECTS = {
         "facebook/detr-resnet-50", "object-detection", 0.01, {"height": 384, "width": 384}
     ),
 }
+# Nor with these models in view.
+ONLY_REPORTED = {
+    "mobilenetv3-small": Subject(
+        "timm/mobilenetv3_small_100.lamb_in1k", "image-classification", 0.01, {}
+    ),
+    "efficientnet-b0": Subject("timm/efficientnet_b0.ra_in1k", "image-classification", 0.01, {}),
+    "resnet-18": Subject("timm/resnet18.a1_in1k", "image-classification", 0.002, {}),
+    "distilbert": Subject(
+        "distilbert/distilbert-base-uncased", "feature-extraction", 0.002, {"sequence_length": 64}
+    ),
+}
 
 
-def _photos(folder: Path, seen: int) -> Iterator[Path]:
-    """More seen ones than there are such photos are parts of those, a photo's together."""
-    each = seen // len(_SEEN_PHOTOS)
-    views = [(name, index > 0) for name in _SEEN_PHOTOS for index in range(each)]
-    views += [(name, index > 0) for index in range(3) for name in _OTHER_PHOTOS]
-    chances = np.random.default_rng(1), np.random.default_rng(0)
+def _photos(folder: Path, views: Sequence[tuple[str, bool]], seed: int) -> Iterator[Path]:
+    """Each view is a photo's name, and whether only a part of it is taken."""
+    chance = np.random.default_rng(seed)
     for index, (name, is_cut) in enumerate(views):
-        pixels, chance = getattr(data, name)(), chances[index >= seen]
+        pixels = getattr(data, name)()
         pixels = pixels[0] if isinstance(pixels, tuple) else pixels
         if is_cut:
             size = (np.array(pixels.shape[:2]) * chance.uniform(0.4, 0.8)).astype(int)
@@ -72,22 +88,43 @@ def _photos(folder: Path, seen: int) -> Iterator[Path]:
         yield path
 
 
-def _write(subject: Subject, folder: Path, seen: int = SEEN) -> None:
+def _texts(name: str) -> list[str]:
+    return list(media.texts([str(Path(__file__).with_name(f"{name}_texts.txt"))]))
+
+
+def _sources(subject: Subject, folder: Path, seen: int) -> dict[str, list[Any]]:
+    """By folder. More `seen` photos than there are such are parts of those, a photo's together."""
     if "sequence_length" in subject.sizes:
-        texts = [*media.texts([])[:SEEN], *media.texts([str(_MORE_TEXTS)])]
-        sources = Sources(texts=[*texts[:seen], str(_TEXTS)])
-    else:
-        sources = Sources(images=list(_photos(folder, seen)))
+        texts = [*media.texts([])[:SEEN], *_texts("seen")]
+        others = {part: _texts(name) for part, (*_, name) in _OTHERS.items()}
+        return {"seen": texts[:seen], "few": texts[:SEEN], **others}
+    views = {
+        part: [(name, index > 0) for name in _SEEN_PHOTOS for index in range(count // SEEN)]
+        for part, count in (("seen", seen), ("few", SEEN))
+    }
+    for part, (names, count, _) in _OTHERS.items():
+        views[part] = [(name, index > 0) for index in range(count) for name in names]
+    return {
+        part: list(_photos(folder / part, some, seed=int(part == "seen")))
+        for part, some in views.items()
+    }
+
+
+def _write(subject: Subject, folder: Path, seen: int = SEEN) -> None:
+    for part in ("seen", "few", *_OTHERS):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    parts = _sources(subject, folder, seen)
+    every = [source for sources in parts.values() for source in sources]
+    is_text = "sequence_length" in subject.sizes
     settings = HfSettings(subject.model, subject.task, sizes=subject.sizes, outputs=subject.outputs)
-    recipe = hf_recipe(settings, sources)
+    recipe = hf_recipe(settings, Sources(texts=every) if is_text else Sources(images=every))
     feeds = [dict(sample.inputs) for sample in recipe.samples]
-    for part, some in (("seen", feeds[:seen]), ("unseen", feeds[seen:])):
-        (folder / part).mkdir(exist_ok=True)
-        for index, feed in enumerate(some):
-            np.savez(folder / part / f"{index:03}.npz", allow_pickle=False, **feed)
+    files = [folder / part / f"{i:03}.npz" for part in parts for i in range(len(parts[part]))]
+    for file, feed in zip(files, feeds, strict=True):
+        np.savez(file, allow_pickle=False, **feed)
     save_json(feeds[:seen], str(folder / "seen.json"))
     save_model(export_graph(recipe, recipe.outputs).model, folder / "model.onnx")
 
 
 if __name__ == "__main__":
-    _write(SUBJECTS[sys.argv[1]], Path(sys.argv[2]), *map(int, sys.argv[3:]))
+    _write((SUBJECTS | ONLY_REPORTED)[sys.argv[1]], Path(sys.argv[2]), *map(int, sys.argv[3:]))

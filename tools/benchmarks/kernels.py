@@ -14,6 +14,7 @@ import onnx_ir as ir
 from enginesmith.common.export.onnx_export import export_graph
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph.files import load_model, save_model
+from enginesmith.common.graph.modules import pinned
 from enginesmith.common.graph.passes.opset import DYNAMO_OPSET
 from enginesmith.common.graph.passes.optimize import FOR_SPEED, optimize
 from enginesmith.common.graph.prepare import prepare
@@ -21,7 +22,6 @@ from enginesmith.common.graph.products import is_product, multiply_adds
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.layout import Layout
-from enginesmith.common.precision.planner import pinned
 from enginesmith.common.runners.cost import stand_in
 from enginesmith.models.doclayout.recipe import doclayout_recipe
 from enginesmith.models.hf.recipe import hf_recipe

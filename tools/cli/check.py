@@ -130,7 +130,7 @@ def _judged(args: argparse.Namespace) -> "Report":
         compares = f"{described(model)} against {described(reference)}"
         rounds = described(model) != "FP32 ONNX"
         candidate = GraphGate(
-            (args.reference, reference), args.candidate, format_of(model), compares
+            (args.reference, reference), args.candidate, format_of(model), samples, compares
         )
         del model  # The gate reads its own.
         trials = trials_of(reference, samples, contract)

@@ -24,8 +24,7 @@ def narrow(args: argparse.Namespace, command: str, precision: str) -> Result:
     from enginesmith.common.graph.contract import Contract
     from enginesmith.common.graph.files import files_of, load_model, origin_of_graph
     from enginesmith.common.report.report import Report
-    from enginesmith.models.pipeline.precision_stage import PLAN_ENDING
-    from enginesmith.models.pipeline.quantised_stage import stage_for
+    from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionStage
     from enginesmith.models.pipeline.storing import require_matches, store_vectors
     from enginesmith.runtime.passes import here
     from enginesmith.runtime.recording import Subject
@@ -47,7 +46,7 @@ def narrow(args: argparse.Namespace, command: str, precision: str) -> Result:
         delivery.declare(PLAN_ENDING, "plan")
         files = args.model, delivery.path(ending), delivery.path(PLAN_ENDING)
         criteria = flags.criteria(args, samples)
-        stage = stage_for(precision, files, samples, criteria, options, axes)
+        stage = PrecisionStage(precision, files, samples, criteria, options, axes)
         stage.run(delivery)
         delivery.has_passed(files[1], here("cpu"))
         subject = Subject(

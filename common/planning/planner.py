@@ -1,0 +1,181 @@
+"""Finds the cheapest plan within the limits, for any format. It judges no file.
+
+The cheapest plan that the ranges allow is tried. If it misses, every site is scored, and the
+solver picks the cheapest plan whose score is lower by as much as the trial was over.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Runner
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.gates.gate import Case
+from enginesmith.common.gates.probing import NARROW_SLACK
+from enginesmith.common.planning.cost import Costs
+from enginesmith.common.planning.scores import Scores
+from enginesmith.common.planning.sites import Formats, Site
+from enginesmith.common.planning.solver import Term, solve, total
+from enginesmith.common.planning.subject import Subject
+from enginesmith.common.planning.trial import AIM, Trial
+from enginesmith.common.precision.curve import Point
+from enginesmith.common.precision.formats import Scaled
+from enginesmith.common.precision.plan import Plan
+
+_USUAL_TRIALS, _MOST_TRIALS = 3, 8  # More would be luck, where rounding flips a choice.
+_UNDER = 0.93  # Of the aim, since a score predicts an error only so well
+_MOST_TIGHTER = 10  # Times less error at one step. Past that a miss is no measure, as NaN is none.
+_WORTH_A_TRIAL = 0.05  # Of what a plan costs more than the cheapest
+_HOPELESS = 2  # Times the limits. Likely errors past it tell no plan from another.
+_MOST_PASSES = 4  # Back through the graph at a first miss. Each has its own input and vector.
+_LARGEST_TAPE = 2**34  # Bytes of tensors in one run. A larger graph gets no backward pass.
+
+
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    formats: Formats
+    plan: Plan
+    trial: Trial
+    cost: float
+
+
+class Planner:
+    def __init__(
+        self, subject: Subject, min_share: float, runner: Callable[[Plan], Runner]
+    ) -> None:
+        """`runner` converts the graph by a plan, and emulates it."""
+        self._subject, self._min_share, self._runner = subject, min_share, runner
+        self._panel, self._scores = subject.panel(), Scores()
+        self._measured: list[Case] = []
+        self._attempts: list[_Attempt] = []
+        self._has_tape = subject.survey.written.total() / subject.survey.runs <= _LARGEST_TAPE
+        self._read_the_ranges()
+
+    def plan(self, aim: float = AIM) -> Plan:
+        """One within `aim` of the limits, or else the best that has the least share asked for."""
+
+        def rank(attempt: _Attempt) -> tuple[float, ...]:
+            trial = attempt.trial
+            return max(trial.worst, 1), min(max(trial.likely, aim), _HOPELESS), attempt.cost
+
+        while True:
+            best = min(self._attempts, key=rank, default=None)
+            if formats := self._next(best, aim):
+                plan = self._sites.plan(formats, self._reasons())
+                trial = self._panel.tried(self._runner(plan))
+                self._attempts.append(_Attempt(formats, plan, trial, total(self._cost, formats)))
+            elif best and best.trial.pooled is None:
+                self._panel.complete(best.trial, self._runner(best.plan), aim)
+            elif best:
+                return best.plan
+
+    def curve(self) -> list[Point]:
+        """The error at each share that was tried."""
+        points = {}
+        for attempt in self._attempts:
+            own = (site for site, to in attempt.formats.items() if to == self._sites.target)
+            share, f = round(sum(map(self._subject.survey.share, own)), 4), attempt.trial.figure
+            points[share] = Point(share, f.metric, f.value, f.limit)
+        return sorted(points.values(), key=lambda point: point.share)
+
+    def _next(self, best: _Attempt | None, aim: float) -> Formats | None:
+        """What to try after the `best` so far, if anything is worth it."""
+        if best is None:
+            return self._solved(math.inf)
+        misses = [attempt for attempt in self._attempts if attempt.trial.likely > aim]
+        if not misses or len(self._attempts) >= (_MOST_TRIALS if self._has_tape else _USUAL_TRIALS):
+            return None
+        if self._attempts[-1] in misses and self._learn_from(self._attempts[-1]):
+            return self._solved(math.inf)
+        if holds := best not in misses:  # It may be more careful than it has to be.
+            looser = (miss for miss in misses if self._score(miss) > self._score(best))
+            ends = best, min(looser, key=self._score, default=best)
+            errors = np.clip([end.trial.likely for end in ends], 1e-9, _MOST_TIGHTER * aim)
+            scores = np.log([self._score(end) + 1e-300 for end in ends])
+            most = math.exp(np.interp(math.log(_UNDER * aim), np.log(errors), scores))
+        else:
+            last = min(misses, key=self._score)
+            factor = max(_UNDER * aim / last.trial.likely, 1 / _MOST_TIGHTER)
+            most = self._score(last) * factor**2
+        formats = self._solved(most)
+        saved, extra = best.cost - total(self._cost, formats), best.cost - self._attempts[0].cost
+        is_idle = holds and saved <= _WORTH_A_TRIAL * extra
+        return None if is_idle or any(a.formats == formats for a in self._attempts) else formats
+
+    def _learn_from(self, miss: _Attempt) -> bool:
+        """Scores the sites on its worst inputs. Returns whether it only needed wider ranges."""
+        errors, subject = miss.trial.errors, self._subject
+        worst = sorted(errors, key=errors.__getitem__, reverse=True)
+        if worst[0] in self._measured:
+            return False
+        if worst[0] not in self._panel.cases:  # Those have been surveyed.
+            before = self._settled()
+            with contextlib.suppress(InputError):
+                subject.survey.ranges(worst[0].sample.inputs)
+            self._read_the_ranges()
+            if self._settled() != before:
+                self._attempts.clear()
+                return True
+        count = 1 if self._measured else subject.affordable(_MOST_PASSES, runs_each=5)
+        cases = (worst * count)[:count]
+        self._measured += cases
+        if self._has_tape:
+            for case in progress.track(cases, "Scoring the sites"):
+                weight = NARROW_SLACK**-2 if case in self._panel.probing.cases else 1
+                self._scores.measure(subject.survey.interpreter, self._sites, case, weight)
+        self._errors = self._scores.terms(self._sites)
+        return False
+
+    def _settled(self) -> object:
+        return self._sites.options, {node: r.shifts for node, r in self._sites.rescaled.items()}
+
+    def _read_the_ranges(self) -> None:
+        sites = self._sites = self._subject.sites()
+        costs, survey = Costs(sites, self._subject.survey), self._subject.survey
+        self._cost = [*costs.of_kernels(), *costs.of_arithmetic()]
+        self._errors = self._scores.terms(sites)
+        able = {s: formats[1:] for s, formats in sites.options.items() if sites.target in formats}
+        self._lost = [Term(survey.share(s), [[(s, others)]]) for s, others in able.items()]
+
+    def _solved(self, most: float) -> Formats:
+        """The cheapest formats whose score is at `most` so much, or else those with the least."""
+        options = self._sites.options
+        spare = sum(term.weight for term in self._lost) - self._min_share
+        share = self._lost, max(spare, 0)
+        errors = [(self._errors, most)] if most < math.inf else []
+        with progress.task("Choosing the formats"):
+            found = solve(options, self._cost, [share, *errors])
+            found = found or solve(options, self._errors, [share])
+        return found or {site: formats[0] for site, formats in options.items()}
+
+    def _score(self, attempt: _Attempt) -> float:
+        return total(self._errors, attempt.formats)
+
+    def _reasons(self) -> Mapping[Site, str]:
+        """What each site's narrowest format alone does, as the scores share out the first trial."""
+        sites, first = self._sites, next(iter(self._attempts), None)
+        alone = dict.fromkeys(sites.options, 0.0)
+        for term in self._errors if first and self._scores.passes else ():
+            for site, formats in term.when[0][:1] if term.when else ():
+                alone[site] += term.weight if sites.options[site][0] in formats else 0
+        error = max(first.trial.errors.values()) if first else 0
+        unit = error / math.sqrt(self._score(first) or 1) if first else 0
+        reasons = {}
+        for site, score in alone.items():
+            narrowest = sites.options[site][0]
+            reason = (
+                f"{narrowest} here moves the output by {unit * math.sqrt(score):.2g} of the budget"
+            )
+            if not score or not math.isfinite(unit):
+                reason = (
+                    "a plan with it narrower missed" if first else "is the cheapest format here"
+                )
+            if isinstance(narrowest, Scaled):
+                share = self._subject.survey.share(site)
+                reason += f", for {100 * share:.2g} % of the multiply-adds"
+            reasons[site] = reason
+        return reasons

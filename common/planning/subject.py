@@ -1,0 +1,111 @@
+"""A graph that is to be planned, with all that is measured of it before any plan is tried."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from enginesmith.common.base.arrays import Arrays, Sample, spaced
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.gates.coverage import Criteria
+from enginesmith.common.gates.trials import trials_of
+from enginesmith.common.gates.values import claimed_ranges, filling
+from enginesmith.common.gates.variants import variants
+from enginesmith.common.graph.contract import Contract
+from enginesmith.common.planning.sites import Sites
+from enginesmith.common.planning.split import split
+from enginesmith.common.planning.trial import Panel
+from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.formats import Format, Scaled
+from enginesmith.common.precision.layout import Layout
+from enginesmith.common.precision.plan import Choice, Plan
+from enginesmith.common.precision.ranges import from_ranges
+from enginesmith.common.quantisation.calibration import Calibration
+from enginesmith.common.quantisation.layers import find_layers, nothing_to_quantise
+from enginesmith.common.quantisation.observation import Observer
+from enginesmith.common.quantisation.writing import quantise
+from enginesmith.common.runners import cost
+from enginesmith.common.runners.choose import runner_for
+from enginesmith.common.runners.survey import Survey
+
+_WORK = 30 * cost.WORK_PER_SECOND  # Each part of planning takes fewer inputs past this.
+_DERIVED = 32  # Fewer often hide the error that one input in ten exceeds.
+_CALIBRATED = 24  # Derived samples make up the number. More lower no error.
+
+
+class Subject:
+    def __init__(
+        self,
+        graphs: tuple[ir.Model, Layout],
+        to: Format,
+        samples: Sequence[Sample],
+        criteria: Criteria,
+        pins: Mapping[ir.Node, Choice],
+        saved: Plan | None = None,
+    ) -> None:
+        """`graphs` are the user's and the one to convert. A `saved` plan needs only scales."""
+        (source, self._layout), self._criteria, self._pins = graphs, criteria, pins
+        self.split, self.survey = split(samples), Survey(self._layout.model)
+        self._convert, reference = Converter(self._layout.model), runner_for(source)
+        is_scaled = isinstance(to, Scaled)
+        # Calibration runs the planning samples itself.
+        surveyed = [sample.inputs for sample in self.split.planning[: 1 if is_scaled else None]]
+
+        def measuring(inputs: Arrays) -> Arrays:
+            if any(inputs is own for own in surveyed):
+                found = self.survey(inputs)
+            elif is_scaled or any(inputs is sample.inputs for sample in samples):
+                return reference(inputs)
+            else:
+                found = self.survey.ranges(inputs)
+            return found if source is self._layout.model else reference(inputs)
+
+        self.trials = trials_of(source, samples, Contract.of(source), measuring)
+        self.trials.used = self.split.planning if self.split.is_blind else None
+        self._calibration = self._calibrated(to, saved) if isinstance(to, Scaled) else None
+
+    def affordable(self, most: int, runs_each: int) -> int:
+        return min(most, max(int(_WORK / cost.work_of(self.survey) / runs_each), 2))
+
+    def sites(self) -> Sites:
+        return Sites(self._layout, self.survey, self._pins, self._calibration)
+
+    def panel(self) -> Panel:
+        trials, planning = self.trials, self.split.planning
+        metrics, _ = self._criteria.covering(trials.cases)
+        cases = [case for case in trials.cases if case.sample in planning]
+        derived = trials.derived(spaced(planning, _DERIVED), seed=0, most=_DERIVED, far=True)
+        most = self.affordable(_DERIVED // 8, runs_each=3)  # As many trials are usual.
+        return Panel(cases, derived, trials.others, trials.probing(metrics, True), metrics, most)
+
+    def converted(self, plan: Plan) -> ir.Model:
+        model = self._convert(plan.in_floats())
+        if self._calibration:
+            quantise(model, self._calibration, self._calibration.layers_of(plan))
+        return model
+
+    def _calibrated(self, to: Scaled, saved: Plan | None) -> Calibration:
+        layout, trials = self._layout, self.trials
+        if not self.split.judging and self.split.is_blind:
+            raise InputError(
+                "At least 2 different samples are needed, one to calibrate with and one to judge "
+                "with. Give 32 or more that are like the real inputs."
+            )
+        layers, refused = find_layers(layout.model, to, self._pins)
+        if not layers:
+            raise nothing_to_quantise(to, refused, bool(self._pins))
+        samples = spaced(self.split.planning, self.affordable(len(trials.cases), runs_each=1))
+        extra = self.affordable(_CALIBRATED, runs_each=4)
+        usual = [*samples, *variants(samples, extra - len(samples), seed=2, far=True)]
+        rare = [
+            *(case.sample for case in trials.others),
+            *variants(samples, extra // 2, seed=3, far=True),
+        ]
+        wider = filling(samples, claimed_ranges([case.sample for case in trials.cases]))
+        floors = spaced(wider, extra // 2), [case.sample for case in trials.probes]
+        trials.cover_the_values()
+        (seen := Observer(layout.model, layers)).watch(self.survey.ranges, usual, rare, floors)
+        base = saved or layout.plan(*from_ranges(layout, self.survey, self._pins))
+        calibration = Calibration(layout.model, seen, to, base, refused)
+        if not calibration.fitted:
+            raise nothing_to_quantise(to, calibration.refused, bool(self._pins))
+        return calibration

@@ -1,0 +1,90 @@
+"""Tries a plan on the inputs that may have a say in it. Every error is a share of its limit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Runner, spaced
+from enginesmith.common.gates.evidence import HARDWARE_MARGIN
+from enginesmith.common.gates.examination import MOST_MISSING
+from enginesmith.common.gates.gate import Case, Figure, judge, tightest
+from enginesmith.common.gates.metrics import Metric
+from enginesmith.common.gates.probing import Probing
+
+AIM = 1 - HARDWARE_MARGIN
+_LONGEST_TAIL = 1.5  # Times the error that nine in ten are below. Past it lie flipped choices.
+_FEW = 10  # Errors. Fewer show no tail, and get the hardware's margin once more in its place.
+
+
+@dataclass
+class Trial:
+    errors: dict[Case, float] = field(default_factory=dict)
+    figure: Figure = field(default_factory=lambda: Figure("", 0, 1))  # The tightest, on a sample
+    pooled: Sequence[Figure] | None = None  # Known once every input has been tried
+    worst: float = 0  # What a gate would find
+    likely: float = 0  # That, or what the next input may have
+
+
+class Panel:
+    """Every trial runs a few of the samples, half of those derived, and whatever has missed before."""
+
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        derived: Sequence[Case],
+        others: Sequence[Case],
+        probing: Probing,
+        metrics: Sequence[Metric],
+        most: int,
+    ) -> None:
+        """`cases` are the planning samples', of which `most` are always run."""
+        self.cases, self._derived, self.metrics = cases, derived, metrics
+        self._every, self.probing = [*cases, *derived, *others, *probing.cases], probing
+        # A calibrated file flatters the samples, so they may not outnumber the derived ones.
+        self._alike = [*spaced(cases, most), *derived]
+        self._usual = self._alike[: -(len(derived) // 2) or None]
+
+    def tried(self, run: Runner) -> Trial:
+        return self._run(Trial(), run, self._usual, "Trying a plan")
+
+    def complete(self, trial: Trial, run: Runner, aim: float) -> None:
+        """Adds every other input."""
+        pooled = [metric for metric in self.metrics if metric.pooled]
+        trial.pooled = judge("", "a plan", self.cases, run, pooled).gate.figures if pooled else ()
+        self._run(trial, run, self._every, "Trying it on the other inputs")
+        others = (case for case in trial.errors if case not in self._usual)
+        if (worst := max(others, key=trial.errors.__getitem__, default=None)) is not None:
+            self._usual += [worst] if trial.errors[worst] > aim else []
+
+    def _run(self, trial: Trial, run: Runner, cases: Sequence[Case], title: str) -> Trial:
+        errors = trial.errors
+        for case in progress.track([case for case in cases if case not in errors], title):
+            figure = tightest(run, case, self.metrics)
+            if figure.limit_used > AIM and case in self.probing.cases:
+                figure = tightest(run, self.probing.widened(case), self.metrics)
+            errors[case] = figure.limit_used
+            if case in self.cases and figure.limit_used >= trial.figure.limit_used:
+                trial.figure = figure
+        derived = sorted(errors[case] for case in self._derived if case in errors)
+        trial.worst = max(
+            *(error for case, error in errors.items() if case not in self._derived),
+            *(figure.limit_used for figure in trial.pooled or () if not math.isnan(figure.value)),
+            math.inf if math.inf in derived else 0,
+            *derived[::-1][max(int(MOST_MISSING * len(derived)), 1) :],
+        )
+        alike = [errors[case] for case in self._alike if case in errors]
+        trial.likely = max(trial.worst, likely_error(alike))
+        return trial
+
+
+def likely_error(errors: Sequence[float]) -> float:
+    """One that well over nine in ten inputs like these stay below.
+
+    Real inputs differ more than derived ones, so half the step up from the median is added again.
+    """
+    median, high = map(float, np.quantile(errors, (0.5, 0.9), method="nearest"))
+    tail = min(math.sqrt(high / median), _LONGEST_TAIL) if 0 < median < math.inf else 1
+    return high * max(tail, 1 / AIM if len(errors) < _FEW else 1)
