@@ -20,7 +20,10 @@ py_package(
 py_library(
     name = "mocks",
     srcs = glob(["mocks/*.py"]),
-    visibility = ["//tests:__pkg__"],
+    visibility = [
+        "//models/pipeline:__pkg__",
+        "//tests:__pkg__",
+    ],
     deps = [
         ":runtime",
         "//common/graph:testing",

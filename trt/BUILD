@@ -4,7 +4,10 @@ load("//tools/rules:defs.bzl", "enginesmith_command")
 
 py_package(
     name = "trt",
-    test_deps = ["//common/graph:testing"],
+    test_deps = [
+        "//common/graph:testing",
+        "//common/planning",
+    ],
     visibility = [
         "//:__pkg__",
         "//models:__subpackages__",

@@ -9,11 +9,13 @@ from absl.testing import parameterized
 
 from enginesmith.common.graph import testing
 from enginesmith.common.graph.files import save_model
+from enginesmith.common.planning.cost import KERNEL, Costs
+from enginesmith.common.planning.sites import Sites
+from enginesmith.common.planning.solver import total
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.formats import FP16, FP32
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Choice, Plan
-from enginesmith.common.precision.plan_cost import Cost, PlanCost
 from enginesmith.common.runners.survey import Survey
 from enginesmith.trt import layers
 from enginesmith.trt.build import build_engine
@@ -56,16 +58,19 @@ class BuilderTest(parameterized.TestCase):
         def built(path):
             return build_engine(path, path.with_suffix(".engine"), EngineOptions("rtx")).kernels
 
+        sites = Sites(layout, survey, {})
+        terms = list(Costs(sites, survey).of_kernels())
+        choices = (
+            {s: plan.format_of(s[0]) if s else FP32 for s in sites.options} for plan in plans
+        )
         with ThreadPoolExecutor(2) as pool:
-            return list(pool.map(built, paths)), list(map(PlanCost(layout, survey), plans))
+            return list(pool.map(built, paths)), [total(terms, choice) for choice in choices]
 
     def assert_follows_the_builder(self, counts, costs):
-        real = np.array([float(Cost(count.kernels, count.written_bytes)) for count in counts])
-        ours = np.array(list(map(float, costs)))
-        # The planner ranks by what a choice adds.
-        np.testing.assert_allclose(
-            ours - ours[0], real - real[0], rtol=0.25, atol=float(Cost(1, 0))
-        )
+        real = np.array([KERNEL * count.kernels + count.written_bytes for count in counts])
+        ours = np.array(costs)
+        # The planner goes by what a choice adds.
+        np.testing.assert_allclose(ours - ours[0], real - real[0], rtol=0.25, atol=KERNEL)
         self.assertEqual(ours.argmax(), real.argmax())
 
     def test_an_attention_is_fused_unless_a_product_is_fp32_and_a_norms_type_is_free(self):

@@ -29,7 +29,7 @@ from enginesmith.common.precision.plan import Plan
 _USUAL_TRIALS, _MOST_TRIALS = 3, 8  # More would be luck, where rounding flips a choice.
 _UNDER = 0.93  # Of the aim, since a score predicts an error only so well
 _MOST_TIGHTER = 10  # Times less error at one step. Past that a miss is no measure, as NaN is none.
-_WORTH_A_TRIAL = 0.05  # Of what a plan costs more than the cheapest
+_WORTH_A_TRIAL = 0.1  # Of what a plan costs more than the cheapest
 _HOPELESS = 2  # Times the limits. Likely errors past it tell no plan from another.
 _MOST_PASSES = 4  # Back through the graph at a first miss. Each has its own input and vector.
 _LARGEST_TAPE = 2**34  # Bytes of tensors in one run. A larger graph gets no backward pass.

@@ -28,7 +28,7 @@ from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.survey import Survey
 
 _WORK = 30 * cost.WORK_PER_SECOND  # Each part of planning takes fewer inputs past this.
-_DERIVED = 32  # Fewer often hide the error that one input in ten exceeds.
+_DERIVED = 16  # With four samples, enough to show the error that one input in ten exceeds
 _CALIBRATED = 24  # Derived samples make up the number. More lower no error.
 
 
@@ -74,7 +74,7 @@ class Subject:
         metrics, _ = self._criteria.covering(trials.cases)
         cases = [case for case in trials.cases if case.sample in planning]
         derived = trials.derived(spaced(planning, _DERIVED), seed=0, most=_DERIVED, far=True)
-        most = self.affordable(_DERIVED // 8, runs_each=3)  # As many trials are usual.
+        most = self.affordable(_DERIVED // 4, runs_each=3)  # As many trials are usual.
         return Panel(cases, derived, trials.others, trials.probing(metrics, True), metrics, most)
 
     def converted(self, plan: Plan) -> ir.Model:

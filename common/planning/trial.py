@@ -15,8 +15,9 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.probing import Probing
 
 AIM = 1 - HARDWARE_MARGIN
-_LONGEST_TAIL = 1.5  # Times the error that nine in ten are below. Past it lie flipped choices.
-_FEW = 10  # Errors. Fewer show no tail, and get the hardware's margin once more in its place.
+# Other photos' errors were 1.0 to 1.5 times the derived ones', and most where those varied most.
+# So nine in ten's error is multiplied by this power of its ratio to the median, within such bounds.
+_TAIL, _LEAST_TAIL, _MOST_TAIL = 0.3, 1.2, 1.5
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Trial:
 
 
 class Panel:
-    """Every trial runs a few of the samples, half of those derived, and whatever has missed before."""
+    """A trial runs a few of the samples, those derived, and whatever has missed before."""
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class Panel:
         self._every, self.probing = [*cases, *derived, *others, *probing.cases], probing
         # A calibrated file flatters the samples, so they may not outnumber the derived ones.
         self._alike = [*spaced(cases, most), *derived]
-        self._usual = self._alike[: -(len(derived) // 2) or None]
+        self._usual = list(self._alike)
 
     def tried(self, run: Runner) -> Trial:
         return self._run(Trial(), run, self._usual, "Trying a plan")
@@ -68,23 +69,20 @@ class Panel:
             errors[case] = figure.limit_used
             if case in self.cases and figure.limit_used >= trial.figure.limit_used:
                 trial.figure = figure
-        derived = sorted(errors[case] for case in self._derived if case in errors)
+        derived = sorted(errors[case] for case in self._derived)
         trial.worst = max(
             *(error for case, error in errors.items() if case not in self._derived),
             *(figure.limit_used for figure in trial.pooled or () if not math.isnan(figure.value)),
             math.inf if math.inf in derived else 0,
             *derived[::-1][max(int(MOST_MISSING * len(derived)), 1) :],
         )
-        alike = [errors[case] for case in self._alike if case in errors]
+        alike = [errors[case] for case in self._alike]
         trial.likely = max(trial.worst, likely_error(alike))
         return trial
 
 
 def likely_error(errors: Sequence[float]) -> float:
-    """One that well over nine in ten inputs like these stay below.
-
-    Real inputs differ more than derived ones, so half the step up from the median is added again.
-    """
+    """One that well over nine in ten inputs like these stay below."""
     median, high = map(float, np.quantile(errors, (0.5, 0.9), method="nearest"))
-    tail = min(math.sqrt(high / median), _LONGEST_TAIL) if 0 < median < math.inf else 1
-    return high * max(tail, 1 / AIM if len(errors) < _FEW else 1)
+    tail = (high / median) ** _TAIL if 0 < median < math.inf else 1
+    return high * min(max(tail, _LEAST_TAIL), _MOST_TAIL)

@@ -3,7 +3,10 @@ load("//tools/python:defs.bzl", "py_package")
 
 py_package(
     name = "pipeline",
-    test_deps = ["//common/graph:testing"],
+    test_deps = [
+        "//common/graph:testing",
+        "//runtime:mocks",
+    ],
     visibility = [
         "//:__pkg__",
         "//models:__subpackages__",

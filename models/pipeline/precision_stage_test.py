@@ -13,6 +13,8 @@ from enginesmith.common.delivery.delivery import delivering
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error, relative_l2
 from enginesmith.common.graph import testing
+from enginesmith.common.planning import planner
+from enginesmith.common.planning.scores import Scores
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.formats import BF16
 from enginesmith.common.precision.layout import Layout
@@ -21,6 +23,8 @@ from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
+from enginesmith.runtime.mocks.cuda_provider import CudaSession
+from enginesmith.runtime.mocks.machine import with_gpu
 
 W = {name: testing.noise(seed, 16, 16, scale=0.25) for seed, name in enumerate("uvw")}
 SAMPLES = testing.noise_samples({"x": (4, 16)})
@@ -167,7 +171,7 @@ class RangeTest(StageCase):
         self.convert(model)
         self.assertLess(self.error_on(model, np.full((1, 16), 60, np.float32)), 0.002)
 
-    def test_a_held_out_sample_that_fails_joins_the_search(self):
+    def test_a_sample_far_larger_than_the_others_plans_and_does_not_judge(self):
         model = self.graph("a = MatMul(x, u)  y = Mul(a, a)")
         large = Sample("large", {"x": testing.noise(9, 4, 16, scale=400)})
         self.assertEmpty(self.convert(model, [*SAMPLES[:3], large]).held_out)
@@ -204,14 +208,52 @@ class SearchTest(StageCase):
         self.assertEqual(precision.casts, 22)
 
     @parameterized.parameters((0.01, False), (0.0012, True))
-    def test_where_a_search_takes_hours_the_quickest_plan_that_passes_is_kept(self, budget, wider):
+    def test_a_graph_too_large_to_go_back_through_widens_what_is_no_product(self, budget, wider):
         body = "a = MatMul(x, u)  [up] f = Add(a, k)  [down] d = Sub(f, k)  y = MatMul(d, v)"
         with (
-            mock.patch("enginesmith.common.runners.cost.work_of", return_value=1e14),
-            mock.patch.object(Search, "run", side_effect=AssertionError("it searched")),
+            mock.patch.object(planner, "_LARGEST_TAPE", 0),
+            mock.patch.object(Scores, "measure", side_effect=AssertionError("it went back")),
         ):
             precision = self.convert(self.graph(body, "float k = {12}"), budget=budget)
-        self.assertEqual("up" in self.reasons(precision), wider)
+        self.assertEqual(("up" in self.reasons(precision), precision.fp16_share), (wider, 1))
+
+    def test_a_held_out_sample_fails_the_gate_and_changes_no_plan(self):
+        """Its two columns are nearly equal, as no other input's are."""
+        body = """p, q = Split<axis=1, num_outputs=2>(x)  [gap] d = Sub(p, q)
+            h = Concat<axis=1>(d, d)  y = MatMul(h, u)"""
+        half = testing.noise(9, 4, 8)
+        twins = Sample("twins", {"x": np.hstack([half, half + testing.noise(8, 4, 8) / 100])})
+        with self.assertRaisesRegex(GateError, "twins was held out of the plan.*Put it first"):
+            self.convert(self.graph(body), [*SAMPLES[:3], twins])
+        self.assertIn("gap", self.reasons(self.convert(self.graph(body), [twins, *SAMPLES[:3]])))
+
+    @parameterized.parameters(
+        'Resize<mode="linear">(d, none, same)', "CumSum(d, axis)", "com.microsoft.Gelu(d)"
+    )
+    def test_a_lossy_spot_is_found_behind_an_operator_with_no_gradient(self, operator):
+        body = f"""a = MatMul(x, u)  [up] f = Add(a, k)  [down] d = Sub(f, k)  r = {operator}
+            t = Tanh(r)  y = MatMul(t, v)""".replace("none", "")
+        model = self.graph(body, "float k = {3000}, float[2] same = {1, 1}, int64 axis = {1}")
+        model.opset_import.add(domain="com.microsoft", version=1)
+        self.assertCountEqual(self.reasons(self.convert(model, budget=0.01)), ["up", "down"])
+
+    def test_a_lossy_spot_is_found_inside_a_loop_and_before_a_choice(self):
+        body = """z = Loop(n, yes, x) <body = b (int64 i, bool go, float[N,16] s) =>
+            (bool on, float[N,16] next) { on = Identity(go)  m = MatMul(s, u)
+            [up] f = Add(m, k)  [down] d = Sub(f, k)  next = Tanh(d) }>
+            y = ArgMax<axis=1, keepdims=0>(z)"""
+        constants = "int64 n = {3}, bool yes = {1}, float k = {3000}"
+        precision = self.convert(self.graph(body, constants, outputs="int64[N] y"))
+        self.assertContainsSubset(["up", "down"], self.reasons(precision))
+        self.assertEqual(precision.fp16_share, 1)
+
+    def test_trials_run_on_a_mock_gpu_and_give_the_same_plan(self):
+        body = "a = MatMul(x, u)  [up] f = Add(a, k)  [down] d = Sub(f, k)  y = MatMul(d, v)"
+        model = self.graph(body, "float k = {3000}")
+        expected = self.convert(model).plan
+        with_gpu(self)
+        self.assertEqual(self.convert(model).plan, expected)
+        self.assertIn({"use_tf32": "0"}, CudaSession.made)
 
     def test_a_budget_out_of_reach_says_what_was_reached_and_writes_no_graph(self):
         with self.assertRaisesRegex(GateError, r"relative_error is 0.000\d+ \(limit 1e-07\)"):
