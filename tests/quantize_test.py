@@ -136,7 +136,7 @@ class SearchTest(QuantizeCase):
             a = Conv(x, u)  r = Relu(a)  [p] y = Conv(r, v) }"""
         u, v = weight(1, 16, 16, 1, 1) * gains[..., None], weight(2, 16, 16, 1, 1) / gains
         self.draw(lambda seed: testing.noise(seed, *IMAGE))
-        precision = self.passing(testing.proto(text, u=u, v=v))
+        precision = self.passing(testing.proto(text, u=u, v=v), "--min-share", 1)
         self.assertIn("smoothed", reasons(precision, "int8")["p"])
         self.assertNotIn("Mul", [node.op_type for node in self.written.graph.node])
         self.assertLess(self.unseen_error(), 0.05)

@@ -90,8 +90,8 @@ def backward(
                     add(tensor, _random_vector(chance, array, case.scales, str(value.name)))
             after = {i: found.pop(tensor) for i, tensor in enumerate(made) if tensor in found}
             step, before = Step(node, arguments, results, compute, run.model.opset_imports), {}
-            for index, value in enumerate(node.inputs if after or node in deciders else ()):
-                if value and not value.is_initializer() and _has_gradient(arguments[index]):
+            for index, source in enumerate(node.inputs if after or node in deciders else ()):
+                if source and not source.is_initializer() and _has_gradient(arguments[index]):
                     if node in deciders:  # Its choice has no gradient, so what it reads counts.
                         before[index] = _random_vector(chance, arguments[index])
                     if after:

@@ -50,6 +50,7 @@ class Planner:
         """`runner` converts the graph by a plan, and emulates it."""
         self._subject, self._min_share, self._runner = subject, min_share, runner
         self._panel, self._scores = subject.panel(), Scores()
+        self.has_held = False  # Whether the plan is within the limits on all that it was tried on
         self._measured: list[Case] = []
         self._attempts: list[_Attempt] = []
         self._has_tape = subject.survey.written.total() / subject.survey.runs <= _LARGEST_TAPE
@@ -71,6 +72,7 @@ class Planner:
             elif best and best.trial.pooled is None:
                 self._panel.complete(best.trial, self._runner(best.plan), aim)
             elif best:
+                self.has_held = best.trial.worst <= 1
                 return best.plan
 
     def curve(self) -> list[Point]:
@@ -156,26 +158,17 @@ class Planner:
         return total(self._errors, attempt.formats)
 
     def _reasons(self) -> Mapping[Site, str]:
-        """What each site's narrowest format alone does, as the scores share out the first trial."""
-        sites, first = self._sites, next(iter(self._attempts), None)
-        alone = dict.fromkeys(sites.options, 0.0)
-        for term in self._errors if first and self._scores.passes else ():
-            for site, formats in term.when[0][:1] if term.when else ():
-                alone[site] += term.weight if sites.options[site][0] in formats else 0
-        error = max(first.trial.errors.values()) if first else 0
-        unit = error / math.sqrt(self._score(first) or 1) if first else 0
+        """What each site's narrowest format does alone, as the scores share out the first trial."""
+        reason, unit = "the cheapest plan has it so", math.nan
+        for first in self._attempts[:1]:
+            reason = "a plan with it narrower missed the limits"
+            unit = max(first.trial.errors.values()) / math.sqrt(self._score(first) or 1)
         reasons = {}
-        for site, score in alone.items():
-            narrowest = sites.options[site][0]
-            reason = (
-                f"{narrowest} here moves the output by {unit * math.sqrt(score):.2g} of the budget"
-            )
-            if not score or not math.isfinite(unit):
-                reason = (
-                    "a plan with it narrower missed" if first else "is the cheapest format here"
-                )
-            if isinstance(narrowest, Scaled):
+        for site, score in self._scores.alone(self._sites).items():
+            to, error = self._sites.options[site][0], unit * math.sqrt(score)
+            measured = f"{to} here moves the output by {error:.2g} of the budget"
+            reasons[site] = measured if 0 < error < math.inf else reason
+            if isinstance(to, Scaled):
                 share = self._subject.survey.share(site)
-                reason += f", for {100 * share:.2g} % of the multiply-adds"
-            reasons[site] = reason
+                reasons[site] += f", for {100 * share:.2g} % of the multiply-adds"
         return reasons

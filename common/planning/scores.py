@@ -10,7 +10,7 @@ from enginesmith.common.gates.gate import Case
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.planning.backward import Gradients, backward
 from enginesmith.common.planning.gradients import Step, effect
-from enginesmith.common.planning.sites import Sites
+from enginesmith.common.planning.sites import Site, Sites
 from enginesmith.common.planning.solver import Term
 from enginesmith.common.precision.formats import FORMATS, FP32, Format, Scaled
 from enginesmith.common.runners.interpreter import Interpreter
@@ -36,6 +36,14 @@ class Scores:
             for step, after, before in backward(run, case, self.passes):
                 for rounding, found in _effects(sites, step, after, before):
                     self._sums[rounding] += weight * min(found, _RUINOUS)
+
+    def alone(self, sites: Sites) -> dict[Site, float]:
+        """Each site's, in its narrowest format."""
+        found = dict.fromkeys(sites.options, 0.0)
+        for (node, _, to), score in self._sums.items():
+            if to == sites.options[site := sites.of(node)][0]:
+                found[site] += score / self.passes
+        return found
 
     def terms(self, sites: Sites) -> list[Term]:
         """Their sum, under any formats, predicts the mean squared error on the measured cases."""

@@ -53,18 +53,10 @@ class Sites:
                 formats.insert(0, self.target)
             coarsest = min(pins[n].format.step if n in pins else formats[0].step for n in site)
             self.options[site] = [each for each in formats if each.step <= coarsest]
-        self._sources, self._sinks = map(functools.cache, (self._before, self._after))
+        self.sources, self.sinks = functools.cache(self._sources), functools.cache(self._sinks)
 
     def of(self, node: ir.Node) -> Site:
         return self._of.get(node, OUTSIDE)
-
-    def sources(self, value: ir.Value) -> list[Site]:
-        """The sites that computed a tensor's values."""
-        return self._sources(value)
-
-    def sinks(self, reader: ir.Node) -> list[Site]:
-        """The sites that compute with what a node reads."""
-        return self._sinks(reader)
 
     def plan(self, formats: Formats, reasons: Mapping[Site, str]) -> Plan:
         """It lists each node that has not the usual format, and each that 8 bits might suit."""
@@ -80,8 +72,9 @@ class Sites:
         chosen |= {node: Choice(FP32, reason) for node, reason in self._kept.items()}
         return self.layout.plan_of(chosen, self.rescaled, eight.to if eight else None)
 
-    def _before(self, value: ir.Value) -> list[Site]:
-        found, pending, seen = {}, [value], {value}
+    def _sources(self, value: ir.Value) -> list[Site]:
+        """The sites that computed a tensor's values."""
+        found, pending, seen = dict[Site, None](), [value], {value}
         while pending:
             if (node := (value := pending.pop()).producer()) in self.layout.followers and node:
                 fresh = [v for v in self.layout.narrow_inputs(node) if v not in seen]
@@ -91,8 +84,9 @@ class Sites:
                 found[self.of(node) if node else OUTSIDE] = None
         return list(found)
 
-    def _after(self, reader: ir.Node) -> list[Site]:
-        found, pending, seen = {}, [reader], {reader}
+    def _sinks(self, reader: ir.Node) -> list[Site]:
+        """The sites that compute with what a node reads."""
+        found, pending, seen = dict[Site, None](), [reader], {reader}
         while pending:
             if (node := pending.pop()) in self.layout.followers:
                 fresh = [other for other in node.successors() if other not in seen]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
-Condition = Sequence[tuple[Hashable, Collection[Any]]]  # Each of these sites has such an option.
+Condition = Sequence[tuple[Any, Collection[Any]]]  # Each of these sites has such an option.
 Options = Mapping[Any, Sequence[Any]]
 
 # Errors and costs are estimates, so proving the last few per cent of an optimum is time lost.

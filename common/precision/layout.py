@@ -97,9 +97,13 @@ class Layout:
         scaled: Scaled | None,
     ) -> Plan:
         """As `plan`, with other formats too. What has to be FP32 beside another node is."""
-        wide = self.plan({n: c.reason for n, c in chosen.items() if c.format == FP32}, rescaled)
-        others = {str(node.name): choice for node, choice in chosen.items() if node in self.slots}
-        return Plan(self.narrow, {**others, **wide.chosen}, wide.rescaled, scaled)
+        finer = {n: c.reason for n, c in chosen.items() if c.format.step < self.narrow.step}
+        wide = self.plan(finer, rescaled)
+        named = {str(node.name): choice for node, choice in chosen.items() if node in self.slots}
+        between = {
+            name: c for name, c in named.items() if FP32.step < c.format.step < self.narrow.step
+        }
+        return Plan(self.narrow, {**named, **wide.chosen, **between}, wide.rescaled, scaled)
 
     def _shield(self, product: ir.Node, fp32: Mapping[ir.Node, str]) -> list[ir.Node]:
         """TensorRT takes a product between two Casts as narrow, with only its sum in FP32.

@@ -99,7 +99,7 @@ def computed(operator: str, arrays: Sequence[np.ndarray], result: int = 0, **set
     feed = {f"in{index}": array for index, array in enumerate(arrays)}
     outputs = [f"out{index}" for index in range(result + 1)]
     types = {name: _tensor_type(array.dtype) for name, array in feed.items()}
-    node = helper.make_node(operator, feed, outputs, **settings)
+    node = helper.make_node(operator, list(feed), outputs, **settings)
     model = lone_model([node], types, dict.fromkeys(outputs), {"": 19})
     return shared_session(model.SerializeToString(), True)(feed)[result]
 

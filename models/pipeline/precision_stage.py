@@ -76,6 +76,7 @@ class PrecisionStage(Stage):
         self._subject: Subject | None = None
         self._gate: GraphGate | None = None  # Of the file as it now is
         self._plan: Plan | None = None
+        self._has_held = False
         self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
         self._how: dict[str, Any] = {}  # For the report
 
@@ -129,6 +130,7 @@ class PrecisionStage(Stage):
         if self._subject and not plan:
             planner = Planner(self._subject, self._min_share, self._emulation)
             plan = planner.plan(self.aim)
+            self._has_held = planner.has_held
             self._how["curve"] = tuple(planner.curve()) if self._is_scaled else ()
         assert plan is not None
         self._apply(plan)
@@ -219,8 +221,11 @@ class PrecisionStage(Stage):
             return "The samples and the budget are not the cause. Pin the node with --keep-fp32."
         needed = (f for f in found.gate.figures if not f.passed and f.value < math.inf)
         limits = " and ".join(f"{f.value / AIM:.2g} for {f.metric}" for f in needed)
-        advice = [f"That is the best plan with {self._min_share:.0%} or more in {self._narrow}."]
-        if found.sample in self._how["held_out"]:
+        advice = [
+            f"That is the best that was found with {self._min_share:.0%} of multiply-adds in "
+            f"{self._narrow}. Use a larger budget or limit, or FP32."
+        ]
+        if self._has_held and found.sample in self._how["held_out"]:
             advice = [
                 f"{found.sample} was held out of the plan, and is harder than the samples that "
                 "made it. Put it first, and add others like it."

@@ -79,7 +79,9 @@ def _exported(recipe: enginesmith.Recipe, folder: Path, has_moved: Moved) -> Ite
         )
 
     def fp16_gate(file: Path) -> Finding:
-        return GraphGate((path, model), file, FP16).judge(rounded, Criteria(recipe.fp16_metrics))
+        return GraphGate((path, model), file, FP16, recipe.samples).judge(
+            rounded, Criteria(recipe.fp16_metrics)
+        )
 
     every = [*exact.cases, *exact.others]
     samples, expected = [case.sample for case in every], [case.expected for case in every]
