@@ -80,8 +80,9 @@ def _measured(step: Step, index: int, gradients: Mapping[int, np.ndarray]) -> np
 def _moved(step: Step, index: int, gradients: Mapping[int, np.ndarray]) -> np.ndarray:
     """The node is run on its input's positions, which shows where each value went."""
     x = step.arguments[index]
-    given = [np.zeros(a.shape) if is_float(a) else a for a in step.arguments]
-    given[index] = np.arange(1.0, x.size + 1).reshape(x.shape)
+    kind = np.float32 if x.size < 2**24 else np.float64  # One that counts so far
+    given = [np.zeros(a.shape, kind) if is_float(a) else a for a in step.arguments]
+    given[index] = np.arange(1, x.size + 1, dtype=kind).reshape(x.shape)
     places = kernel(step.node, given, step.opsets)(given)
     found = np.zeros(x.size + 1, np.float32)
     for place, gradient in gradients.items():

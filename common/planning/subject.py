@@ -29,7 +29,7 @@ from enginesmith.common.runners.survey import Survey
 
 _WORK = 30 * cost.WORK_PER_SECOND  # Each part of planning takes fewer inputs past this.
 _DERIVED = 16  # With four samples, enough to show the error that one input in ten exceeds
-_CALIBRATED = 24  # Derived samples make up the number. More lower no error.
+_CALIBRATED = 24  # Inputs, for steady peaks. Derived samples make up the number.
 
 
 class Subject:

@@ -24,7 +24,7 @@ _TAIL, _LEAST_TAIL, _MOST_TAIL = 0.3, 1.2, 1.5
 class Trial:
     errors: dict[Case, float] = field(default_factory=dict)
     figure: Figure = field(default_factory=lambda: Figure("", 0, 1))  # The tightest, on a sample
-    pooled: Sequence[Figure] | None = None  # Known once every input has been tried
+    pooled: Sequence[Figure] | None = None  # None until the trial is complete
     worst: float = 0  # What a gate would find
     likely: float = 0  # That, or what the next input may have
 
@@ -43,7 +43,7 @@ class Panel:
     ) -> None:
         """`cases` are the planning samples', of which `most` are always run."""
         self.cases, self._derived, self.metrics = cases, derived, metrics
-        self._every, self.probing = [*cases, *derived, *others, *probing.cases], probing
+        self._unlike, self.probing = [*probing.cases, *others], probing
         # A calibrated file flatters the samples, so they may not outnumber the derived ones.
         self._alike = [*spaced(cases, most), *derived]
         self._usual = list(self._alike)
@@ -52,10 +52,12 @@ class Panel:
         return self._run(Trial(), run, self._usual, "Trying a plan")
 
     def complete(self, trial: Trial, run: Runner, aim: float) -> None:
-        """Adds every other input."""
-        pooled = [metric for metric in self.metrics if metric.pooled]
-        trial.pooled = judge("", "a plan", self.cases, run, pooled).gate.figures if pooled else ()
-        self._run(trial, run, self._every, "Trying it on the other inputs")
+        """Adds the other inputs. Those unlike the samples miss most often, and so come first."""
+        trial.pooled = ()
+        if self._run(trial, run, self._unlike, "Trying it on unusual inputs").likely <= aim:
+            if pooled := [metric for metric in self.metrics if metric.pooled]:
+                trial.pooled = judge("", "a plan", self.cases, run, pooled).gate.figures
+            self._run(trial, run, self.cases, "Trying it on the other samples")
         others = (case for case in trial.errors if case not in self._usual)
         if (worst := max(others, key=trial.errors.__getitem__, default=None)) is not None:
             self._usual += [worst] if trial.errors[worst] > aim else []

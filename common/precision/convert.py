@@ -1,7 +1,5 @@
 """Applies a plan: the same graph with narrow nodes and weights, and Casts where types meet."""
 
-from collections.abc import Callable
-
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -11,35 +9,23 @@ from enginesmith.common.precision.formats import FP32, Format
 from enginesmith.common.precision.operators import floats, has_precision, slots_in, takes_either
 from enginesmith.common.precision.plan import Plan
 
-_Rounder = Callable[[ir.TensorProtocol, Format, int], np.ndarray]
-
 
 class Converter:
-    """Converts one prepared model under any number of plans, rounding each weight only once."""
-
     def __init__(self, model: ir.Model) -> None:
+        """`model` is prepared."""
         self._model = model
-        self._weights: dict[tuple[int, Format, int], np.ndarray] = {}
 
     def __call__(self, plan: Plan) -> ir.Model:
         """A new model. Inputs, outputs and tensors keep their names; inputs and outputs, types."""
         model = self._model.clone()
-        _Rewrite(model, self._rounded).apply(plan)
+        _Rewrite(model).apply(plan)
         common.RemoveUnusedNodesPass()(model)
         return model
 
-    def _rounded(self, tensor: ir.TensorProtocol, to: Format, shift: int) -> np.ndarray:
-        if (id(tensor), to, shift) not in self._weights:
-            array = tensor.numpy()
-            scaled = np.asarray(np.ldexp(array, shift)) if shift else array
-            self._weights[id(tensor), to, shift] = to.rounded(scaled)
-        return self._weights[id(tensor), to, shift]
-
 
 class _Rewrite:
-    def __init__(self, model: ir.Model, rounded: _Rounder) -> None:
+    def __init__(self, model: ir.Model) -> None:
         self._model = model
-        self._rounded = rounded
         self._made: dict[tuple[ir.Value, Format, int], ir.Value] = {}
         self._names = names_in(model)
 
@@ -76,7 +62,8 @@ class _Rewrite:
             return value
         if (value, to, shift) not in self._made:
             if value.is_initializer() and value.const_value is not None:
-                array = self._rounded(value.const_value, to, shift)
+                array = value.const_value.numpy()
+                array = to.rounded(np.asarray(np.ldexp(array, shift)) if shift else array)
                 made = self._constant(f"{value.name}_{to.name}", array, value)
             elif shift:
                 made = self._cast(
