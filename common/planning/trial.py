@@ -16,8 +16,7 @@ from enginesmith.common.gates.probing import Probing
 
 AIM = 1 - HARDWARE_MARGIN
 # Other photos' errors were 1.0 to 1.5 times the derived ones', and most where those varied most.
-# So nine in ten's error is multiplied by this power of its ratio to the median, within such bounds.
-_TAIL, _LEAST_TAIL, _MOST_TAIL = 0.3, 1.2, 1.5
+_LEAST_TAIL, _MOST_TAIL = 1.2, 1.5
 
 
 @dataclass
@@ -84,7 +83,9 @@ class Panel:
 
 
 def likely_error(errors: Sequence[float]) -> float:
-    """One that well over nine in ten inputs like these stay below."""
-    median, high = map(float, np.quantile(errors, (0.5, 0.9), method="nearest"))
-    tail = (high / median) ** _TAIL if 0 < median < math.inf else 1
-    return high * min(max(tail, _LEAST_TAIL), _MOST_TAIL)
+    """That of nine in ten, with room for other inputs.
+
+    The worst has to be within its limit too, unless it lies as far out as a flipped choice does.
+    """
+    high = float(np.quantile(errors, 0.9, method="nearest"))
+    return min(max(AIM * max(errors), _LEAST_TAIL * high), _MOST_TAIL * high)
