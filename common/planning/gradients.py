@@ -10,7 +10,6 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base.arrays import is_float
-from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.products import padding_before
 from enginesmith.common.runners.kernels import Kernel, computed, kernel
 
@@ -54,7 +53,8 @@ def pulled_back(step: Step, index: int, gradients: Mapping[int, np.ndarray]) -> 
     x, rule = step.arguments[index], _RULES.get("" if step.node.domain else step.node.op_type)
     if not x.size or not any(gradient.size for gradient in gradients.values()):
         return np.zeros_like(x)
-    with contextlib.suppress(NotImplementedError):
+    # A rule may lack a form, or ONNX Runtime a kernel. Its errors share no base class.
+    with contextlib.suppress(Exception):
         if step.node.op_type in _MOVES and not step.setting("reduction"):
             return _moved(step, index, gradients)
         if rule and 0 in gradients:
@@ -69,7 +69,7 @@ def _measured(step: Step, index: int, gradients: Mapping[int, np.ndarray]) -> np
     if g.ndim == x.ndim:
         g = g[np.ix_(*(np.arange(n) * m // n for n, m in zip(x.shape, g.shape, strict=True)))]
     g, passed = np.resize(g, x.shape), 0.0
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(Exception):  # A setting, such as a scale, may bear no noise.
         nudged = step.with_input(index, np.asarray(x + noise))
         pairs = ((g_, nudged[i], step.results[i]) for i, g_ in gradients.items())
         passed = sum(effect(g_, new - old) for g_, new, old in pairs if new.shape == old.shape)
@@ -94,7 +94,7 @@ def _summed_to(gradient: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Undoes broadcasting."""
     sides = [1] * (gradient.ndim - len(shape)) + list(shape)
     axes = tuple(axis for axis, n in enumerate(gradient.shape) if n != sides[axis])
-    return (gradient.sum(axes) if axes else gradient).reshape(shape)
+    return np.asarray(gradient.sum(axes) if axes else gradient).reshape(shape)
 
 
 def _elementwise(step: Step, index: int, g: np.ndarray) -> np.ndarray:

@@ -3,8 +3,11 @@ from unittest import mock
 import numpy as np
 from absl.testing import parameterized
 
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.gate import Case
 from enginesmith.common.graph import testing
 from enginesmith.common.planning import gradients
+from enginesmith.common.planning.backward import backward
 from enginesmith.common.runners.interpreter import Interpreter
 
 X = testing.noise(0, 2, 4, 7, 6)
@@ -73,3 +76,11 @@ class GradientTest(parameterized.TestCase):
     def test_an_operator_with_no_rule_passes_on_about_as_much_noise_as_it_does(self, node):
         predicted, measured = both(node, testing.noise(9, 2, 64, 7, 6))
         self.assertBetween(np.std(predicted) / np.std(measured), 0.5, 2.5)
+
+    @parameterized.parameters('Resize<mode="linear">(a, , x)', "Dropout(a, x)")
+    def test_a_setting_that_bears_no_noise_gets_no_gradient(self, node):
+        x = np.array([1, 1, 2, 2] if "Resize" in node else 0.5, np.float32)
+        text = f"g (float{list(x.shape) or ''} x) => (y) {{ y = {node} }}"
+        run = Interpreter(testing.prepared(text, 21, a=X))
+        ((*_, before),) = backward(run, Case(Sample("", {"x": x}), run({"x": x})), 0)
+        np.testing.assert_array_equal(*before.values(), np.zeros_like(x), strict=True)
