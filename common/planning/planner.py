@@ -101,7 +101,10 @@ class Planner:
             most = math.exp(np.interp(math.log(_UNDER * aim), np.log(errors), scores))
         else:
             last = min(misses, key=self._score)
-            factor = max(_UNDER * aim / last.trial.likely, 1 / _MOST_TIGHTER)
+            # With no scores, the few trials that there is time for go to the longest step.
+            factor = max(
+                _UNDER * aim / last.trial.likely if self._has_tape else 0, 1 / _MOST_TIGHTER
+            )
             most = self._score(last) * factor**2
         formats = self._solved(most)
         saved, extra = best.cost - total(self._cost, formats), best.cost - self._attempts[0].cost
