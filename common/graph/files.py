@@ -4,6 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -50,6 +51,13 @@ def save_model(model: ir.Model, path: Path) -> list[Path]:
         ir.save(model, path, format="protobuf", external_data=data.name, size_threshold_bytes=1024)
     restore_maps(model, path)
     return files
+
+
+def lasting_array(weight: ir.Value) -> np.ndarray:
+    """One to keep. A view of a mapped file would stop a save, which closes that file."""
+    assert weight.const_value is not None
+    is_mapped = isinstance(weight.const_value, ir.ExternalTensor)
+    return np.array(weight.const_value.numpy(), copy=is_mapped or None)
 
 
 def weight_bytes(model: ir.Model) -> int:

@@ -1,3 +1,4 @@
+import functools
 import json
 from pathlib import Path
 from unittest import mock
@@ -266,6 +267,11 @@ class SearchTest(StageCase):
 
 
 class PlanTest(StageCase):
+    def test_a_weight_in_external_data_can_stay_fp32(self):
+        saved = functools.partial(onnx.save, save_as_external_data=True, size_threshold=0)
+        with mock.patch.object(onnx, "save", saved):
+            self.assertEqual(self.convert(self.graph(MLP), keep_fp32=("second",)).fp16_share, 0.5)
+
     def test_a_pin_gives_the_module_and_the_reason(self):
         (entry,) = self.convert(self.graph(MLP), keep_fp32=("net.sec*",)).plan["fp32"]
         self.assertEqual(
