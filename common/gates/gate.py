@@ -108,7 +108,6 @@ class Finding:
     sample: str = ""
     comparison: Comparison | None = None
     inputs: Arrays | None = None  # Those on which it is worst, which may be a probe's
-    errors: Sequence[float] = ()  # For each case, the largest share of a limit that it uses
     # What a failure is about: the file's validity, its contract, its results, or its narrow share
     cause: Literal["file", "contract", "limits", "probe", "share"] = "limits"
 
@@ -157,7 +156,7 @@ def judge(
     if not cases or not metrics:
         raise InputError(f"The {name} gate needs at least one sample and one metric.")
     figures = {m.name: Figure(m.name, math.nan, m.limit, m.unit) for m in metrics}
-    errors: list[float] = []
+    most_used = -1.0
     pools: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))  # Sum and count
     for case in progress.track(cases, f"Checking {compares}"):
         sample, inputs, comparison = case.sample.name, case.sample.inputs, None
@@ -181,10 +180,9 @@ def judge(
             if not value <= figures[m.name].value:
                 figures[m.name] = Figure(m.name, value, m.limit, m.unit, sample)
             used = max(used, share_of_limit(value, m.limit))
-        if used > max(errors, default=-1):
-            worst = sample, comparison, inputs
-        errors.append(used)
-    return Finding(verdict(name, compares, tuple(figures.values())), *worst, errors)
+        if used > most_used:
+            most_used, worst = used, (sample, comparison, inputs)
+    return Finding(verdict(name, compares, tuple(figures.values())), *worst)
 
 
 def tightest(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> Figure:
