@@ -90,6 +90,18 @@ py_test(
 )
 
 py_test(
+    name = "gpu_test",
+    size = "large",
+    srcs = ["gpu_test.py"],
+    tags = [
+        "gpu",
+        "resources:gpu:1",
+    ],
+    target_compatible_with = ["//tools/rules:any_gpu"],
+    deps = [":support"],
+)
+
+py_test(
     name = "detr_test",
     srcs = ["detr_test.py"],
     data = [
