@@ -75,14 +75,21 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("left", type=Path, metavar="LEFT", help="an image of any size, or a folder of them")
     add("right", type=Path, metavar="RIGHT", help="the same for the right camera")
-    add("--intrinsics", type=Path, metavar="K.txt", help="also write depth and a point cloud")
+    add(
+        "--intrinsics",
+        type=Path,
+        metavar="FILE",
+        help="K.txt, or a ROS, KITTI, Middlebury or OpenCV file, for depth and a point cloud",
+    )
+    add("--baseline", type=float, metavar="METRES", help="in place of that file's")
     add("--truth", type=Path, help="true disparity (.pfm, .npy, KITTI .png), or a folder of them")
 
 
 def run(args: argparse.Namespace, folder: Path) -> list[str]:
     from enginesmith.models.stereo.run import run_stereo
 
-    return run_stereo(args.artifact, args.left, args.right, folder, args.intrinsics, args.truth)
+    calibration = args.intrinsics, args.baseline
+    return run_stereo(args.artifact, args.left, args.right, folder, *calibration, args.truth)
 
 
 COMMAND = ModelCommand(

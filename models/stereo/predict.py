@@ -1,9 +1,7 @@
 """From two photos of any size to disparity and depth."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +9,7 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import Photo, as_rgb, resized
 from enginesmith.models.pipeline.artifact import finite_results, image_shape
 from enginesmith.models.stereo import geometry
+from enginesmith.models.stereo.calibration import Intrinsics, camera_for
 from enginesmith.models.stereo.conventions import INPUTS, OUTPUT
 from enginesmith.models.stereo.pairs import Pair, graph_inputs
 from enginesmith.runtime.model import Model
@@ -21,20 +20,30 @@ class Predictor:
     model: Model
 
     def __call__(
-        self, left: Photo, right: Photo, intrinsics: str | os.PathLike[str] | None = None
+        self,
+        left: Photo,
+        right: Photo,
+        intrinsics: Intrinsics | None = None,
+        baseline: float | None = None,
     ) -> dict[str, np.ndarray]:
-        """`disparity` (H, W) in the photos' own pixels, and with a `K.txt` `depth` in metres."""
-        camera = geometry.read_camera(Path(intrinsics)) if intrinsics else None
+        """`disparity` (H, W) in the photos' own pixels.
+
+        With a calibration file, or a 3x3 matrix and the baseline in metres, also `depth` (H, W) and
+        the cloud's `points` (N, 3), in metres, with their `colours`.
+        """
         pair = Pair("", as_rgb(left), as_rgb(right))
         if pair.left.shape != pair.right.shape:
             sizes = " and ".join(
                 "{1}x{0}".format(*image.shape) for image in (pair.left, pair.right)
             )
             raise InputError(f"The images of a pair must be the same size, and they are {sizes}.")
+        camera = camera_for(pair.left, intrinsics, baseline)
         (disparity,) = disparities(self.model, [pair])
-        return {OUTPUT: disparity} | (
-            {"depth": geometry.depth_of(disparity, camera)} if camera else {}
-        )
+        results = {OUTPUT: disparity}
+        if camera:
+            results["depth"] = geometry.depth_of(disparity, camera)
+            results["points"], results["colours"] = geometry.cloud_of(disparity, pair.left, camera)
+        return results
 
 
 def disparities(model: Model, pairs: Sequence[Pair]) -> list[np.ndarray]:

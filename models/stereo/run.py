@@ -11,6 +11,7 @@ from enginesmith.common.inputs.images import image_files
 from enginesmith.common.report.pictures import heat_map
 from enginesmith.models.pipeline.artifact import image_shape, open_artifact
 from enginesmith.models.stereo import disparity_files, geometry
+from enginesmith.models.stereo.calibration import camera_for
 from enginesmith.models.stereo.conventions import INPUTS
 from enginesmith.models.stereo.kind import KIND
 from enginesmith.models.stereo.metrics import BAD_PIXEL, accuracy
@@ -19,11 +20,16 @@ from enginesmith.models.stereo.predict import disparities
 
 
 def run_stereo(
-    path: Path, left: Path, right: Path, folder: Path, intrinsics: Path | None, truth: Path | None
+    path: Path,
+    left: Path,
+    right: Path,
+    folder: Path,
+    intrinsics: Path | None,
+    baseline: float | None,
+    truth: Path | None,
 ) -> list[str]:
     """Writes each pair's results into `folder`, and returns a line about each."""
     files = paired_files([left], [right])
-    camera = geometry.read_camera(intrinsics) if intrinsics else None
     truths = image_files([truth], disparity_files.TRUTH_SUFFIXES) if truth else []
     if truth and len(truths) != len(files):
         raise InputError(f"There are {len(files)} pairs and {len(truths)} true disparities.")
@@ -34,9 +40,10 @@ def run_stereo(
         batch = image_shape(model, INPUTS, "stereo")[0]
         for start in progress.track(range(0, len(files), batch), "Measuring disparity"):
             pairs = [read_pair(*both) for both in files[start : start + batch]]
+            cameras = [camera_for(pair.left, intrinsics, baseline) for pair in pairs]
             maps = disparities(model, pairs)
             for index, (pair, disparity) in enumerate(zip(pairs, maps, strict=True), start):
-                stem = files[index][0].stem
+                stem, camera = files[index][0].stem, cameras[index - start]
                 _write(folder, stem if stems[stem] == 1 else pair.name, pair, disparity, camera)
                 line = f"{pair.name}: disparity {disparity.min():.1f} to {disparity.max():.1f} px"
                 lines.append(line + (_score(disparity, truths[index]) if truths else ""))
@@ -51,7 +58,8 @@ def _write(
     heat_map(disparity).save(folder / f"{stem}_disparity.png")
     if camera:
         np.save(folder / f"{stem}_depth.npy", geometry.depth_of(disparity, camera))
-        geometry.write_cloud(folder / f"{stem}_cloud.ply", disparity, pair.left, camera)
+        cloud = geometry.cloud_of(disparity, pair.left, camera)
+        geometry.write_cloud(folder / f"{stem}_cloud.ply", *cloud)
 
 
 def _score(disparity: np.ndarray, path: Path) -> str:
