@@ -53,6 +53,7 @@ py_library(
         "hf_test": [],
         "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],
+        "ordinary_modules_test": [],
         "own_model_test": [],
         "pytorch_habits_test": [],
         "quantize_check_test": [],

@@ -160,5 +160,5 @@ class ArgumentsTest(ModuleCase):
         self.assertEqual(report.contract["outputs"]["output"]["type"], "bfloat16")
 
     def test_a_module_on_another_device_is_refused(self):
-        with self.assertRaisesRegex(InputError, r"is on meta. Call module.cpu\(\)"):
+        with self.assertRaisesRegex(InputError, r"layer.weight is on meta, and has no values"):
             enginesmith.export(Net(plain).to("meta"), [torch.randn(2, 8)], self.folder / "m.onnx")

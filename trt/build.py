@@ -59,7 +59,7 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
     if backend == "rtx" and (targets := rtx_targets(types, options)) != RTX_DEFAULT_TARGETS:
         options = dataclasses.replace(options, rtx_targets=targets)
     profiles = resolve_profiles(input_specs(model), model.metadata_props, options)
-    product = "TensorRT-RTX" if backend == "rtx" else "TensorRT"
+    product = _product(backend)
     digest, ranges = content_digest(model), with_values(profiles, input_specs(model), options)
     task = progress.task(f"Building the engine with {product} ({backend} back end)")
     with task, _readable_by(backend, source, model, target.parent) as graph:
@@ -102,6 +102,28 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
         version_compatible=options.version_compatible,
         kernels=counted(listed, model),
     )
+
+
+def require_parsed(source: Path, options: EngineOptions, narrows: bool, way_on: str) -> None:
+    """Asks the parser at once about a graph with a doubtful node. It `narrows` before its build."""
+    backend, model = backend_for(options), load_model(source)
+    if not (doubts := list(refusals.doubts(model, narrows))):
+        return
+    if backend == "trtexec":  # It cannot parse without building, so its version's limits decide.
+        known = differences_in(model, trtexec.version())
+        problem = next((d.sentence(node) for d, node in known if node in doubts), "")
+    else:
+        with _readable_by(backend, source, model, source.parent) as graph:
+            done = polygraphy_backend.build(backend, graph, None, (), options, "")
+        log = done.stdout.decode(errors="replace") if done.returncode else ""
+        is_refused = any(node in doubts for node in refusals.refused(log, model))
+        problem = refusals.explain(log, model) if is_refused else ""
+    if problem:
+        raise StageError(f"{_product(backend)} cannot build {source.name}: {problem}\n{way_on}")
+
+
+def _product(backend: str) -> str:
+    return "TensorRT-RTX" if backend == "rtx" else "TensorRT"
 
 
 def kernels_of(graph: Path, shapes: Mapping[str, Shape]) -> KernelCount | None:

@@ -76,7 +76,7 @@ class BuildTest(parameterized.TestCase):
             "refuses the SplitToSequence .* in place of a list",
         ),
         (
-            "g (uint8[2,4] x) => (float[4,2] y) { t = Transpose(x)  y = Cast<to = 1>(t) }",
+            "g (uint8[2,4] x) => (uint8[4,2] y) { y = Transpose(x) }",
             "refuses the Transpose .* uint8",
         ),
         (

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import constant
@@ -22,6 +23,7 @@ UINT8 = "cast each uint8 input to float first: uint8 is taken only by a Cast at 
 _RESPELL = "pass the file through `enginesmith fp16` or `build`, which respell it"
 _OLDER_OPSET = "export at opset 20 or lower, which spells it out"
 _CONSTANT = "make that a constant"
+_REQUANTISE = "give the FP32 graph that it was made from to `enginesmith quantize`"
 _MOST_NOTES = 5
 
 
@@ -89,7 +91,16 @@ def _later_output(node: ir.Node) -> bool:
 
 def _has_uint8(node: ir.Node) -> bool:
     is_end = node.op_type in ("Cast", "Identity", "Shape", "Constant")
-    return not is_end and any(v and v.dtype == ir.DataType.UINT8 for v in node.inputs)
+    has_bytes = any(v and v.dtype == ir.DataType.UINT8 for v in node.inputs)
+    return has_bytes and not is_end and not any(kind.concerns(node) for kind in QUANTISED)
+
+
+def _is_asymmetric(node: ir.Node) -> bool:
+    """With no zero point, a QuantizeLinear gives uint8 unless it says otherwise."""
+    if (zero := [*node.inputs, None][2]) is None:
+        return node.op_type == "QuantizeLinear" and "output_dtype" not in node.attributes
+    values = constant(zero)
+    return values is not None and bool(values.dtype == np.uint8 or values.astype(np.float32).any())
 
 
 def _large_k(node: ir.Node) -> bool:
@@ -108,7 +119,31 @@ def _is_whole(node: ir.Node) -> bool:
     return bool(first and first.dtype and first.dtype.is_integer())
 
 
+# What ONNX Runtime's quantiser writes, and PyTorch's default quantisation-aware training
+QUANTISED = (
+    Difference(
+        "DynamicQuantizeLinear ConvInteger MatMulInteger",
+        "dynamic quantisation, as by ONNX Runtime's quantize_dynamic",
+        way_round=_REQUANTISE,
+    ),
+    Difference(
+        "QLinear*", "static quantisation in ONNX Runtime's QOperator form", _always, _REQUANTISE
+    ),
+    Difference(
+        "QuantizeLinear DequantizeLinear",
+        "static Q/DQ quantisation that is asymmetric or uint8; TensorRT needs symmetric scales",
+        _is_asymmetric,
+        f"{_REQUANTISE}, or train with qint8 and a symmetric qscheme",
+    ),
+    Difference(
+        "DequantizeLinear",
+        "static Q/DQ quantisation with an int32 bias, as by ONNX Runtime's quantize_static",
+        lambda node: node.inputs[0] and node.inputs[0].dtype == ir.DataType.INT32,
+        _REQUANTISE,
+    ),
+)
 DIFFERENCES = (
+    *QUANTISED,
     Difference("GridSample", "mode linear", spells_default, _RESPELL, None, "nearest-neighbour"),
     Difference(
         "GridSample",
@@ -168,9 +203,9 @@ DIFFERENCES = (
         way_round="use tensors of fixed number in place of a list, such as Split and Concat",
     ),
     Difference(
-        "AffineGrid Bernoulli BitShift Bitwise* CenterCropPad Col2Im Compress ConvInteger DFT Det "
-        "DynamicQuantizeLinear ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix "
-        "Multinomial NegativeLogLikelihoodLoss QLinear* RegexFullMatch SoftmaxCrossEntropyLoss "
+        "AffineGrid Bernoulli BitShift Bitwise* CenterCropPad Col2Im Compress DFT Det "
+        "ImageDecoder MaxRoiPool MaxUnpool MelWeightMatrix "
+        "Multinomial NegativeLogLikelihoodLoss RegexFullMatch SoftmaxCrossEntropyLoss "
         "String* TfIdfVectorizer Unique"
     ),
 )

@@ -28,12 +28,12 @@ _HARDWARE = {"ampere+": "AMPERE_PLUS", "same-compute-capability": "SAME_COMPUTE_
 def build(
     backend: str,
     source: Path,
-    target: Path,
+    target: Path | None,
     profiles: Sequence[Profile],
     options: EngineOptions,
     name: str,
 ) -> subprocess.CompletedProcess[bytes]:
-    """The finished process; its standard output is the build's log."""
+    """The finished process; its standard output is the log. With no `target` it only parses."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     environment["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(backend == "rtx"))
     job = pickle.dumps((source, target, profiles, options, name))
@@ -66,7 +66,11 @@ def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions)
 
 
 def _build_here(
-    source: Path, target: Path, profiles: Sequence[Profile], options: EngineOptions, name: str
+    source: Path,
+    target: Path | None,
+    profiles: Sequence[Profile],
+    options: EngineOptions,
+    name: str,
 ) -> None:
     from polygraphy.backend import trt as loaders
     from polygraphy.logger import G_LOGGER
@@ -77,6 +81,8 @@ def _build_here(
     G_LOGGER.module_severity = G_LOGGER.VERBOSE
     print(f"TensorRT version: {trt.__version__}", flush=True)
     builder, network, parser = loaders.network_from_onnx_path(str(source), strongly_typed=True)
+    if target is None:
+        return
     network.name = name
     _require_values(network, profiles)
     config = loaders.create_config(builder, network, **configuration(trt, profiles, options))

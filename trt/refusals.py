@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from enginesmith.common.graph.files import every_node
 from enginesmith.common.graph.modules import label
-from enginesmith.trt.differences import REWRITE, UINT8, differences_in
+from enginesmith.trt.differences import QUANTISED, REWRITE, UINT8, differences_in
 
 # What TensorRT-RTX refuses beyond the table of differences
 _WAYS_ROUND = {
@@ -18,6 +18,7 @@ _WAYS_ROUND = {
     "NonZero": "keep shapes fixed, with Where or TopK for boolean indexing, or use full TensorRT",
     "RoiAlign": "express it as GridSample and an average, or use full TensorRT",
 }
+_USUAL = {"GridSample"}  # Refused only in rare forms
 _PLUGIN = "convert the graph as it was before a vendor's operators were fused into it"
 _LINES_SHOWN = 4
 # The places at which a message says which node it is about. A name elsewhere in it means nothing.
@@ -28,18 +29,35 @@ _LAYER = re.compile(
 )
 
 
+def doubts(model: ir.Model, narrows: bool) -> Iterator[ir.Node]:
+    """The nodes that some parser refuses. An Attention is taken once it `narrows`."""
+    listed = {node for difference, node in differences_in(model) if not difference.misread_as}
+    for node in every_node(model):
+        is_doubtful = node in listed or node.domain or node.op_type in _WAYS_ROUND.keys() - _USUAL
+        if is_doubtful and not (narrows and node.op_type == "Attention"):
+            yield node
+
+
+def refused(log: str, model: ir.Model) -> list[ir.Node]:
+    return [node for node, _ in _identified(_errors(log), model)]
+
+
 def explain(log: str, model: ir.Model) -> str:
     """Why the build failed, for the user."""
-    errors = [line.split("] ", 1)[-1] for line in log.splitlines() if re.search(r"\[[EF]\] ", line)]
-    errors = [line for line in errors if "catchCudaError" not in line] or errors  # It has no GPU.
+    errors = _errors(log)
     for node, said in _identified(errors, model):
-        return (
-            f"it refuses the {label(node)}. To get round it, {_way_round(node, errors, model)}.\n"
-            f"  TensorRT says: {said[:400]}"
-        )
+        cause = f"it refuses the {label(node)}. To get round it, {_way_round(node, errors, model)}"
+        if kind := next((kind for kind in QUANTISED if kind.concerns(node)), None):
+            cause = f"its {label(node)} is {kind.what}. To get round it, {kind.way_round}"
+        return f"{cause}.\n  TensorRT says: {said[:400]}"
     lines = errors[:_LINES_SHOWN] or log.strip().splitlines()[-_LINES_SHOWN:]
     known = (d.sentence(node) for d, node in differences_in(model) if not d.misread_as)
     return "\n  ".join(["it says:", *(line[:400] for line in lines), *list(known)[:1]])
+
+
+def _errors(log: str) -> list[str]:
+    errors = [line.split("] ", 1)[-1] for line in log.splitlines() if re.search(r"\[[EF]\] ", line)]
+    return [line for line in errors if "catchCudaError" not in line] or errors  # It has no GPU.
 
 
 def _way_round(node: ir.Node, errors: list[str], model: ir.Model) -> str:

@@ -1,7 +1,7 @@
 """A recipe from no more than a module and some samples."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,18 @@ from torch.utils.data import DataLoader
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.arguments import called_as, flattened
 from enginesmith.common.export.recipe import Recipe
-from enginesmith.common.inputs.samples import LABEL_KEYS, spooled
-from enginesmith.common.runners.pytorch import as_array
+from enginesmith.common.inputs.samples import LABEL_KEYS
 
 Array = torch.Tensor | np.ndarray
-SampleLike = Array | tuple[Array, ...] | Mapping[str, Array] | Sample
+SampleLike = Array | tuple[Any, ...] | Mapping[str, Any] | Sample
 
 
 def recipe_for(module: nn.Module, samples: Iterable[SampleLike], **fields: Any) -> Recipe:
     """A sample is a tensor, a tuple of `forward`'s arguments, or a dict of them by name.
 
+    Arguments may be containers of tensors, and constants.
     A `DataLoader` may give labels too: after the arguments, or under the key `labels`.
     `fields` are any other fields of `Recipe`.
     """
@@ -29,34 +30,48 @@ def recipe_for(module: nn.Module, samples: Iterable[SampleLike], **fields: Any) 
         raise InputError(f"The model must be a torch.nn.Module, not a {type(module).__name__}.")
     if isinstance(samples, torch.Tensor | np.ndarray | Mapping | Sample):
         samples = [samples]
-    parameters = inspect.signature(module.forward).parameters.values()
-    names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+    fields.setdefault("name", type(module).__name__.lower())
     is_loader = isinstance(samples, DataLoader)
-    named = spooled(_sample(names, each, index, is_loader) for index, each in enumerate(samples))
+    parameters = inspect.signature(module.forward).parameters
+    given = (_sample(parameters, each, index, is_loader) for index, each in enumerate(samples))
+    module, named = flattened(module, given)
     if is_loader and len(named) > 1 and not fields.get("dynamic_axes"):
         named[-1] = _filled_up(named[-1], named[0])
-    fields.setdefault("name", type(module).__name__.lower())
+    if fields.get("reference") is not None:
+        fields["reference"] = called_as(module, fields["reference"])
     return Recipe(module=module, samples=named, **fields)
 
 
-def _sample(names: Sequence[str], sample: Any, index: int, is_batch: bool) -> Sample:
+def _sample(
+    parameters: Mapping[str, inspect.Parameter], sample: Any, index: int, is_batch: bool
+) -> Sample:
     """A loader's batch is a list, also when it has been taken out of its loader."""
     if isinstance(sample, Sample):
         return sample
-    labels = None
-    if not isinstance(sample, Mapping):
-        given = list(sample) if isinstance(sample, tuple | list) else [sample]
-        if len(given) == len(names) + 1 > 1 and (is_batch or isinstance(sample, list)):
-            labels = given.pop()
-        if len(given) > len(names):
+    names = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    starred = {p.kind: name for name, p in parameters.items()}
+    many, labels = starred.get(inspect.Parameter.VAR_POSITIONAL), None
+    if isinstance(sample, Mapping):
+        key = next((k for k in LABEL_KEYS if is_batch and k in sample and k not in names), None)
+        is_by_name = inspect.Parameter.VAR_KEYWORD in starred or sample.keys() & parameters.keys()
+        if is_by_name or not names:
+            inputs = {name: value for name, value in sample.items() if name != key}
+        else:  # The dict is itself the first argument.
+            inputs = {names[0]: sample}
+        return Sample(f"sample {index}", inputs, sample[key] if key else None)
+    is_one = len(names) == 1 and not is_batch and hasattr(sample, "_fields")
+    given = list(sample) if isinstance(sample, tuple | list) and not is_one else [sample]
+    if len(given) == len(names) + 1 > 1 and not many and (is_batch or isinstance(sample, list)):
+        labels = given.pop()
+    inputs = dict(zip(names, given, strict=False))
+    if rest := tuple(given[len(names) :]):
+        if not many:
             raise InputError(
                 f"Sample {index} has {len(given)} inputs, and forward() names {len(names)}: "
-                f"{', '.join(names)}. Give forward() named parameters, or the samples as dicts."
+                f"{', '.join(names)}. A list that is one argument goes in a tuple: ([a, b],)."
             )
-        sample = dict(zip(names, given, strict=False))
-    elif is_batch and (key := next((k for k in LABEL_KEYS if k in sample and k not in names), "")):
-        labels = (sample := dict(sample)).pop(key)
-    return in_arrays(Sample(f"sample {index}", sample, labels))
+        inputs[many] = rest
+    return Sample(f"sample {index}", inputs, labels)
 
 
 def _filled_up(last: Sample, first: Sample) -> Sample:
@@ -70,20 +85,3 @@ def _filled_up(last: Sample, first: Sample) -> Sample:
     if last.labels is None or first.labels is None:
         return Sample(last.name, inputs)
     return Sample(last.name, inputs, filled(last.labels, first.labels))
-
-
-def in_arrays(sample: Sample) -> Sample:
-    """The same sample with arrays in place of any tensors."""
-    inputs: Mapping[str, object] = sample.inputs
-    arrays = {}
-    for name, value in inputs.items():
-        if not isinstance(value, torch.Tensor | np.ndarray | np.generic):
-            raise InputError(
-                f"In {sample.name}, {name!r} is a {type(value).__name__}, not a tensor."
-            )
-        arrays[name] = _array(value)
-    return Sample(sample.name, arrays, None if sample.labels is None else _array(sample.labels))
-
-
-def _array(value: object) -> np.ndarray:
-    return as_array(value) if isinstance(value, torch.Tensor) else np.asarray(value)

@@ -15,10 +15,12 @@ import torch
 from torch import Tensor, nn
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.errors import StageError
 from enginesmith.common.export.branches import Branch, ShapesOnly, Watcher
+from enginesmith.common.export.dynamic_ops import DynamicOps
 from enginesmith.common.export.exact_ops import TRANSLATIONS, ExactOps
 from enginesmith.common.export.hush import hushed
+from enginesmith.common.export.opsets import OPSETS, OpsetError, require_no_newer, require_operators
 from enginesmith.common.export.recipe import Axis, Recipe
 from enginesmith.common.export.sampling import contract_of
 from enginesmith.common.export.traced_reads import Read, Reads
@@ -32,10 +34,14 @@ from enginesmith.common.graph.passes.portable import portable
 from enginesmith.common.runners.pytorch import tensors, with_names
 from enginesmith.common.runners.torch_failure import explained
 from enginesmith.common.runners.torch_state import restoring
+from enginesmith.common.runners.torch_wrapper import unwrapped
 
-OPSETS = range(13, 24)  # What both the exporter and TensorRT's parser support.
 _NODE_METADATA = 10  # The IR version that lets a node carry its module's path.
 _BRANCHES = re.compile("Converting a tensor to a Python|Using len|Iterating over")
+_PADDING = (
+    "At padded positions a TransformerEncoder gives what it gives in training. PyTorch's fast "
+    "path, which gives zeros there, was off."
+)
 _Export = Callable[..., Any]  # `torch.onnx.export`, given the module and its tensors
 
 
@@ -44,6 +50,8 @@ class Exported:
     model: ir.Model
     branches: Sequence[Branch]
     frozen: Sequence[Read]  # Values that TorchScript froze, and that may differ for other inputs
+    exporter: str
+    fallback_reason: str = ""  # Why that is not the recipe's
     remarks: Sequence[str] = ()
 
 
@@ -68,32 +76,37 @@ class _Positional(nn.Module):
         else:
             is_traced = torch.jit.is_tracing()
             watching = Reads(inputs, self.reads) if is_traced else self.watcher.around(inputs)
-            with watching, ExactOps():
+            with watching, ExactOps(), DynamicOps(any(map(any, self.axes.values()))):
                 result = self.model(**given)
         return tuple(with_names(result, self._outputs).values())
 
 
-def require_opset(opset: int) -> None:
-    if opset not in OPSETS:
-        raise InputError(
-            f"Opset {opset} was asked for; {OPSETS[0]} to {OPSETS[-1]} can be written."
-        )
-
-
-def export_graph(recipe: Recipe, outputs: Sequence[str]) -> Exported:
+def export_graph(recipe: Recipe, outputs: Sequence[str], may_raise_opset: bool = False) -> Exported:
     """Traces the first sample. The graph has the recipe's opset, and each node its module path."""
+    try:
+        return _by_either_exporter(recipe, outputs)
+    except OpsetError as error:
+        if not may_raise_opset or error.needed not in OPSETS[OPSETS.index(recipe.opset) + 1 :]:
+            raise
+        newer = export_graph(replace(recipe, opset=error.needed), outputs, may_raise_opset)
+        remark = f"The opset was raised to {error.needed}, for {error.operator}."
+        return replace(newer, remarks=[remark, *newer.remarks])
+
+
+def _by_either_exporter(recipe: Recipe, outputs: Sequence[str]) -> Exported:
     is_recurrent = any(isinstance(part, nn.RNNBase) for part in recipe.module.modules())
     if is_recurrent and recipe.dynamic_axes and recipe.exporter == "dynamo":
         with contextlib.suppress(StageError):
             traced = _export(replace(recipe, exporter="torchscript"), outputs)
             why = "the other exporter fixes the length of a recurrent layer's sequence"
-            return replace(traced, remarks=[f"It was traced by TorchScript, since {why}."])
+            return replace(traced, fallback_reason=why)
     return _export(recipe, outputs)
 
 
 def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
     example = _example(recipe)
     wrapper = _Positional(recipe, list(example), outputs).eval()
+    own = unwrapped(recipe.module)
     trace = _dynamo if recipe.exporter == "dynamo" else _torchscript
     ends: dict[str, Any] = {"input_names": list(example), "output_names": list(outputs)}
     export: _Export = partial(torch.onnx.export, wrapper, tuple(example.values()), **ends)
@@ -106,14 +119,22 @@ def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
         ):
             model = trace(export, wrapper.axes, recipe)
     except Exception as error:  # The exporters pass on whatever the model's code raises.
+        require_no_newer(error)
         other = "\n  The other exporter, --dynamo, may manage." * (recipe.exporter != "dynamo")
         raise StageError(
-            f"PyTorch cannot export {recipe.name}: {explained(error, wrapper.model)}{other}"
+            f"PyTorch cannot export {recipe.name}: {explained(error, own)}{other}"
         ) from error
-    label_modules(model, wrapper, "model")
+    require_operators(model)
+    label_modules(model, wrapper, next(n for n, part in wrapper.named_modules() if part is own))
     exact_resizes(model)
-    if recipe.optimize:
-        optimize(model)
+    try:
+        if recipe.optimize:
+            optimize(model)
+    except ir.passes.PassError as error:
+        raise StageError(
+            f"The graph of {recipe.name} cannot be simplified: {explained(error)}\n"
+            "  With optimize=False in its recipe, it is kept as it was traced."
+        ) from error
     lower_opset(model, recipe.opset)
     portable(model)
     model.ir_version = max(model.ir_version, _NODE_METADATA)
@@ -128,7 +149,11 @@ def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
         told = {branch.where for branch in wrapper.watcher.branches}
         numbers = [r for r in reads if r.is_the_users and not r.is_a_test and r.where not in told]
         frozen += _on_dynamic_sizes(numbers if is_known else reads, wrapper, recipe)
-    return Exported(model, wrapper.watcher.branches, [read for read in frozen if read.decides()])
+    deciding = [read for read in frozen if read.decides()]
+    pads = any(getattr(part, "use_nested_tensor", False) for part in own.modules())
+    return Exported(
+        model, wrapper.watcher.branches, deciding, recipe.exporter, "", [_PADDING] * pads
+    )
 
 
 def _has_branched(said: Sequence[warnings.WarningMessage]) -> bool:

@@ -62,7 +62,7 @@ class Recipe:
             They also judge the engine.
         keep_fp32: Patterns of modules or nodes that stay FP32 whatever is measured.
         min_fp16_share: The least share of multiply-adds for the FP16 graph to deserve its name.
-        opset: Used unless the user asks for another.
+        opset: Used unless the user asks for another. The default rises if an operator needs that.
         exporter: Which of PyTorch's exporters traces the module.
         optimize: Whether constants are folded and the graph is simplified.
         origin: Where the weights came from, for the report.

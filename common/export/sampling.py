@@ -8,11 +8,13 @@ import torch
 
 from enginesmith.common.base.arrays import Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.arguments import called_as, flattened
 from enginesmith.common.export.axes import axes_of
-from enginesmith.common.export.module_recipe import in_arrays
+from enginesmith.common.export.float_copy import in_float32
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph.contract import Contract, Range
 from enginesmith.common.inputs.samples import fitted, spooled
+from enginesmith.common.runners.torch_wrapper import unwrapped
 
 _Item = TypeVar("_Item")
 
@@ -43,17 +45,22 @@ def checked(recipe: Recipe, ranges: Mapping[str, Range]) -> Recipe:
             "enginesmith.recipe_for takes plain tensors."
         )
     _require_exportable(recipe.module)
-    samples = spooled(map(in_arrays, recipe.samples))
-    recipe = dataclasses.replace(recipe, samples=samples)
+    module, samples = flattened(recipe.module, recipe.samples)
+    if module is not recipe.module and recipe.reference is not None:
+        recipe = dataclasses.replace(recipe, reference=called_as(module, recipe.reference))
+    recipe = in_float32(dataclasses.replace(recipe, module=module, samples=samples))
     recipe = dataclasses.replace(recipe, dynamic_axes=axes_of(recipe, ranges))
     specs = input_specs_of(recipe)
-    return dataclasses.replace(recipe, samples=spooled(fitted(s, specs) for s in samples))
+    return dataclasses.replace(recipe, samples=spooled(fitted(s, specs) for s in recipe.samples))
 
 
 def _require_exportable(module: object) -> None:
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"The model must be a torch.nn.Module, not a {type(module).__name__}.")
-    for name, weight in module.named_parameters():
+    module = unwrapped(module)
+    for name, weight in (*module.named_parameters(), *module.named_buffers()):
+        if weight.is_meta:
+            raise InputError(f"The weight {name} is on meta, and has no values. Load them first.")
         if weight.device.type != "cpu":
             raise InputError(f"The weight {name} is on {weight.device}. Call module.cpu() first.")
 

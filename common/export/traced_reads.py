@@ -15,10 +15,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from enginesmith.common.export import exact_ops
+from enginesmith.common.export import dynamic_ops, exact_ops, float_copy
 from enginesmith.common.export.branches import LIBRARIES
 
-_PLUMBING = (__name__, exact_ops.__name__, "torch._tensor", "torch.overrides")
+_MODES = (dynamic_ops.__name__, exact_ops.__name__, float_copy.__name__)
+_PLUMBING = (__name__, *_MODES, "torch._tensor", "torch.overrides")
 _CONVERSIONS = frozenset(
     {"__bool__", "__int__", "__index__", "__float__", "__complex__", "__array__", "__contains__"}
     | {"item", "tolist", "numpy", "is_nonzero", "equal", "allclose"}

@@ -151,6 +151,8 @@ class Report:
     passes: list[Pass] = field(default_factory=list)
     instructions: list[str] = field(default_factory=list)  # On using its files elsewhere
     libraries: dict[str, str] = field(default_factory=dict)  # Those that made it
+    exporter: str = ""  # Which of PyTorch's traced the graph, if this run did
+    fallback_reason: str = ""  # Why that is not the one that was asked for
 
     @classmethod
     def from_stored(cls, content: dict[str, Any], path: Path) -> "Report":

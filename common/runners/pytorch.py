@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from enginesmith.common.runners.nudging import summing_noise
 from enginesmith.common.runners.torch_draws import Drawing
 from enginesmith.common.runners.torch_failure import explained
 from enginesmith.common.runners.torch_state import restoring, state_of
+from enginesmith.common.runners.torch_wrapper import unwrapped
 
 _PLACE = re.compile(r"output(_\d+)*")  # What `named_tensors` calls a tensor that has no key
 
@@ -28,17 +29,17 @@ class PyTorch:
     """A runner that leaves its module as it was. With no `outputs`, `named_tensors` names them."""
 
     def __init__(self, module: nn.Module, outputs: Sequence[str] = ()) -> None:
-        self._module = module
+        self._module, self._own = module, unwrapped(module)
         self._outputs = outputs
         self._is_random = False
         self._harmless: set[str] = set()  # Attributes that calls change, and that are no state
 
     def __call__(self, inputs: Arrays) -> dict[str, np.ndarray]:
         """Raises StageError if the module keeps state between calls."""
-        with restoring(self._module) as snapshot:
+        with restoring(self._own) as snapshot:
             results, changed = self._results(inputs), snapshot.changed().keys()
         if changed - self._harmless:
-            if state := state_of(self._module, self._results, inputs):
+            if state := state_of(self._own, self._results, inputs):
                 raise StageError(
                     f"The module keeps state between calls, in {', '.join(state[:4])}, and a graph "
                     "has none. Make that an argument of forward, and return its new value."
@@ -66,14 +67,15 @@ class PyTorch:
         try:
             result = self._run(inputs)
         except Exception as error:
-            cause = explained(error, self._module)
+            cause = explained(error, self._own)
             raise InputError(f"The model fails on its own sample: {cause}") from error
+        results = with_names(result, self._outputs, inputs.keys())
         # Copies, since a result may be a buffer that the next call overwrites.
-        return {n: as_array(t).copy() for n, t in with_names(result, self._outputs).items()}
+        return {name: as_array(tensor).copy() for name, tensor in results.items()}
 
     def _run(self, inputs: Arrays) -> Any:
         """Watching every operator is slow, so it starts once the module is seen to draw."""
-        with torch.no_grad():
+        with torch.no_grad(), _no_fast_path():
             if not self._is_random:
                 before = torch.get_rng_state()
                 result = self._module(**tensors(inputs))
@@ -82,6 +84,17 @@ class PyTorch:
             self._is_random, given = True, tensors(inputs)
             with Drawing(Draws(inputs)):
                 return self._module(**given)
+
+
+@contextlib.contextmanager
+def _no_fast_path() -> Iterator[None]:
+    """A TransformerEncoder's gives zeros at the padding. It is neither trained nor exported so."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 @contextlib.contextmanager
@@ -109,11 +122,13 @@ def _tensor(array: np.ndarray) -> Tensor:
     return torch.tensor(array)
 
 
-def with_names(result: Any, names: Sequence[str]) -> dict[str, Tensor]:
+def with_names(
+    result: Any, names: Sequence[str], inputs: Collection[str] = ()
+) -> dict[str, Tensor]:
     """A name that is a key of the result keeps its tensor, and the others are given in order."""
     found: dict[str, Tensor] = {}
     for name, tensor in named_tensors(result):  # {"a_b": x, "a": {"b": y}} has one name twice.
-        found[fresh_name(name, set(found))] = tensor
+        found[fresh_name(f"{name}_out" if name in inputs else name, set(found))] = tensor
     if not found:
         raise InputError("The model returns no tensor, so there is nothing to export.")
     if names and (len(names) != len(found) or len(set(names)) < len(names)):
@@ -134,19 +149,21 @@ def as_array(tensor: Tensor) -> np.ndarray:
 
 
 def named_tensors(
-    result: Any, name: str = "", within: tuple[int, ...] = ()
+    result: Any, name: str = "", within: tuple[int, ...] = (), leaves: Any = Tensor
 ) -> Iterator[tuple[str, Tensor]]:
     """The tensors in a module's result, in order, named by their keys, fields or places."""
-    if isinstance(result, Tensor):
+    if isinstance(result, leaves):
         yield name or "output", result
     elif id(result) not in within:
         within = (*within, id(result))
         if isinstance(parts := _parts_of(result), Mapping):
             for key, item in parts.items():
-                yield from named_tensors(item, f"{name}_{key}" if name else str(key), within)
+                yield from named_tensors(
+                    item, f"{name}_{key}" if name else str(key), within, leaves
+                )
         else:
             for index, item in enumerate(parts):
-                yield from named_tensors(item, f"{name or 'output'}_{index}", within)
+                yield from named_tensors(item, f"{name or 'output'}_{index}", within, leaves)
 
 
 def _parts_of(result: Any) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.errors import StageError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.graph.files import load_model, types_in
@@ -28,6 +29,7 @@ _NONE = Criteria(())
 
 class EngineStage(Stage):
     name, compares = ENGINE_GATE
+    way_on = ""  # For a graph that the builder refuses
 
     def __init__(
         self,
@@ -53,7 +55,10 @@ class EngineStage(Stage):
         return rtx_targets(types, self._options)
 
     def make(self) -> None:
-        self._facts = build_engine(self._graph, self._engine, self._options)
+        try:
+            self._facts = build_engine(self._graph, self._engine, self._options)
+        except StageError as error:
+            raise StageError(f"{error}\n{self.way_on}".rstrip()) from error
         self._profiles = as_profiles(self._facts.profiles)
 
     def adopt(self, source: Path) -> None:

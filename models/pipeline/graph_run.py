@@ -1,6 +1,7 @@
 """One graph's way through the stages: its files, its limits, and its share of the options."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from enginesmith.common.base import ledger
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import Delivery
+from enginesmith.common.export.fake_quantisation import has_quantisers
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import contract_of
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
@@ -28,6 +30,7 @@ from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.gates import Examiner
 from enginesmith.runtime.passes import here
 from enginesmith.runtime.recording import Subject
+from enginesmith.trt.build import require_parsed
 from enginesmith.trt.engine_file import reported_profiles
 from enginesmith.trt.profiles import ranges_of, resolve_profiles
 
@@ -41,6 +44,8 @@ class GraphRun:
         self.name, self.recipe, self.options = name, recipe, options
         self.contract = _contract(recipe, options)
         self._exact, self._rounded = _criteria(recipe, options)
+        self._is_8_bit = has_quantisers(recipe.module)  # From its first graph on
+        self._rounds = options.narrows or options.engine.tf32 or self._is_8_bit
         self._results = Stage.results
         precision = options.precision if options.narrows else FP16.name
         graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", f"_{precision}.onnx")
@@ -52,8 +57,7 @@ class GraphRun:
     @property
     def metrics(self) -> list[Metric]:
         """All those that this run may judge by."""
-        options = self.options
-        rounds = options.narrows or options.engine.tf32 or options.precision in QUANTIZED
+        rounds = self._rounds or self.options.precision in QUANTIZED
         used = self._exact, *[self._rounded] * rounds
         return [m for criteria in used for m in (*criteria.metrics, criteria.default) if m]
 
@@ -85,7 +89,7 @@ class GraphRun:
             graph,
             narrow if options.narrows else None,
             Contract.from_stored(delivery.report_of(self.name).contract or {}),
-            self._exact,
+            self._rounded if self._is_8_bit else self._exact,
             self._rounded,
             "quantized" if options.precision in QUANTIZED else "fp16",
             kind.settings if kind else None,
@@ -101,15 +105,22 @@ class GraphRun:
         graph, narrow, plan, engine = map(delivery.path, self.endings.values())
         recipe, options = self.recipe, self.options
         stage: Stage
+        way_on = f"For the ONNX files alone, use --until {options.stages[-2:][0]}."
         if name == "onnx":
             stage = OnnxStage(recipe, graph, self.contract, self._exact, not options.skip_check)
+            stage.may_raise_opset = options.opset is None and recipe.opset == Recipe.opset
+            if "engine" in options.stages and "engine" not in options.reuse:
+                stage.preflight = functools.partial(
+                    require_parsed, options=options.engine, narrows=options.narrows, way_on=way_on
+                )
         elif name == "engine":
             files = graph, narrow if options.narrows else graph, engine
-            criteria = self._rounded if options.narrows or options.engine.tf32 else self._exact
+            criteria = self._rounded if self._rounds else self._exact
             given = options.reuse.get(options.precision if options.narrows else "onnx")
             # The graph's own ranges may end early, at what a CPU could try.
             asked = dataclasses.replace(options.engine, axes=self.contract.axes)
             stage = EngineStage(files, asked, recipe.samples, criteria, given)
+            stage.way_on = way_on
         else:
             choices = _with_recipes_choices(options, recipe, graph)
             files = graph, narrow, plan
@@ -161,7 +172,7 @@ def _criteria(recipe: Recipe, options: ExportOptions) -> tuple[Criteria, Criteri
     """Those of FP32 and of the narrow graph, with the user's limits."""
     exact = [*recipe.onnx_metrics, relative_error(EXPORT_BUDGET, f"onnx_{OTHERS}")]
     rounded = [*recipe.fp16_metrics, relative_error(FP16_BUDGET, OTHERS)]
-    if options.precision in QUANTIZED:
+    if options.precision in QUANTIZED or has_quantisers(recipe.module):
         rounded = [*recipe.metrics_for_8_bits, relative_error(EIGHT_BIT_BUDGET, OTHERS)]
     first, second = (with_limits(metrics, options.limits) for metrics in (exact, rounded))
     return Criteria(first[:-1], first[-1], rounds=False), Criteria(second[:-1], second[-1])

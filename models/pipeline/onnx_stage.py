@@ -1,7 +1,8 @@
 """The first stage: a recipe's module as an FP32 graph, judged against PyTorch."""
 
+import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from enginesmith.common.base.arrays import Arrays, Runner, TensorSpec
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.export.branches import Branch
+from enginesmith.common.export.divergence import first_difference
+from enginesmith.common.export.fake_quantisation import breaking_ties_as
 from enginesmith.common.export.onnx_export import export_graph, require_dynamic
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.traced_reads import Read
@@ -28,7 +31,7 @@ from enginesmith.common.graph.files import load_model, save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.validate import checker_rejection
 from enginesmith.common.report.report import Report
-from enginesmith.common.runners.choose import runner_for
+from enginesmith.common.runners.choose import is_quantised, runner_for
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.trt.differences import notes_on
@@ -40,14 +43,19 @@ class OnnxStage(Stage):
     """The modules are in evaluation mode."""
 
     name, compares = "onnx", "FP32 ONNX against PyTorch"
+    may_raise_opset = False  # To one that has the module's operators
+    preflight: Callable[[Path], None] | None = None  # Refuses a graph that a later stage would
 
     def __init__(
         self, recipe: Recipe, path: Path, wanted: Contract, criteria: Criteria, is_judged: bool
     ) -> None:
         self._recipe, self._path, self._wanted = recipe, path, wanted
         self._criteria, self._is_judged = criteria, is_judged
-        module = recipe.module if recipe.reference is None else recipe.reference
-        self._reference = PyTorch(module, recipe.outputs)
+        self._module = recipe.module if recipe.reference is None else recipe.reference
+        self._pytorch = PyTorch(self._module, recipe.outputs)
+        self._reference: Runner = self._pytorch
+        self._is_quantised = False
+        self._exporter = "", ""  # Its name, and why if it is the fallback
         self._trials: Trials | None = None
         self._lines: dict[str, str] = {}  # A sample, to the library's branch that it is for
         exporting = recipe.opset, recipe.exporter, recipe.optimize, recipe.metadata, recipe.outputs
@@ -56,11 +64,14 @@ class OnnxStage(Stage):
     def make(self) -> None:
         recipe, cases = self._recipe, self._run_pytorch()
         with progress.task("Exporting to ONNX"):
-            exported = export_graph(recipe, recipe.outputs or list(cases[0].expected))
+            outputs = recipe.outputs or list(cases[0].expected)
+            exported = export_graph(recipe, outputs, self.may_raise_opset)
+        self._exporter = exported.exporter, (why := exported.fallback_reason)
         self._prepare_trials(exported.model, cases, exported.branches)
         _refuse_frozen(exported.frozen)
         require_dynamic(exported.model, recipe.dynamic_axes)
         if trials := self._trials:
+            trials.remarks += [f"It was traced by TorchScript, since {why}."] * bool(why)
             trials.remarks += exported.remarks
             if lines := dict.fromkeys(f"{Path(r.file).name}:{r.line}" for r in exported.frozen):
                 trials.not_tried.append(f"the other side of the branches at {', '.join(lines)}")
@@ -75,13 +86,19 @@ class OnnxStage(Stage):
 
     def inspect(self) -> list[Gate]:
         release_memory()
-        problem = checker_rejection(self._path)
-        return [Gate(self.name, self.compares, "failed", reason=problem)] if problem else []
+        if problem := checker_rejection(self._path):
+            return [Gate(self.name, self.compares, "failed", reason=problem)]
+        if self.preflight:
+            self.preflight(self._path)
+        return []
 
     def judge(self) -> Finding:
         assert self._trials is not None
         if self._is_random:  # Only the interpreter draws what PyTorch drew.
             runner: Runner = runner_for(prepare(load_model(self._path)))
+        elif self._is_quantised:  # Node by node, as the reference saw it round
+            walk = runner_for(prepare(load_model(self._path)))
+            runner = functools.partial(walk, hook=lambda _node, given, compute: compute(given))
         else:
             runner = runner_for(self._path)
         names, self.results = (self.name, self.compares), (results := Results(), None)
@@ -91,12 +108,17 @@ class OnnxStage(Stage):
             self.advice = "The graph does not compute what the module does on that input."
         if found.sample in self._lines:
             self.advice = f"The model's code takes another branch at {self._lines[found.sample]}."
+        if found.gate.status == "failed" and found.inputs:
+            graph = runner_for(prepare(load_model(self._path)))
+            where = first_difference(self._module, self._reference, graph, found.inputs)
+            self.advice = f"{self.advice} {where}".strip()
         return found
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         for weight in self._recipe.module.parameters() if self._recipe.disposable else ():
             weight.data = weight.new_empty(0)  # In place, since the exporter keeps references.
         report.contract = self._claims.stored()
+        report.exporter, report.fallback_reason = self._exporter
         report.notes += [note for note in self._notes if note not in report.notes]
         return gate
 
@@ -126,11 +148,15 @@ class OnnxStage(Stage):
     ) -> None:
         if not self._is_judged:
             return
+        self._is_quantised = is_quantised(model)
+        if self._is_quantised:
+            self._reference = breaking_ties_as(runner_for(prepare(model.clone())), self._pytorch)
+            cases = self._run_pytorch()
         graph = prepare(model.clone()) if self._wanted.axes else model
         # The export narrows float64, which TensorRT lacks. Every other type has to stay.
         results = (item for item in cases[0].expected.items() if item[1].dtype != np.float64)
         wanted = replace(self._wanted, outputs={n: TensorSpec(a.dtype, None) for n, a in results})
-        reference = self._reference, self._reference.nudged
+        reference = self._reference, self._pytorch.nudged
         trials = self._trials = Trials(cases, reference, wanted, graph)
         trials.used = [cases[0].sample]  # It was traced.
         ranges = {axis: wanted.sizes_of(axis) for axis in wanted.axes}

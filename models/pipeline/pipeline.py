@@ -9,18 +9,19 @@ from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import Delivery, delivering, stem_of
+from enginesmith.common.export.fake_quantisation import has_quantisers
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.recipe_set import Chain, RecipeSet
 from enginesmith.common.export.sampling import checked
 from enginesmith.common.gates.gate import SKIPPED
 from enginesmith.common.gates.metrics import Metric, with_known_limits, with_limits
-from enginesmith.common.precision.options import QUANTIZED
+from enginesmith.common.precision.options import QUANTIZED, Fp16Options
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.pytorch import evaluating
 from enginesmith.models.pipeline import sharing
 from enginesmith.models.pipeline.chain_stage import ChainStage
 from enginesmith.models.pipeline.graph_run import OTHERS, GraphRun
-from enginesmith.models.pipeline.options import ExportOptions
+from enginesmith.models.pipeline.options import ExportOptions, Until
 from enginesmith.models.pipeline.preflight import refuse_early, require_room, weight_bytes
 from enginesmith.models.pipeline.resume import resuming
 from enginesmith.models.pipeline.stage import Stage
@@ -38,6 +39,8 @@ def export_recipe(recipe: Recipe | RecipeSet, options: ExportOptions) -> Report:
     """Writes the files and the report, or raises and leaves earlier files as they were."""
     whole = RecipeSet.of(recipe)
     graphs = {name: _settled(one, options) for name, one in whole.graphs.items()}
+    if any(has_quantisers(one.module) for one in graphs.values()):
+        whole, options = _as_trained(whole, options)
     stem = stem_of(options.output or Path("out", whole.name, f"{whole.name}.onnx"))
     runs = [GraphRun(n, graphs[n], own) for n, own in sharing.options_for(graphs, options).items()]
     chained = (m for stage in options.stages for m in _chain_metrics(whole.chain, stage, options))
@@ -88,6 +91,19 @@ def export_recipe(recipe: Recipe | RecipeSet, options: ExportOptions) -> Report:
 def _settled(recipe: Recipe, options: ExportOptions) -> Recipe:
     opset = recipe.opset if options.opset is None else options.opset
     return dataclasses.replace(checked(recipe, options.engine.axes), opset=opset)
+
+
+def _as_trained(whole: RecipeSet, options: ExportOptions) -> tuple[RecipeSet, ExportOptions]:
+    """The first graph of a module with fake quantisation is its 8-bit one, and its last."""
+    if options.only_fp16 or options.precision in ("fp8", "bf16") or options.fp16 != Fp16Options():
+        raise InputError(
+            "The module's fake quantisation already sets its formats. Leave out --precision, -q "
+            "and the flags that steer a plan."
+        )
+    note = "The graph has the trained scales as Q/DQ nodes, so no second graph is made."
+    until: Until = "engine" if options.until == "engine" else "onnx"
+    options = dataclasses.replace(options, precision="fp32", until=until)
+    return dataclasses.replace(whole, notes=[*whole.notes, note]), options
 
 
 def _report(whole: RecipeSet, graphs: Mapping[str, Recipe], options: ExportOptions) -> Report:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from enginesmith.common.base.errors import InputError, StageError
-from enginesmith.common.export.onnx_export import require_opset
+from enginesmith.common.export.opsets import require_opset
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph import files
 from enginesmith.common.precision.formats import FORMATS

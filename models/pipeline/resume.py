@@ -115,6 +115,7 @@ class SavedStages:
         report.gates, report.precision = so_far.gates, so_far.precision
         report.contract, report.notes = so_far.contract, so_far.notes
         report.engine, report.details = so_far.engine, so_far.details
+        report.exporter, report.fallback_reason = so_far.exporter, so_far.fallback_reason
         report.tables, report.graphs = so_far.tables, so_far.graphs
         self.finished |= so_far.files.keys()
         return True

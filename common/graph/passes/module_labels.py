@@ -64,9 +64,9 @@ def _resolve(scope: str, known: set[str]) -> str:
     path = ""
     for part in scope.split("/"):
         for ending in (part, re.sub(r"_\d+$", "", part)):
-            parent = path
-            if ending.split(".")[0] == path.rpartition(".")[2] and f"{path}.{ending}" not in known:
-                parent = path.rpartition(".")[0]
+            parent, repeated = path, ending.rpartition(".")[0]
+            if repeated and f".{path}".endswith(f".{repeated}") and f"{path}.{ending}" not in known:
+                parent = path.removesuffix(repeated).rstrip(".")
             direct = f"{parent}.{ending}".lstrip(".")
             below = (n for n in known if n.startswith(path) and n.endswith(f".{ending}"))
             found = direct if direct in known else min(below, key=lambda n: (len(n), n), default="")

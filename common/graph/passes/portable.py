@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.files import every_node, types_in
+from enginesmith.common.graph.passes.move_byte_casts import cast_bytes_first, cast_bytes_last
 from enginesmith.common.graph.passes.rewrite import Rewrite
 
 # Each is its attribute's default. Before 10.9 any `reduction` is refused, and the parser takes
@@ -33,7 +34,7 @@ def _respelled(model: ir.Model) -> Iterator[ir.Node]:
 
 
 @Rewrite
-def buildable(model: ir.Model) -> Iterator[ir.Node]:
+def _compare_chances(model: ir.Model) -> Iterator[ir.Node]:
     """The builder stops on an attention of 16-bit products whose guard is IsNaN in FP32.
 
     A chance is NaN exactly when it is not at least 0, and that form is fused.
@@ -65,6 +66,7 @@ def _is_wide_softmax(value: ir.Value | None) -> bool:
     return value.dtype is not None and node is not None and node.op_type == "Softmax"
 
 
+buildable = ir.passes.Sequential(_compare_chances, cast_bytes_first, cast_bytes_last)
 portable = ir.passes.Sequential(_respelled, buildable)
 
 

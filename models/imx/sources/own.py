@@ -30,7 +30,8 @@ class _ByPosition(nn.Module):
 def own_subject(target: str, size: tuple[int, int] | None, stated: Normalisation | None) -> Subject:
     if not isinstance(recipe := recipe_from_file(target), Recipe):
         raise InputError(f"{target} gives a set of graphs, and the IMX500 runs one.")
-    first, *_ = samples = checked(recipe, {}).samples
+    recipe = checked(recipe, {})
+    first, *_ = samples = recipe.samples
     (name, example), *others = first.inputs.items()
     if others or example.ndim != 4 or example.dtype != np.float32 or example.shape[1] not in (1, 3):
         found = ", ".join(f"{key} {a.dtype} {a.shape}" for key, a in first.inputs.items())

@@ -1,0 +1,84 @@
+"""Moves the Casts of uint8 to the graph's ends, the only place where TensorRT takes that type."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.prepare import fresh_name, names_in
+
+# They only move the values of their first input, so a Cast gives the same before and after.
+_MOVERS = frozenset(
+    {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice"}
+    | {"SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+)
+_BYTE = ir.DataType.UINT8
+
+
+@Rewrite
+def cast_bytes_first(model: ir.Model) -> Iterator[ir.Node]:
+    graph = model.graph
+    sources = [value for value in graph.inputs if value.dtype == _BYTE]
+    moved: set[ir.Value | None] = set()
+    for node in graph:
+        data = node.inputs if node.op_type == "Concat" else node.inputs[:1]
+        if node.op_type in _MOVERS and moved.union(sources).issuperset(data):
+            moved.update(node.outputs)
+
+    def is_mover(node: ir.Node) -> bool:
+        return node.outputs[0] in moved
+
+    for value in filter(None, moved):
+        readers = (n for n in value.consumers() if not is_mover(n))
+        if value.is_graph_output() or any(n.op_type not in ("Cast", "Shape") for n in readers):
+            return
+    for source in sources:
+        if uses := [use for use in source.uses() if is_mover(use.node)]:
+            cast = _cast(model, source, ir.DataType.FLOAT)
+            graph.insert_before(graph[0], cast)
+            for node, index in uses:
+                node.replace_input_with(index, cast.outputs[0])
+            yield cast
+    for value in filter(None, moved):
+        value.dtype = ir.DataType.FLOAT
+
+
+@Rewrite
+def cast_bytes_last(model: ir.Model) -> Iterator[ir.Node]:
+    for output in list(model.graph.outputs):
+        chain, node = [], output.producer()
+        while node and node.op_type in _MOVERS - {"Concat", "Split"} and node.inputs[0]:
+            chain.append(node)
+            data = node.inputs[0]
+            node = None if data.is_graph_output() or len(data.uses()) > 1 else data.producer()
+        if (
+            output.dtype != _BYTE
+            or output.uses()
+            or not (chain and node and node.op_type == "Cast")
+        ):
+            continue
+        source, spare = node.inputs[0], node.outputs[0]
+        assert source is not None
+        chain[-1].replace_input_with(0, source)
+        for mover in chain[1:]:
+            mover.outputs[0].type = source.type
+        last = chain[0]
+        moved = ir.node(last.op_type, last.inputs, dict(last.attributes), name=last.name)
+        moved.outputs[0].name = spare.name
+        cast = ir.node("Cast", moved.outputs, {"to": _BYTE}, name=node.name)
+        ir.convenience.replace_nodes_and_values(
+            model.graph, last, [node, last], [moved, cast], [output], cast.outputs
+        )
+        yield cast
+
+
+def _cast(model: ir.Model, value: ir.Value, to: ir.DataType) -> ir.Node:
+    taken = names_in(model)
+    node = ir.node("Cast", [value], {"to": to}, name=fresh_name(f"{value.name}_cast", taken))
+    result = node.outputs[0]
+    result.name, result.dtype, result.shape = (
+        fresh_name(f"{value.name}_float", taken),
+        to,
+        value.shape,
+    )
+    return node
