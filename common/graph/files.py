@@ -4,7 +4,6 @@ import hashlib
 import os
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -45,19 +44,30 @@ def save_model(model: ir.Model, path: Path) -> list[Path]:
     """Writes `path`, with its weights in `path.data` if they are too large. Returns the files."""
     files = [path]
     if weight_bytes(model) <= LARGEST_SINGLE_FILE:
-        ir.save(ir.external_data.load_to_model(model.clone()), path, format="protobuf")
+        ir.save(in_memory(model), path, format="protobuf")
     else:
         files.insert(0, data := path.with_name(path.name + ".data"))
-        ir.save(model, path, format="protobuf", external_data=data.name, size_threshold_bytes=1024)
+        copy = _mapped_anew(model)
+        ir.save(copy, path, format="protobuf", external_data=data.name, size_threshold_bytes=1024)
     restore_maps(model, path)
     return files
 
 
-def lasting_array(weight: ir.Value) -> np.ndarray:
-    """One to keep. A view of a mapped file would stop a save, which closes that file."""
-    assert weight.const_value is not None
-    is_mapped = isinstance(weight.const_value, ir.ExternalTensor)
-    return np.array(weight.const_value.numpy(), copy=is_mapped or None)
+def in_memory(model: ir.Model) -> ir.Model:
+    """A copy that has no external weights."""
+    return ir.external_data.load_to_model(_mapped_anew(model))
+
+
+def _mapped_anew(model: ir.Model) -> ir.Model:
+    """onnx-ir unmaps each weight that it has read, and fails if anybody still has a view of it."""
+    copy = model.clone()
+    for value in (value for graph in copy.graphs() for value in graph.initializers.values()):
+        if isinstance(old := value.const_value, ir.ExternalTensor):
+            place = old.location, old.offset, old.length, old.dtype
+            value.const_value = ir.ExternalTensor(
+                *place, shape=old.shape, name=str(old.name), base_dir=old.base_dir
+            )
+    return copy
 
 
 def weight_bytes(model: ir.Model) -> int:

@@ -38,6 +38,14 @@ class FilesTest(absltest.TestCase):
         self.assertEqual([path.name for path in written], ["two.onnx.data", "two.onnx"])
         onnx.checker.check_model(target)
 
+    def test_a_save_leaves_a_view_of_a_mapped_weight_as_it_was(self):
+        model = files.load_model(self.path)
+        view = model.graph.initializers["w"].const_value.numpy()
+        for largest in (files.LARGEST_SINGLE_FILE, 100):
+            with mock.patch.object(files, "LARGEST_SINGLE_FILE", largest):
+                files.save_model(model, self.folder.parent / "copy.onnx")
+        np.testing.assert_array_equal(view, WEIGHT)
+
     def test_missing_and_truncated_data_are_told_apart(self):
         (self.folder / "w.bin").write_bytes(b"short")
         with self.assertRaisesRegex(InputError, "truncated"):

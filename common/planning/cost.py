@@ -16,7 +16,7 @@ from enginesmith.common.planning.solver import Condition, Term
 from enginesmith.common.precision.formats import BF16, FP8, FP16, FP32, INT8
 from enginesmith.common.precision.fusions import attentions
 from enginesmith.common.precision.layout import from_constants
-from enginesmith.common.precision.operators import floats
+from enginesmith.common.precision.operators import VIEWS, floats
 from enginesmith.common.runners.survey import Survey
 
 # The unit is a byte. An H100 moves this many while it starts a kernel, or does one multiply-add of
@@ -24,7 +24,6 @@ from enginesmith.common.runners.survey import Survey
 KERNEL = 1.5e6
 _MULTIPLY_ADD = {32: 0.1, 16: 0.01, 8: 0.005}
 
-_VIEWS = frozenset({"Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 # These can be done to a product's result before it is stored.
 _ELEMENTWISE = frozenset(
     {"Abs", "Add", "Cast", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish"}
@@ -39,7 +38,7 @@ class Costs:
         """`survey` is of the FP32 graph."""
         self._sites, self._survey, model = sites, survey, sites.layout.model
         known = from_constants(model)
-        self._nodes = [n for n in survey.calls if n not in known and n.op_type not in _VIEWS]
+        self._nodes = [n for n in survey.calls if n not in known and n.op_type not in VIEWS]
         self._attentions = [chain for chain in attentions(model) if chain[0] in survey.calls]
         self._inside = {node: chain[0] for chain in self._attentions for node in chain}
         self._readers: dict[ir.Value, list[ir.Node]] = collections.defaultdict(list)
@@ -135,6 +134,6 @@ class Costs:
 
 
 def _behind_views(value: ir.Value | None) -> ir.Value | None:
-    while value is not None and (node := value.producer()) and node.op_type in _VIEWS:
+    while value is not None and (node := value.producer()) and node.op_type in VIEWS:
         value = node.inputs[0]
     return value

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from enginesmith.common.base.arrays import is_float
 from enginesmith.common.graph.products import padding_before
+from enginesmith.common.precision.operators import PLACING, VIEWS
 from enginesmith.common.runners.kernels import Kernel, computed, kernel
 
 _NUDGE = 2.0**-9  # Of a value, for a difference quotient: a few roundings, and far above FP32's
@@ -208,18 +209,14 @@ def _part(step: Step, index: int, g: np.ndarray) -> np.ndarray:
     return np.split(g, np.cumsum([x.shape[axis] for x in step.arguments]), axis)[index]
 
 
-_MOVES = frozenset(
-    {"Compress", "DepthToSpace", "Gather", "GatherElements", "GatherND", "Pad", "ScatterElements"}
-    | {"ScatterND", "Slice", "SpaceToDepth", "Split", "Tile", "Trilu"}
-)
+_MOVES = PLACING | {"ScatterElements", "ScatterND"}
 _ELEMENTWISE = """Abs Atan BatchNormalization Celu Clip Cos Elu Erf Exp Gelu HardSigmoid HardSwish
     LeakyRelu Log Max Min Mish Neg PRelu Pow Reciprocal Selu Sigmoid Sin Softplus Sqrt Tanh"""
 _REDUCTIONS = "GlobalAveragePool GlobalMaxPool ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum"
-_VIEWS = "Cast Dropout Flatten Identity Reshape Squeeze Unsqueeze"
 _RULES: dict[str, Callable[[Step, int, np.ndarray], np.ndarray]] = {
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(_REDUCTIONS.split(), _reduction),
-    **dict.fromkeys(_VIEWS.split(), lambda s, i, g: g.reshape(s.arguments[i].shape)),
+    **dict.fromkeys((*VIEWS, "Cast"), lambda s, i, g: g.reshape(s.arguments[i].shape)),
     **dict.fromkeys(("Add", "Expand", "Sum"), lambda _s, _i, g: g),
     **dict.fromkeys(("AveragePool", "Conv", "ConvTranspose"), _convolution),
     **dict.fromkeys(("Gemm", "MatMul"), _dense),

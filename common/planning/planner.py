@@ -14,21 +14,26 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Runner
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates.gate import Case
+from enginesmith.common.gates.gate import Case, Figure
 from enginesmith.common.gates.probing import NARROW_SLACK
 from enginesmith.common.planning.cost import Costs
 from enginesmith.common.planning.scores import Scores
 from enginesmith.common.planning.sites import Formats, Site
 from enginesmith.common.planning.solver import Term, solve, total
 from enginesmith.common.planning.subject import Subject
-from enginesmith.common.planning.trial import AIM, Trial
+from enginesmith.common.planning.trial import (
+    AIM,
+    MOST_TIGHTER,
+    UNDER,
+    USUAL_TRIALS,
+    Trial,
+    tightening,
+)
 from enginesmith.common.precision.curve import Point
 from enginesmith.common.precision.formats import Scaled
 from enginesmith.common.precision.plan import Plan
 
-_USUAL_TRIALS, _MOST_TRIALS = 3, 8  # More would be luck, where rounding flips a choice.
-_UNDER = 0.93  # Of the aim, since a score predicts an error only so well
-_MOST_TIGHTER = 10  # Times less error at one step. Past that a miss is no measure, as NaN is none.
+_MOST_TRIALS = 8  # More would be luck, where rounding flips a choice.
 _WORTH_A_TRIAL = 0.1  # Of what a plan costs more than the cheapest
 _HOPELESS = 2  # Times the limits. Likely errors past it tell no plan from another.
 _MOST_PASSES = 4  # Back through the graph at a first miss. Each has its own input and vector.
@@ -51,6 +56,7 @@ class Planner:
         self._subject, self._min_share, self._runner = subject, min_share, runner
         self._panel, self._scores = subject.panel(), Scores()
         self.has_held = False  # Whether the plan is within the limits on all that it was tried on
+        self.obstacle: Figure | None = None  # What the dearest of the cheaper plans missed
         self._measured: list[Case] = []
         self._attempts: list[_Attempt] = []
         self._has_tape = subject.survey.written.total() / subject.survey.runs <= _LARGEST_TAPE
@@ -73,6 +79,9 @@ class Planner:
                 self._panel.complete(best.trial, self._runner(best.plan), aim)
             elif best:
                 self.has_held = best.trial.worst <= 1
+                cheaper = (a for a in self._attempts if a.cost < best.cost)
+                figures = (a.trial.figure for a in sorted(cheaper, key=lambda a: -a.cost))
+                self.obstacle = next((figure for figure in figures if not figure.passed), None)
                 return best.plan
 
     def curve(self) -> list[Point]:
@@ -89,22 +98,20 @@ class Planner:
         if best is None:
             return self._solved(math.inf)
         misses = [attempt for attempt in self._attempts if attempt.trial.likely > aim]
-        if not misses or len(self._attempts) >= (_MOST_TRIALS if self._has_tape else _USUAL_TRIALS):
+        if not misses or len(self._attempts) >= (_MOST_TRIALS if self._has_tape else USUAL_TRIALS):
             return None
         if self._attempts[-1] in misses and self._learn_from(self._attempts[-1]):
             return self._solved(math.inf)
         if holds := best not in misses:  # It may be more careful than it has to be.
             looser = (miss for miss in misses if self._score(miss) > self._score(best))
             ends = best, min(looser, key=self._score, default=best)
-            errors = np.clip([end.trial.likely for end in ends], 1e-9, _MOST_TIGHTER * aim)
+            errors = np.clip([end.trial.likely for end in ends], 1e-9, MOST_TIGHTER * aim)
             scores = np.log([self._score(end) + 1e-300 for end in ends])
-            most = math.exp(np.interp(math.log(_UNDER * aim), np.log(errors), scores))
+            most = math.exp(np.interp(math.log(UNDER * aim), np.log(errors), scores))
         else:
             last = min(misses, key=self._score)
             # With no scores, the few trials that there is time for go to the longest step.
-            factor = max(
-                _UNDER * aim / last.trial.likely if self._has_tape else 0, 1 / _MOST_TIGHTER
-            )
+            factor = tightening(last.trial.likely if self._has_tape else math.inf, aim)
             most = self._score(last) * factor**2
         formats = self._solved(most)
         saved, extra = best.cost - total(self._cost, formats), best.cost - self._attempts[0].cost
@@ -132,7 +139,7 @@ class Planner:
             for case in progress.track(cases, "Scoring the sites"):
                 weight = NARROW_SLACK**-2 if case in self._panel.probing.cases else 1
                 self._scores.measure(subject.survey.interpreter, self._sites, case, weight)
-        self._errors = self._scores.terms(self._sites)
+        self._read_the_scores()
         return False
 
     def _settled(self) -> object:
@@ -142,12 +149,18 @@ class Planner:
         sites = self._sites = self._subject.sites()
         costs, survey = Costs(sites, self._subject.survey), self._subject.survey
         self._cost = [*costs.of_kernels(), *costs.of_arithmetic()]
-        self._errors = self._scores.terms(sites)
+        self._read_the_scores()
         able = {s: formats[1:] for s, formats in sites.options.items() if sites.target in formats}
         self._lost = [Term(survey.share(s), [[(s, others)]]) for s, others in able.items()]
 
+    def _read_the_scores(self) -> None:
+        self._errors = self._scores.terms(self._sites)
+        self._solutions: dict[float, Formats] = {}
+
     def _solved(self, most: float) -> Formats:
         """The cheapest formats whose score is at `most` so much, or else those with the least."""
+        if most in self._solutions:
+            return self._solutions[most]
         options = self._sites.options
         spare = sum(term.weight for term in self._lost) - self._min_share
         share = self._lost, max(spare, 0)
@@ -155,7 +168,8 @@ class Planner:
         with progress.task("Choosing the formats"):
             found = solve(options, self._cost, [share, *errors])
             found = found or solve(options, self._errors, [share])
-        return found or {site: formats[0] for site, formats in options.items()}
+        self._solutions[most] = found or {site: formats[0] for site, formats in options.items()}
+        return self._solutions[most]
 
     def _score(self, attempt: _Attempt) -> float:
         return total(self._errors, attempt.formats)

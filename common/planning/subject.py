@@ -13,7 +13,7 @@ from enginesmith.common.gates.variants import variants
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.planning.sites import Sites
 from enginesmith.common.planning.split import split
-from enginesmith.common.planning.trial import Panel
+from enginesmith.common.planning.trial import USUAL_TRIALS, Panel
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.formats import Format, Scaled
 from enginesmith.common.precision.layout import Layout
@@ -74,7 +74,7 @@ class Subject:
         metrics, _ = self._criteria.covering(trials.cases)
         cases = [case for case in trials.cases if case.sample in planning]
         derived = trials.derived(spaced(planning, _DERIVED), seed=0, most=_DERIVED, far=True)
-        most = self.affordable(_DERIVED // 4, runs_each=3)  # As many trials are usual.
+        most = self.affordable(_DERIVED // 4, runs_each=USUAL_TRIALS)
         return Panel(cases, derived, trials.others, trials.probing(metrics, True), metrics, most)
 
     def converted(self, plan: Plan) -> ir.Model:

@@ -15,6 +15,9 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.probing import Probing
 
 AIM = 1 - HARDWARE_MARGIN
+UNDER = 0.93  # Of the aim, since a score predicts an error only so well
+MOST_TIGHTER = 10  # Times less error at one step. Past that a miss is no measure, as NaN is none.
+USUAL_TRIALS = 3  # The cheapest plan, a tighter one, and one to mend the step between them
 # Other photos' errors were 1.0 to 1.5 times the derived ones', and most where those varied most.
 _LEAST_TAIL, _MOST_TAIL = 1.2, 1.5
 
@@ -80,6 +83,11 @@ class Panel:
         alike = [errors[case] for case in self._alike]
         trial.likely = max(trial.worst, likely_error(alike))
         return trial
+
+
+def tightening(error: float, aim: float) -> float:
+    """The factor by which the next plan's error is to be lower than one that missed."""
+    return max(UNDER * aim / error, 1 / MOST_TIGHTER)
 
 
 def likely_error(errors: Sequence[float]) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from enginesmith.common.base.errors import StageError
-from enginesmith.common.graph.files import LARGEST_SINGLE_FILE, weight_bytes
+from enginesmith.common.graph.files import LARGEST_SINGLE_FILE, in_memory, weight_bytes
 
 
 def convert_by_blocklist(model: ir.Model, pinned: Iterable[ir.Node]) -> ir.Model:
@@ -13,7 +13,7 @@ def convert_by_blocklist(model: ir.Model, pinned: Iterable[ir.Node]) -> ir.Model
 
     if weight_bytes(model) > LARGEST_SINGLE_FILE:
         raise StageError("--strategy blocklist cannot convert a model over 2 GB; leave it out.")
-    proto = ir.to_proto(ir.external_data.load_to_model(model.clone()))
+    proto = ir.to_proto(in_memory(model))
     try:
         converted = float16.convert_float_to_float16(
             proto, keep_io_types=True, node_block_list=[node.name for node in pinned]

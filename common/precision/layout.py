@@ -10,11 +10,16 @@ from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision import operators
 from enginesmith.common.precision.formats import FP32, Format, Scaled
 from enginesmith.common.precision.fusions import fused_groups
-from enginesmith.common.precision.operators import READS_ONLY_SHAPE, floats, is_exact, takes_either
+from enginesmith.common.precision.operators import (
+    READS_ONLY_SHAPE,
+    VIEWS,
+    floats,
+    is_exact,
+    takes_either,
+)
 from enginesmith.common.precision.plan import Choice, Plan, Rescale
 
 _TABLE = 4096  # Elements. Reading a larger weight in FP32 is a cost to weigh, not a given.
-_VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # The inputs that give an operator's result its size
 _SIZES = {
     **dict.fromkeys(("ConstantOfShape", "Range"), slice(None)),
@@ -114,7 +119,7 @@ class Layout:
         if maker is None or maker in fp32 or maker not in self.slots:
             return []
         found = [product]
-        while found[-1] is product or found[-1].op_type in _VIEWS:
+        while found[-1] is product or found[-1].op_type in (*VIEWS, "Transpose"):
             readers = found[-1].successors()
             if not readers or any(reader in fp32 or reader not in self.slots for reader in readers):
                 return found[1:]

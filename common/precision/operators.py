@@ -9,13 +9,18 @@ from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.precision.formats import BF16, FP32, Format
 from enginesmith.common.precision.forms import Slots, allowed_by_schema, fails_trial
 
+# The same values in the same order
+VIEWS = frozenset({"Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+# Their settings say which values go where.
+PLACING = frozenset(
+    {"Compress", "DepthToSpace", "Gather", "GatherElements", "GatherND", "Pad", "Slice"}
+    | {"SpaceToDepth", "Split", "Tile", "Trilu"}
+)
 # These only select or move values, so they add no rounding of their own.
-_EXACT = frozenset(
-    {"Abs", "Cast", "Clip", "Compress", "Concat", "ConstantOfShape", "DepthToSpace", "Dropout"}
-    | {"Expand", "Flatten", "Gather", "GatherElements", "GatherND", "GlobalMaxPool", "Identity"}
-    | {"Max", "MaxPool", "Min", "Neg", "Pad", "ReduceMax", "ReduceMin", "Relu", "Reshape"}
-    | {"Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze"}
-    | {"Where"}
+_EXACT = VIEWS.union(
+    PLACING,
+    {"Abs", "Cast", "Clip", "Concat", "ConstantOfShape", "Expand", "GlobalMaxPool", "Max"},
+    {"MaxPool", "Min", "Neg", "ReduceMax", "ReduceMin", "Relu", "Transpose", "Where"},
 )
 # These read either precision and give the same type whichever it was, so they need no Cast.
 _TAKES_EITHER = frozenset({"ArgMax", "ArgMin", "Cast", "NonZero", "Shape", "Size"})

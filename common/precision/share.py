@@ -9,11 +9,11 @@ import onnx_ir as ir
 from enginesmith.common.graph.files import types_in
 from enginesmith.common.graph.products import is_counted, is_opaque, is_product
 from enginesmith.common.precision.formats import BF16, FP8, FP16, FP32, INT8, Format
+from enginesmith.common.precision.operators import VIEWS
 from enginesmith.common.runners.survey import Survey
 
 _QUANTISING = ("Quantize", "QLinear", "Integer", "NBits", "QGemm", "QAttention")
 _ON_INTEGERS = ("QLinear", "Integer", "QGemm", "QAttention", "DynamicQuantizeMatMul")
-_MOVING = frozenset({"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 _FLOATS = {number_format.dtype.numpy(): number_format for number_format in (FP32, FP16, BF16)}
 
 
@@ -67,7 +67,7 @@ def quantisation_of(model: ir.Model) -> str | None:
 def dequantiser(value: ir.Value | None) -> ir.Node | None:
     """The DequantizeLinear that a value comes from, through nodes that only move it."""
     while value is not None and (node := value.producer()):
-        if node.op_type not in _MOVING:
+        if node.op_type not in (*VIEWS, "Cast", "Transpose"):
             return node if node.op_type.endswith("DequantizeLinear") else None
         value = node.inputs[0]
     return None

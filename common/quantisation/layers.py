@@ -9,7 +9,6 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.graph.files import lasting_array
 from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.precision.formats import FP8, FP32, Scaled
@@ -191,7 +190,7 @@ def _obstacle(node: ir.Node, array: np.ndarray | None, to: Scaled) -> str | None
 def _weight(value: ir.Value | None) -> tuple[object, np.ndarray | None]:
     """What tells a stored weight from others, and its array, also behind a Transpose."""
     if value is not None and value.is_initializer() and value.const_value is not None:
-        return value, lasting_array(value)
+        return value, value.const_value.numpy()
     if (
         value is None
         or not (node := value.producer())

@@ -15,7 +15,7 @@ import onnxruntime as ort
 from onnx import TensorProto, helper
 
 from enginesmith.common.graph.chance import is_random
-from enginesmith.common.graph.files import lasting_array, subgraphs
+from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.runners.kernels import MOVING, NARROW, cast, kernel, lone_model, lone_node
 from enginesmith.common.runners.onnx_runtime import quiet_options
 
@@ -37,7 +37,8 @@ class OneSession:
         if not _keeps_roundings(opened):
             raise NotImplementedError("This ONNX Runtime drops pairs of Casts.")
         self._graph, self._names = model.graph, _Names()
-        weights = {value: lasting_array(value) for value in model.graph.initializers.values()}
+        tensors = ((value, value.const_value) for value in model.graph.initializers.values())
+        weights = {value: tensor.numpy() for value, tensor in tensors if tensor is not None}
         nodes: list[onnx.NodeProto] = []
         for node in model.graph:
             if node.op_type == "DequantizeLinear" and all(v in weights for v in node.inputs):

@@ -16,11 +16,10 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import require_evidence
 from enginesmith.common.planning.split import split
-from enginesmith.common.planning.trial import AIM
+from enginesmith.common.planning.trial import AIM, MOST_TIGHTER, USUAL_TRIALS, tightening
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.model import Model
 
-_NEW_PLANS, _PAST_REPAIR = 2, 8  # The second is times the limits.
 _PLANNED_AGAIN = "The first plans missed these limits together, so they were tightened."
 
 
@@ -46,15 +45,15 @@ class ChainStage(Stage):
     def make(self) -> None:
         """Errors that each graph may have can add up, so the plans are also tried together."""
         planning = split(self._chain.samples).planning
-        while self.plan_again and not self._unable and self._new_plans < _NEW_PLANS:
+        while self.plan_again and not self._unable and self._new_plans + 1 < USUAL_TRIALS:
             figures = self._judged([c for c in self._cases if c.sample in planning]).gate.figures
             used = max((f.limit_used for f in figures if not math.isnan(f.value)), default=0)
-            if not AIM < used <= _PAST_REPAIR:
+            if not AIM < used <= MOST_TIGHTER:
                 return
             progress.note(f"Together the files use {used:.0%} of a limit. Planning again.")
             self._new_plans += 1
             self._results = Results()
-            self.plan_again(AIM / used)
+            self.plan_again(tightening(used, AIM))
 
     def adopt(self, source: Path) -> None:
         raise NotImplementedError

@@ -16,7 +16,7 @@ from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.gate import Finding, Gate
+from enginesmith.common.gates.gate import Figure, Finding, Gate
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import Trials, trials_of
 from enginesmith.common.graph.contract import Contract, Range, adopted, carried_in
@@ -77,6 +77,7 @@ class PrecisionStage(Stage):
         self._gate: GraphGate | None = None  # Of the file as it now is
         self._plan: Plan | None = None
         self._has_held = False
+        self._obstacle: Figure | None = None
         self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
         self._how: dict[str, Any] = {}  # For the report
 
@@ -130,7 +131,7 @@ class PrecisionStage(Stage):
         if self._subject and not plan:
             planner = Planner(self._subject, self._min_share, self._emulation)
             plan = planner.plan(self.aim)
-            self._has_held = planner.has_held
+            self._has_held, self._obstacle = planner.has_held, planner.obstacle
             self._how["curve"] = tuple(planner.curve()) if self._is_scaled else ()
         assert plan is not None
         self._apply(plan)
@@ -206,7 +207,15 @@ class PrecisionStage(Stage):
             able = 1 if self._options.min_share is not None else gate.share.convertible
             found = gate.with_share(found, self._min_share * able)
         self.advice = self._advice(found, gate) if found.gate.status == "failed" else ""
-        return found
+        if self.advice or not self._obstacle or not found.gate.evidence or gate.share.value > 0.5:
+            return found
+        remark = (
+            f"Most of it is not {self._narrow}, because a cheaper plan missed: {self._obstacle} "
+            f"on {self._obstacle.sample}."
+        )
+        evidence = found.gate.evidence
+        evidence = dataclasses.replace(evidence, remarks=(*evidence.remarks, remark))
+        return dataclasses.replace(found, gate=dataclasses.replace(found.gate, evidence=evidence))
 
     def _advice(self, found: Finding, gate: GraphGate) -> str:
         if found.cause == "share" and (node := gate.largest_unconverted):

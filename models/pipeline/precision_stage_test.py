@@ -53,7 +53,7 @@ class StageCase(parameterized.TestCase):
             files = testing.saved(self.folder, model), *map(delivery.path, (".onnx", ".plan.json"))
             metrics = Criteria([relative_error(budget)])
             PrecisionStage("fp16", files, samples, metrics, Fp16Options(**options)).run(delivery)
-        self.half = onnx.load(self.folder / "half.onnx")
+        self.half, self.gate = onnx.load(self.folder / "half.onnx"), report.gates[-1]
         onnx.checker.check_model(self.half, full_check=True)
         return report.precision
 
@@ -194,6 +194,16 @@ class SearchTest(StageCase):
         products = [entry["node"] for entry in precision.plan["fp32"] if entry["op"] == "MatMul"]
         self.assertEqual(products, ["culprit"])
         self.assertLess(self.error_on(model, testing.noise(9, 4, 16)), 0.004)
+
+    def test_a_file_that_is_mostly_fp32_names_the_figure_that_forced_it(self):
+        twins = np.tile(np.hstack([W["u"][:, :8], W["u"][:, :8] + 0.01 * W["v"][:, :8]]), 2)
+        body = """t = MatMul(x, twins)  p, q, r, s = Split<axis=1, num_outputs=4>(t)
+            d = Sub(p, q)  e = Sub(s, r)  h = Concat<axis=1>(d, e)  y = MatMul(h, v)"""
+        self.convert(self.graph(body, twins=twins), budget=0.004)
+        (remark,) = self.gate.evidence.remarks
+        self.assertRegex(remark, r"Most of it is not FP16.*relative_error is .* on noise \d")
+        self.convert(self.graph(body, twins=twins), budget=0.5)
+        self.assertEmpty(self.gate.evidence.remarks)
 
     def test_of_a_long_chain_only_the_lossy_spots_stay_fp32(self):
         steps = []
