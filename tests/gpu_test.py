@@ -110,7 +110,8 @@ class GpuTest(GraphCase):
         self.assertLess(free[1] - free[-1], 4 * X.nbytes, free)
 
     def test_the_emulation_rounds_on_the_gpu_as_on_the_cpu(self):
-        self.assert_outcome(self.convert(graph()), 0, "PASSED +FP16 ONNX on the GPU")
+        self.assert_outcome(self.convert(graph()), 0)
+        commands.succeeding("check", self.folder / "half.report.json", "--device=cuda")
         model, x = prepare(load_model(self.half)), testing.noise(9, 64, 8)
         found, wanted = (OneSession(model, opened)([x])[0] for opened in (emulating, on_cpu))
         self.assertGreater(np.mean(found == wanted), 0.99)
