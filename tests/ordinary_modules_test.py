@@ -52,7 +52,7 @@ class Stream(nn.Module):
 
     def forward(self, frame, state, mode, *more):
         y = self.layer(frame.image) * frame.gain + state["h"][1] - more[0].shift
-        return {"y": y if mode == "plain" else -y, "state": {"h": [state["h"][0] + 1]}}
+        return {"y": y if mode == "plain" else -y, "state": {"h": [state["h"][0]]}}
 
 
 def stream_sample(gain=2.0):
@@ -68,7 +68,7 @@ class ArgumentsTest(Case):
         self.assertEqual(list(report.contract["outputs"]), ["y", "state_h_0_out"])
         self.assertEqual((report.exporter, report.fallback_reason), (exporter, ""))
         a, b, c, d = torch.randn(4, 1, 4)
-        expected = -(module.layer(a) * 2 + c - d), b + 1
+        expected = -(module.layer(a) * 2 + c - d), b
         self.assert_gives(expected, frame_image=a, state_h_0=b, state_h_1=c, more_0_shift=d)
         nodes = onnx.load(self.folder / "m.onnx").graph.node
         self.assertIn("layer", [entry.value for node in nodes for entry in node.metadata_props])
@@ -81,9 +81,11 @@ class ArgumentsTest(Case):
         with self.assertRaisesRegex(InputError, "'frame_gain' is 3.0, and in the first sample 2.0"):
             enginesmith.recipe_for(Stream(), [stream_sample(), stream_sample(3.0)])
 
-    def test_a_sample_on_the_meta_device_is_refused(self):
+    def test_a_sample_that_is_complex_or_on_the_meta_device_is_refused(self):
         with self.assertRaisesRegex(InputError, "'x' is on the meta device"):
             enginesmith.recipe_for(Net(None), [torch.empty(2, 8, device="meta")])
+        with self.assertRaisesRegex(InputError, "'x' is complex"):
+            enginesmith.recipe_for(Net(None), [torch.ones(2, dtype=torch.cfloat).conj()])
 
     @parameterized.parameters(torch.float16, torch.bfloat16)
     def test_a_16_bit_module_is_exported_from_a_float32_copy(self, dtype):
@@ -119,7 +121,8 @@ class OperatorsTest(Case):
     def test_adaptive_pooling_and_chunks_are_right_at_every_size(self, exporter):
         def pooled(x, _layer):
             pools = F.adaptive_avg_pool2d(x, 3), F.adaptive_max_pool2d(x, (5, None))
-            return *pools, F.adaptive_max_pool2d(x, 1), *x.chunk(2, dim=-1)
+            others = F.adaptive_max_pool2d(x, 1), F.interpolate(x, (3, 2), mode="area")
+            return *pools, *others, *x.chunk(2, dim=-1), *x.tensor_split(2, 2)
 
         axes = {"x": {2: Axis("height", 2, 6, 20), 3: Axis("width", 2, 6, 20)}}
         self.export(
@@ -131,7 +134,7 @@ class OperatorsTest(Case):
 
     def test_bytes_that_are_moved_before_and_after_their_casts_reach_an_engine(self):
         def inverted(x, _layer):
-            y = 255 - x.permute(0, 3, 1, 2).flip(1).float()
+            y = 255 - F.pad(x.permute(0, 3, 1, 2).flip(1), (1, 0)).float()[..., 1:]
             return y.to(torch.uint8).permute(0, 2, 3, 1)[0]
 
         x = torch.randint(256, (1, 4, 5, 3), dtype=torch.uint8)

@@ -13,7 +13,7 @@ from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.prepare import fresh_name
 from enginesmith.common.inputs.samples import spooled
-from enginesmith.common.runners.pytorch import as_array, named_tensors
+from enginesmith.common.runners.pytorch import NO_COMPLEX, as_array, named_tensors
 from enginesmith.common.runners.torch_wrapper import Wrapper
 
 _ARRAYS = (Tensor, np.ndarray, np.generic)
@@ -98,7 +98,10 @@ def _split(sample: Sample) -> tuple[dict[str, Any], dict[str, str], dict[str, np
 def _array(sample: Sample, name: str, value: Any) -> np.ndarray:
     if isinstance(value, Tensor) and value.is_meta:
         raise InputError(f"In {sample.name}, {name!r} is on the meta device, and has no values.")
-    return as_array(value) if isinstance(value, Tensor) else np.asarray(value)
+    array = as_array(value) if isinstance(value, Tensor) else np.asarray(value)
+    if np.iscomplexobj(array):
+        raise InputError(f"In {sample.name}, {name!r} {NO_COMPLEX}")
+    return array
 
 
 def _mapped(change: Callable[[str, Any], Any], value: Any, name: str) -> Any:

@@ -1,5 +1,7 @@
 """Spells out the operations that PyTorch's exporters write only for the traced size."""
 
+import itertools
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,12 +26,16 @@ class DynamicOps(TorchFunctionMode):
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         result: Any = None
-        if name == "chunk":
-            result = _chunks(*args, **kwargs)
+        if name in ("chunk", "split", "tensor_split"):
+            x, how, *_ = *args, *(value for key, value in kwargs.items() if key != "dim")
+            result = _pieces(name, x, how, args[2] if len(args) > 2 else kwargs.get("dim", 0))
+        elif name == "interpolate" and kwargs.get("mode") == "area":
+            if sizes := _area_sizes(args[0], kwargs["size"], kwargs["scale_factor"]):
+                result = self._pooled(args[0], sizes, _mean)
         elif (pool := _POOL.fullmatch(name)) and not kwargs.get("return_indices"):
             size = args[1] if len(args) > 1 else kwargs["output_size"]
-            sizes = size if isinstance(size, Sequence) else [size] * int(pool[2])
-            result = self._pooled(args[0], sizes, _mean if pool[1] == "avg" else _largest)
+            reduce = _mean if pool[1] == "avg" else _largest
+            result = self._pooled(args[0], _each(size, int(pool[2])), reduce)
         return func(*args, **kwargs) if result is None else result
 
     def _pooled(
@@ -47,6 +53,18 @@ class DynamicOps(TorchFunctionMode):
         for axis, n in reversed(axes.items()):
             x = reduce(x.transpose(axis, -1), n).transpose(axis, -1)
         return x
+
+
+def _each(value: Any, count: int) -> Sequence[Any]:
+    return value if isinstance(value, Sequence) else [value] * count
+
+
+def _area_sizes(x: Tensor, size: Any, scale: Any) -> Sequence[Any]:
+    """Such a resize is an adaptive pooling. TorchScript would freeze a size that is scaled."""
+    if size is not None:
+        return _each(size, x.dim() - 2)
+    scaled = zip(x.shape[2:], _each(scale, x.dim() - 2), strict=True)
+    return [] if torch.jit.is_tracing() else [math.floor(side * by) for side, by in scaled]
 
 
 def _windows(side: Any, count: Any) -> tuple[Tensor, Tensor]:
@@ -69,9 +87,17 @@ def _largest(x: Tensor, count: Any) -> Tensor:
     return x[..., torch.minimum(places, ends[:, None] - 1)].amax(-1)
 
 
-def _chunks(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...] | None:
+def _pieces(name: str, x: Tensor, how: Any, dim: int) -> tuple[Tensor, ...] | None:
     """As slices, in place of the exporter's sequence. Those that PyTorch lacks are empty."""
-    if not isinstance(input.shape[dim], torch.SymInt):
+    side: Any = x.shape[dim]
+    if type(side) is not torch.SymInt:
         return None
-    step = (input.shape[dim] + chunks - 1) // chunks
-    return tuple(torch.ops.aten.slice(input, dim, i * step, (i + 1) * step) for i in range(chunks))
+    if name == "chunk":
+        ends = [index * ((side + how - 1) // how) for index in range(how + 1)]
+    elif name == "tensor_split" and isinstance(how, int):
+        ends = [i * (side // how) + torch.sym_min(i, side % how) for i in range(how + 1)]
+    elif name == "split" and isinstance(how, torch.SymInt) and how.node.hint:
+        ends = [index * how for index in range(math.ceil(side.node.hint / how.node.hint) + 1)]
+    else:
+        return None
+    return tuple(torch.ops.aten.slice(x, dim, *piece) for piece in itertools.pairwise(ends))

@@ -31,7 +31,12 @@ def _floor_divide_sizes(a: Any, b: Any) -> Any:
     return op.Div(op.Sub(a, op.Mod(a, b)), b)
 
 
-TRANSLATIONS = {operator.floordiv: _floor_divide_sizes}
+def _negated(view: Any) -> Any:
+    """The imaginary part of a conjugated view."""
+    return op.Neg(view)
+
+
+TRANSLATIONS = {operator.floordiv: _floor_divide_sizes, torch.ops.aten._neg_view.default: _negated}
 
 _Forms = dict[str, Callable[..., Tensor]]  # By the function's name
 _IN_BOTH: _Forms = {

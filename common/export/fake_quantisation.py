@@ -21,22 +21,18 @@ def is_fake_quantiser(module: nn.Module) -> bool:
     return all(hasattr(module, name) for name in ("fake_quant_enabled", "scale", "zero_point"))
 
 
-def has_quantisers(module: nn.Module) -> bool:
-    return any(isinstance(part, Quantiser) and part.is_on for part in module.modules())
-
-
 class Quantiser(nn.Module):
     """A `FakeQuantize` without its observer, and without the branches that no exporter takes."""
 
     def __init__(self, trained: Any) -> None:
         super().__init__()
-        self.is_on, self._axis = bool(trained.fake_quant_enabled), getattr(trained, "ch_axis", -1)
+        self._is_on, self._axis = bool(trained.fake_quant_enabled), getattr(trained, "ch_axis", -1)
         zero = trained.zero_point.detach().round().int()
         ends = trained.quant_min, trained.quant_max
         if (zero == 128).all() and ends[0] >= 0:  # Symmetric, which TensorRT takes only as signed
             zero, ends = zero - 128, (ends[0] - 128, ends[1] - 128)
         self._ends, self._type_ends = ends, (-128, 127) if ends[0] < 0 else (0, 255)
-        if self.is_on and not self._type_ends[0] <= ends[0] < ends[1] <= self._type_ends[1]:
+        if self._is_on and not self._type_ends[0] <= ends[0] < ends[1] <= self._type_ends[1]:
             raise InputError(
                 f"A fake quantiser goes from {ends[0]} to {ends[1]}, and Q/DQ nodes have 8 bits."
             )
@@ -44,7 +40,7 @@ class Quantiser(nn.Module):
         self._only = (float(self.scale), int(zero)) if zero.numel() == 1 else None
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.is_on:
+        if not self._is_on:
             return x
         if self._ends != self._type_ends:
             shape = [-1 if axis == self._axis else 1 for axis in range(x.dim())]

@@ -78,7 +78,9 @@ class _Positional(nn.Module):
             watching = Reads(inputs, self.reads) if is_traced else self.watcher.around(inputs)
             with watching, ExactOps(), DynamicOps(any(map(any, self.axes.values()))):
                 result = self.model(**given)
-        return tuple(with_names(result, self._outputs).values())
+        results = with_names(result, self._outputs).values()
+        # An input that is returned as it is would lose its name to the output.
+        return tuple(t.clone() if any(t is given for given in inputs) else t for t in results)
 
 
 def export_graph(recipe: Recipe, outputs: Sequence[str], may_raise_opset: bool = False) -> Exported:

@@ -22,6 +22,7 @@ from enginesmith.common.runners.torch_failure import explained
 from enginesmith.common.runners.torch_state import restoring, state_of
 from enginesmith.common.runners.torch_wrapper import unwrapped
 
+NO_COMPLEX = "is complex, and an engine has no such type. Use torch.view_as_real."
 _PLACE = re.compile(r"output(_\d+)*")  # What `named_tensors` calls a tensor that has no key
 
 
@@ -70,6 +71,8 @@ class PyTorch:
             cause = explained(error, self._own)
             raise InputError(f"The model fails on its own sample: {cause}") from error
         results = with_names(result, self._outputs, inputs.keys())
+        if name := next((name for name, tensor in results.items() if tensor.is_complex()), ""):
+            raise InputError(f"The output {name!r} {NO_COMPLEX}")
         # Copies, since a result may be a buffer that the next call overwrites.
         return {name: as_array(tensor).copy() for name, tensor in results.items()}
 

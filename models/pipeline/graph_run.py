@@ -1,7 +1,6 @@
 """One graph's way through the stages: its files, its limits, and its share of the options."""
 
 import dataclasses
-import functools
 import json
 import os
 from collections.abc import Sequence
@@ -10,7 +9,6 @@ from pathlib import Path
 from enginesmith.common.base import ledger
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import Delivery
-from enginesmith.common.export.fake_quantisation import has_quantisers
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import contract_of
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
@@ -38,14 +36,25 @@ _ROLES = ("fp32", "narrow", "plan", "engine")  # In the order of a graph's endin
 OTHERS = "other_outputs_error"  # The metric of the outputs that the recipe's do not read
 
 
+class QuantisedError(Exception):
+    """The module has fake quantisation, so that its first graph is an 8-bit one."""
+
+    def __init__(self, graph: str) -> None:
+        super().__init__(graph)
+        self.graph = graph
+
+
 class GraphRun:
-    def __init__(self, name: str, recipe: Recipe, options: ExportOptions) -> None:
-        """A lone graph has no name."""
+    def __init__(
+        self, name: str, recipe: Recipe, options: ExportOptions, is_8_bit: bool = False
+    ) -> None:
+        """A lone graph has no name. One that `is_8_bit` is so from its first stage on."""
         self.name, self.recipe, self.options = name, recipe, options
         self.contract = _contract(recipe, options)
-        self._exact, self._rounded = _criteria(recipe, options)
-        self._is_8_bit = has_quantisers(recipe.module)  # From its first graph on
+        self._exact, self._rounded = _criteria(recipe, options, is_8_bit)
+        self._is_8_bit = is_8_bit
         self._rounds = options.narrows or options.engine.tf32 or self._is_8_bit
+        self._way_on = f"For the ONNX files alone, use --until {options.stages[-2:][0]}."
         self._results = Stage.results
         precision = options.precision if options.narrows else FP16.name
         graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", f"_{precision}.onnx")
@@ -105,14 +114,10 @@ class GraphRun:
         graph, narrow, plan, engine = map(delivery.path, self.endings.values())
         recipe, options = self.recipe, self.options
         stage: Stage
-        way_on = f"For the ONNX files alone, use --until {options.stages[-2:][0]}."
         if name == "onnx":
             stage = OnnxStage(recipe, graph, self.contract, self._exact, not options.skip_check)
             stage.may_raise_opset = options.opset is None and recipe.opset == Recipe.opset
-            if "engine" in options.stages and "engine" not in options.reuse:
-                stage.preflight = functools.partial(
-                    require_parsed, options=options.engine, narrows=options.narrows, way_on=way_on
-                )
+            stage.preflight = self._preflight
         elif name == "engine":
             files = graph, narrow if options.narrows else graph, engine
             criteria = self._rounded if self._rounds else self._exact
@@ -120,7 +125,7 @@ class GraphRun:
             # The graph's own ranges may end early, at what a CPU could try.
             asked = dataclasses.replace(options.engine, axes=self.contract.axes)
             stage = EngineStage(files, asked, recipe.samples, criteria, given)
-            stage.way_on = way_on
+            stage.way_on = self._way_on
         else:
             choices = _with_recipes_choices(options, recipe, graph)
             files = graph, narrow, plan
@@ -128,6 +133,13 @@ class GraphRun:
             stage.may_raise_opset = options.opset is None
         stage.graph = self.name
         return stage
+
+    def _preflight(self, graph: Path, is_quantised: bool) -> None:
+        options = self.options
+        if is_quantised and not self._is_8_bit:
+            raise QuantisedError(self.name)
+        if "engine" in options.stages and "engine" not in options.reuse:
+            require_parsed(graph, options.engine, options.narrows, self._way_on)
 
     def plan_again(self, delivery: Delivery, factor: float) -> None:
         """Replaces the narrow file and its verdict, by one with `factor` times its error."""
@@ -168,11 +180,11 @@ def _with_recipes_choices(run: ExportOptions, recipe: Recipe, graph: Path) -> Fp
     return dataclasses.replace(options, keep_fp32=pins, min_share=min_share)
 
 
-def _criteria(recipe: Recipe, options: ExportOptions) -> tuple[Criteria, Criteria]:
+def _criteria(recipe: Recipe, options: ExportOptions, is_8_bit: bool) -> tuple[Criteria, Criteria]:
     """Those of FP32 and of the narrow graph, with the user's limits."""
     exact = [*recipe.onnx_metrics, relative_error(EXPORT_BUDGET, f"onnx_{OTHERS}")]
     rounded = [*recipe.fp16_metrics, relative_error(FP16_BUDGET, OTHERS)]
-    if options.precision in QUANTIZED or has_quantisers(recipe.module):
+    if options.precision in QUANTIZED or is_8_bit:
         rounded = [*recipe.metrics_for_8_bits, relative_error(EIGHT_BIT_BUDGET, OTHERS)]
     first, second = (with_limits(metrics, options.limits) for metrics in (exact, rounded))
     return Criteria(first[:-1], first[-1], rounds=False), Criteria(second[:-1], second[-1])

@@ -44,7 +44,8 @@ class OnnxStage(Stage):
 
     name, compares = "onnx", "FP32 ONNX against PyTorch"
     may_raise_opset = False  # To one that has the module's operators
-    preflight: Callable[[Path], None] | None = None  # Refuses a graph that a later stage would
+    # Refuses what a later stage would, given the file and whether it has Q/DQ nodes
+    preflight: Callable[[Path, bool], None] | None = None
 
     def __init__(
         self, recipe: Recipe, path: Path, wanted: Contract, criteria: Criteria, is_judged: bool
@@ -89,7 +90,7 @@ class OnnxStage(Stage):
         if problem := checker_rejection(self._path):
             return [Gate(self.name, self.compares, "failed", reason=problem)]
         if self.preflight:
-            self.preflight(self._path)
+            self.preflight(self._path, self._is_quantised)
         return []
 
     def judge(self) -> Finding:
@@ -146,9 +147,9 @@ class OnnxStage(Stage):
     def _prepare_trials(
         self, model: ir.Model, cases: Sequence[Case], branches: Sequence[Branch]
     ) -> None:
+        self._is_quantised = is_quantised(model)
         if not self._is_judged:
             return
-        self._is_quantised = is_quantised(model)
         if self._is_quantised:
             self._reference = breaking_ties_as(runner_for(prepare(model.clone())), self._pytorch)
             cases = self._run_pytorch()

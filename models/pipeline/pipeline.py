@@ -9,7 +9,6 @@ from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import Delivery, delivering, stem_of
-from enginesmith.common.export.fake_quantisation import has_quantisers
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.recipe_set import Chain, RecipeSet
 from enginesmith.common.export.sampling import checked
@@ -20,7 +19,7 @@ from enginesmith.common.report.report import Report
 from enginesmith.common.runners.pytorch import evaluating
 from enginesmith.models.pipeline import sharing
 from enginesmith.models.pipeline.chain_stage import ChainStage
-from enginesmith.models.pipeline.graph_run import OTHERS, GraphRun
+from enginesmith.models.pipeline.graph_run import OTHERS, GraphRun, QuantisedError
 from enginesmith.models.pipeline.options import ExportOptions, Until
 from enginesmith.models.pipeline.preflight import refuse_early, require_room, weight_bytes
 from enginesmith.models.pipeline.resume import resuming
@@ -37,12 +36,20 @@ _DATA = ".data"  # After the name of a graph whose weights are in a file of thei
 @ledger.kept()
 def export_recipe(recipe: Recipe | RecipeSet, options: ExportOptions) -> Report:
     """Writes the files and the report, or raises and leaves earlier files as they were."""
-    whole = RecipeSet.of(recipe)
+    whole, quantised = RecipeSet.of(recipe), set[str]()
+    while True:
+        try:
+            return _export(whole, options, quantised)
+        except QuantisedError as found:  # Only its graph shows that, and it changes the stages.
+            whole, options = (whole, options) if quantised else _as_trained(whole, options)
+            quantised.add(found.graph)
+
+
+def _export(whole: RecipeSet, options: ExportOptions, quantised: set[str]) -> Report:
     graphs = {name: _settled(one, options) for name, one in whole.graphs.items()}
-    if any(has_quantisers(one.module) for one in graphs.values()):
-        whole, options = _as_trained(whole, options)
     stem = stem_of(options.output or Path("out", whole.name, f"{whole.name}.onnx"))
-    runs = [GraphRun(n, graphs[n], own) for n, own in sharing.options_for(graphs, options).items()]
+    shares = sharing.options_for(graphs, options)
+    runs = [GraphRun(name, graphs[name], own, name in quantised) for name, own in shares.items()]
     chained = (m for stage in options.stages for m in _chain_metrics(whole.chain, stage, options))
     known = {m.name: m for m in (*(m for run in runs for m in run.metrics), *chained)}
     with_known_limits(list(known.values()), options.limits)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from enginesmith.common.graph.constants import constant
 from enginesmith.common.graph.passes.rewrite import Rewrite
 from enginesmith.common.graph.prepare import fresh_name, names_in
 
@@ -11,6 +12,7 @@ from enginesmith.common.graph.prepare import fresh_name, names_in
 _MOVERS = frozenset(
     {"Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice"}
     | {"SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+    | {"GatherElements", "GatherND", "Pad"}
 )
 _BYTE = ir.DataType.UINT8
 
@@ -22,7 +24,7 @@ def cast_bytes_first(model: ir.Model) -> Iterator[ir.Node]:
     moved: set[ir.Value | None] = set()
     for node in graph:
         data = node.inputs if node.op_type == "Concat" else node.inputs[:1]
-        if node.op_type in _MOVERS and moved.union(sources).issuperset(data):
+        if _only_moves(node) and moved.union(sources).issuperset(data):
             moved.update(node.outputs)
 
     def is_mover(node: ir.Node) -> bool:
@@ -41,13 +43,14 @@ def cast_bytes_first(model: ir.Model) -> Iterator[ir.Node]:
             yield cast
     for value in filter(None, moved):
         value.dtype = ir.DataType.FLOAT
+        _drop_filling(value.producer())
 
 
 @Rewrite
 def cast_bytes_last(model: ir.Model) -> Iterator[ir.Node]:
     for output in list(model.graph.outputs):
         chain, node = [], output.producer()
-        while node and node.op_type in _MOVERS - {"Concat", "Split"} and node.inputs[0]:
+        while node and node.op_type in _MOVERS - {"Concat", "Pad", "Split"} and node.inputs[0]:
             chain.append(node)
             data = node.inputs[0]
             node = None if data.is_graph_output() or len(data.uses()) > 1 else data.producer()
@@ -70,6 +73,18 @@ def cast_bytes_last(model: ir.Model) -> Iterator[ir.Node]:
             model.graph, last, [node, last], [moved, cast], [output], cast.outputs
         )
         yield cast
+
+
+def _only_moves(node: ir.Node) -> bool:
+    """A Pad's own value has a type too. One of 0 can be left out."""
+    if node.op_type == "Pad" and (filling := [*node.inputs, None, None][2]):
+        return (values := constant(filling)) is not None and not values.any()
+    return node.op_type in _MOVERS
+
+
+def _drop_filling(node: ir.Node | None) -> None:
+    if node and node.op_type == "Pad" and len(node.inputs) > 2:
+        node.replace_input_with(2, None)
 
 
 def _cast(model: ir.Model, value: ir.Value, to: ir.DataType) -> ir.Node:
