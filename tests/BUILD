@@ -38,10 +38,11 @@ py_library(
     )
     for name, data in {
         "any_graph_test": [],
+        "bundle_test": [],
         "checkpoint_fuzz_test": [],
         "command_test": [],
+        "compare_test": [],
         "contract_test": [],
-        "deploy_test": [],
         "doclayout_test": [],
         "download_test": [],
         "endings_test": [],
@@ -51,8 +52,10 @@ py_library(
         "faults_test": [],
         "generation_test": [],
         "hf_test": [],
+        "mock_cuda_test": [],
         "mock_hub_test": [],
         "launcher_test": ["//tools:bazel"],
+        "load_test": [],
         "ordinary_modules_test": [],
         "own_model_test": [],
         "pytorch_habits_test": [],
