@@ -20,7 +20,7 @@ py_library(
         srcs = [name + ".py"],
         deps = [":benchmarks"],
     )
-    for name in ("call_overhead", "doclayout", "fp16_depth", "hub_models", "kernels", "mutation", "on_gpu", "planner", "sharp", "stereo_accuracy", "stereo_graph")
+    for name in ("call_overhead", "detr", "doclayout", "fp16_depth", "hub_models", "kernels", "mutation", "on_gpu", "planner", "sharp", "stereo_accuracy", "stereo_graph")
 ]
 
 # Each installs its peer, so `//...` leaves them out.
