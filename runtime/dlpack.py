@@ -64,6 +64,10 @@ def taken(name: str, value: Any, stream: int | None) -> np.ndarray | GpuTensor:
             f"The input {name!r} is a {type(value).__name__}. Give a NumPy array, or a tensor "
             "that supports DLPack."
         )
+    if getattr(value, "is_meta", False):
+        raise InputError(f"The input {name!r} is on the meta device, and has no values.")
+    if hasattr(value, "resolve_neg"):  # DLPack drops the sign that a PyTorch view has yet to apply.
+        value = value.resolve_conj().resolve_neg()
     kind, number = value.__dlpack_device__()
     is_on_gpu = kind in (_CUDA, _MANAGED)
     if is_on_gpu and (stream is None or number):

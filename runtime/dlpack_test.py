@@ -45,6 +45,13 @@ class DlpackTest(parameterized.TestCase):
     def setUp(self):
         with_gpu(self)
 
+    def test_a_conjugated_view_keeps_its_sign_and_a_meta_tensor_is_refused(self):
+        view = torch.tensor([1 + 2j, 3 - 4j]).conj()
+        self.assertEqual(dlpack.taken("x", view.imag, None).tolist(), [-2, 4])
+        self.assertEqual(dlpack.taken("x", view, None).tolist(), [1 - 2j, 3 + 4j])
+        with self.assertRaisesRegex(InputError, "meta device"):
+            dlpack.taken("x", torch.empty(2, device="meta"), None)
+
     @parameterized.parameters("float32", "float16", "bfloat16", "int64", "uint8", "bool")
     def test_a_tensor_goes_in_and_comes_out_uncopied(self, kind):
         tensor = torch.arange(12).reshape(3, 4).to(getattr(torch, kind))[1:]

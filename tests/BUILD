@@ -57,6 +57,7 @@ py_library(
         "launcher_test": ["//tools:bazel"],
         "load_test": [],
         "ordinary_modules_test": [],
+        "others_graphs_test": [],
         "own_model_test": [],
         "pytorch_habits_test": [],
         "quantize_check_test": [],
@@ -166,6 +167,15 @@ py_binary(
 py_binary(
     name = "installs",
     srcs = ["installs.py"],
+    tags = ["manual"],
+    deps = [":support"],
+)
+
+py_test(
+    name = "trained_models_test",
+    size = "large",
+    srcs = ["trained_models_test.py"],
+    environment = "@enginesmith_trained//:lock.txt",
     tags = ["manual"],
     deps = [":support"],
 )

@@ -47,6 +47,9 @@ class StarterTest(absltest.TestCase):
         predicted = model.predict(LEFT, self.folder / "r.png", intrinsics=camera)
         np.testing.assert_allclose(predicted["disparity"], found, atol=0.1)
         self.assertEqual(predicted["depth"].shape, found.shape)
+        matrix = [[1000, 0, 320], [0, 1000, 240], [0, 0, 1]]
+        points = model.predict(LEFT, RIGHT, intrinsics=matrix, baseline=0.2)["points"]
+        self.assertAlmostEqual(points[-1, 2], 200 / found[-1, -1], delta=0.05)
         for wrong, cause in (((LEFT,), "takes left, right"), ((LEFT / 255, LEFT), "of uint8 or")):
             with self.assertRaisesRegex(enginesmith.InputError, cause):
                 model.predict(*wrong)

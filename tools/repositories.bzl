@@ -6,7 +6,7 @@ load("//tools/rules:gpu.bzl", "gpu")
 load("//tools/rules:hub_model.bzl", "hub_model")
 
 # An environment, and the one that it is laid over.
-_LAYERS = {layer: "python" for layer in ("autocast", "imx", "tensorrt", "triton", "trt10", "trt11", "winml")} | {"ultralytics": "imx"}
+_LAYERS = {layer: "python" for layer in ("autocast", "imx", "tensorrt", "trained", "triton", "trt10", "trt11", "winml")} | {"ultralytics": "imx"}
 
 # For tests.
 _MODELS = {

@@ -24,6 +24,7 @@ _RESPELL = "pass the file through `enginesmith fp16` or `build`, which respell i
 _OLDER_OPSET = "export at opset 20 or lower, which spells it out"
 _CONSTANT = "make that a constant"
 _REQUANTISE = "give the FP32 graph that it was made from to `enginesmith quantize`"
+_WITH_ONNX_RUNTIMES = ("", "com.microsoft")
 _MOST_NOTES = 5
 
 
@@ -39,13 +40,14 @@ class Difference:
     way_round: str = REWRITE
     fixed_in: Version | None = None
     misread_as: str = ""  # If it is not refused, but computed wrongly
+    domains: tuple[str, ...] = ("",)
 
     def concerns(self, node: ir.Node) -> bool:
         named = (
             node.op_type.startswith(name[:-1]) if name[-1] == "*" else node.op_type == name
             for name in self.operators.split()
         )
-        return not node.domain and any(named) and bool(self.applies(node))
+        return node.domain in self.domains and any(named) and bool(self.applies(node))
 
     def sentence(self, node: ir.Node, more: int = 0) -> str:
         fixed = ".".join(map(str, self.fixed_in or ()))
@@ -122,12 +124,22 @@ def _is_whole(node: ir.Node) -> bool:
 # What ONNX Runtime's quantiser writes, and PyTorch's default quantisation-aware training
 QUANTISED = (
     Difference(
-        "DynamicQuantizeLinear ConvInteger MatMulInteger",
+        "DynamicQuantize* ConvInteger MatMulInteger* QAttention",
         "dynamic quantisation, as by ONNX Runtime's quantize_dynamic",
         way_round=_REQUANTISE,
+        domains=_WITH_ONNX_RUNTIMES,
     ),
     Difference(
-        "QLinear*", "static quantisation in ONNX Runtime's QOperator form", _always, _REQUANTISE
+        "QLinear* QGemm",
+        "static quantisation in ONNX Runtime's QOperator form",
+        way_round=_REQUANTISE,
+        domains=_WITH_ONNX_RUNTIMES,
+    ),
+    Difference(
+        "MatMulNBits MatMulBnb4 GatherBlockQuantized",
+        "ONNX Runtime's own quantisation of weights",
+        way_round=_REQUANTISE,
+        domains=_WITH_ONNX_RUNTIMES,
     ),
     Difference(
         "QuantizeLinear DequantizeLinear",
@@ -216,6 +228,15 @@ def differences_in(model: ir.Model, version: Version = ()) -> Iterator[tuple[Dif
     current = [d for d in DIFFERENCES if d.fixed_in is None or version < d.fixed_in]
     for node in every_node(model):
         yield from ((difference, node) for difference in current if difference.concerns(node))
+
+
+def foreign_quantisation(model: ir.Model) -> str:
+    """What kind the graph has that TensorRT refuses, and the way on. Empty if it has none."""
+    found = ((kind, n) for kind in QUANTISED for n in every_node(model) if kind.concerns(n))
+    said = (
+        f"its {label(n)} is {kind.what}. To get round it, {kind.way_round}" for kind, n in found
+    )
+    return next(said, "")
 
 
 def notes_on(model: ir.Model) -> list[str]:

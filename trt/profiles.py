@@ -1,6 +1,7 @@
 """The ranges of an engine's dynamic axes."""
 
 import itertools
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ def resolve_profiles(
 
     Whole shapes come first, then the profile's `--axis`, the common one, and the file's ranges.
     """
-    names = {side for spec in inputs.values() for side in spec.shape or () if isinstance(side, str)}
+    names = Contract(inputs).places().keys()
     if unknown := {axis for axes in (options.axes, *options.profile_axes) for axis in axes} - names:
         has = ", ".join(sorted(names)) or "none"
         raise InputError(f"--axis {min(unknown)}: the graph has no such axis. Its axes: {has}.")
@@ -114,15 +115,17 @@ def _is_static(shape: Sequence[int | str | None]) -> bool:
 def _from_axes(
     name: str, spec: TensorSpec, axes: Mapping[str, tuple[int, int, int]]
 ) -> tuple[Shape, Shape, Shape]:
-    if spec.shape is None or not all(isinstance(s, int) or s in axes for s in spec.shape):
-        open_axes = [s for s in spec.shape or () if isinstance(s, str) and s not in axes]
-        by_axis = f"--axis {open_axes[0]}=MIN:BEST:MAX, or " if open_axes else ""
+    sides = [f"{name}[{i}]" if side is None else side for i, side in enumerate(spec.shape or ())]
+    open_axes = dict.fromkeys(s for s in sides if isinstance(s, str) and s not in axes)
+    if spec.shape is None or open_axes:
+        flags = [f"--axis {shlex.quote(f'{axis}=MIN:BEST:MAX')}" for axis in open_axes]
+        by_axis = f"{' '.join(flags)}, or " if flags else ""
         raise InputError(
             f"The input {name!r}, {spec}, has a dynamic axis with no range. Give {by_axis}"
             f"--min-shapes, --opt-shapes and --max-shapes, each as {name}:1x3x224x224."
         )
     low, best, high = (
-        tuple(side if isinstance(side, int) else axes[str(side)][end] for side in spec.shape)
+        tuple(side if isinstance(side, int) else axes[side][end] for side in sides)
         for end in range(3)
     )
     return low, best, high

@@ -7,7 +7,13 @@ import onnx_ir as ir
 
 from enginesmith.common.graph.files import every_node
 from enginesmith.common.graph.modules import label
-from enginesmith.trt.differences import QUANTISED, REWRITE, UINT8, differences_in
+from enginesmith.trt.differences import (
+    QUANTISED,
+    REWRITE,
+    UINT8,
+    differences_in,
+    foreign_quantisation,
+)
 
 # What TensorRT-RTX refuses beyond the table of differences
 _WAYS_ROUND = {
@@ -47,8 +53,8 @@ def explain(log: str, model: ir.Model) -> str:
     errors = _errors(log)
     for node, said in _identified(errors, model):
         cause = f"it refuses the {label(node)}. To get round it, {_way_round(node, errors, model)}"
-        if kind := next((kind for kind in QUANTISED if kind.concerns(node)), None):
-            cause = f"its {label(node)} is {kind.what}. To get round it, {kind.way_round}"
+        if any(kind.concerns(node) for kind in QUANTISED):
+            cause = foreign_quantisation(model)
         return f"{cause}.\n  TensorRT says: {said[:400]}"
     lines = errors[:_LINES_SHOWN] or log.strip().splitlines()[-_LINES_SHOWN:]
     known = (d.sentence(node) for d, node in differences_in(model) if not d.misread_as)

@@ -102,7 +102,7 @@ class Delivery:
         whose report or graph this run replaces.
         """
         folder, new = self._staging.destination, self.report.files
-        yield from (self._stem + _FAILED + form for form in _FORMS)
+        yield from self._earlier_failures()
         graphs = {name for name in new if name.endswith(".onnx")}
         for stem in {self._stem, *(export_stem(Path(name).stem) for name in graphs)}:
             with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
@@ -116,6 +116,25 @@ class Delivery:
                     is_stale = stays_inside(name) and (is_rerun or name.endswith(".engine"))
                     if is_stale and _has_digest(folder / name, digests[name]):
                         yield name
+
+    def _earlier_failures(self) -> Iterator[str]:
+        """Those of any command that was to write, or has checked, one of the files now written."""
+        folder = self._staging.destination
+        yield from (self._stem + _FAILED + form for form in _FORMS)
+        for name in filter(re.compile(r".*\.(onnx|engine|plan|trt)$").match, self.report.files):
+            for stem in (name, Path(name).stem, export_stem(Path(name).stem)):
+                if _verdict_on(folder / f"{stem}{_FAILED}.html") == b"FAILED":
+                    yield from (stem + _FAILED + form for form in _FORMS)
+        for name in (*self.report.files, f"{self._stem}{_REPORT}.json"):
+            if _verdict_on(folder / f"{name}.check.html") == b"FAILED":
+                yield f"{name}.check.html"
+
+
+def _verdict_on(page: Path) -> bytes | None:
+    """None for a file that is no page of ours."""
+    with contextlib.suppress(OSError), page.open("rb") as file:
+        return found[1] if (found := _OUR_PAGE.search(file.read(1024))) else None
+    return None
 
 
 def _has_digest(path: Path, sha256: str) -> bool:
@@ -156,8 +175,8 @@ def deliver_page(report: Report, page: Path, is_needed: bool) -> None:
 
 def withdraw_page(page: Path) -> None:
     """Removes an earlier run's verdict, and nothing else that has the name."""
-    with contextlib.suppress(OSError), page.open("rb") as file:
-        if _OUR_PAGE.search(file.read(1024)) and not ledger.is_input(page):
+    with contextlib.suppress(OSError):
+        if _verdict_on(page) and not ledger.is_input(page):
             page.unlink()
 
 

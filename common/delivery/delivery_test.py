@@ -51,6 +51,22 @@ class DeliveryTest(absltest.TestCase):
         self.deliver({".onnx": "new"})
         self.assertFalse((self.folder / "m.failed.json").exists())
 
+    def test_another_commands_failure_at_the_same_files_goes_and_any_other_stays(self):
+        for stem in ("m_fp16", "m.engine", "n"):
+            with (
+                self.assertRaises(GateError),
+                delivering(self.folder / stem, [], Report("build", "m")) as delivery,
+            ):
+                delivery.require(Gate("fp16", "a against b", "failed"))
+        (self.folder / "m.onnx.check.html").write_bytes(
+            (self.folder / "n.failed.html").read_bytes()
+        )
+        (self.folder / "m.engine.check.html").write_text("mine")
+        self.deliver({".onnx": "new", "_fp16.onnx": "new", ".engine": "new"})
+        pages = [path.name for path in self.folder.glob("*.html")]
+        self.assertCountEqual(pages, ["m.report.html", "n.failed.html", "m.engine.check.html"])
+        self.assertLen(list(self.folder.glob("*.failed.json")), 1)
+
     def test_a_shorter_run_takes_away_the_engine_of_the_old_graph(self):
         self.deliver({".onnx": "old", ".engine": "old"})
         self.deliver({".onnx": "new"})

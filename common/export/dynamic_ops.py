@@ -96,8 +96,9 @@ def _pieces(name: str, x: Tensor, how: Any, dim: int) -> tuple[Tensor, ...] | No
         ends = [index * ((side + how - 1) // how) for index in range(how + 1)]
     elif name == "tensor_split" and isinstance(how, int):
         ends = [i * (side // how) + torch.sym_min(i, side % how) for i in range(how + 1)]
-    elif name == "split" and isinstance(how, torch.SymInt) and how.node.hint:
-        ends = [index * how for index in range(math.ceil(side.node.hint / how.node.hint) + 1)]
+    elif name == "split" and isinstance(how, torch.SymInt) and how.node.has_hint():
+        traced: Any = side.node.hint, how.node.hint
+        ends = [index * how for index in range(math.ceil(traced[0] / traced[1]) + 1)]
     else:
         return None
     return tuple(torch.ops.aten.slice(x, dim, *piece) for piece in itertools.pairwise(ends))

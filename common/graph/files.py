@@ -15,6 +15,7 @@ from enginesmith.common.graph.maps import hide_maps, is_map, restore_maps
 
 # Protobuf refuses 2 GiB; the rest is room for the graph itself.
 LARGEST_SINGLE_FILE = 2**31 - 2**26
+_ANY_SIZE = ("", "?", "*", "-1", "None")  # Some exporters name every dynamic axis so.
 _HOLDS_MORE = (ir.AttributeType.GRAPH, ir.AttributeType.TENSOR)
 
 
@@ -144,14 +145,14 @@ def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:
 
 def _spec(value: ir.Value) -> TensorSpec:
     assert value.dtype is not None
-    shape = None if value.shape is None else tuple(map(_side, value.shape))
+    shape = None if value.shape is None else tuple(map(side_of, value.shape))
     return TensorSpec(value.dtype.numpy(), shape)
 
 
-def _side(side: int | ir.SymbolicDim) -> int | str | None:
+def side_of(side: int | ir.SymbolicDim) -> int | str | None:
     if isinstance(side, int):
-        return side if side >= 0 else None  # Some exporters write -1 for "any".
-    return side.value
+        return side if side >= 0 else None
+    return None if side.value in _ANY_SIZE else side.value
 
 
 def _attach(tensor: ir.ExternalTensor, path: Path) -> None:

@@ -5,6 +5,7 @@ from onnx_ir.passes import common
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.maps import no_maps_inferred
+from enginesmith.common.graph.passes.unnamed_axes import free_unnamed_axes
 
 _FREE_INITIALIZERS = 4  # The first IR version in which a weight need not be an input.
 _OPSET_FOR_CASTS = 17  # For a file that has only other domains' operators
@@ -26,6 +27,7 @@ def prepare(model: ir.Model) -> ir.Model:
         common.NameFixPass(),
         common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False),
     )
+    free_unnamed_axes(model)
     declared = [value.shape and value.shape.copy() for value in model.graph.outputs]
     try:
         with no_maps_inferred(model):

@@ -11,7 +11,9 @@ def read_text(path: Path) -> str:
     """UTF-8, with or without a byte-order mark, and with any line ends."""
     ledger.enter_inputs(path)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        if "\0" in (text := path.read_text(encoding="utf-8-sig")):  # As UTF-16 has
+            raise UnicodeError
+        return text
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
@@ -20,7 +22,7 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path) -> list[str]:
     """The lines that are not blank, without the space around them."""
-    return [text for line in read_text(path).splitlines() if (text := line.strip())]
+    return [text for line in read_text(path).split("\n") if (text := line.strip())]
 
 
 def one_to_a_line(names: Iterable[str]) -> bytes:

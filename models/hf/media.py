@@ -1,6 +1,7 @@
 """Text, photos and speech to make samples from: the user's, or the bundled ones."""
 
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +25,17 @@ def texts(given: Sequence[str], pairs: bool = False) -> list[str]:
         found += read_lines(Path(text)) if is_file else [text]
     if not (found := [text.strip() for text in found if text.strip()]):
         raise InputError("The text given is empty.")
-    return found
+    return list(map(well_formed, found))
+
+
+def well_formed(text: str) -> str:
+    """A tokenizer takes only what UTF-8 can hold."""
+    if lone := re.search("[\ud800-\udfff]", text):
+        raise InputError(
+            f"The text has {lone[0]!a} at place {lone.start()}, a lone surrogate. It was cut "
+            "within a character, or is not UTF-8."
+        )
+    return text
 
 
 def photos(given: Sequence[Path]) -> list[tuple[str, np.ndarray]]:

@@ -80,6 +80,7 @@ class Predictor:
     def _text(self, text: Any, processors: Processors, wishes: Wishes) -> Features:
         if not isinstance(text, str) or not text.strip():
             raise InputError(f"This model reads a text that is not empty, not {text!r:.40}.")
+        text = media.well_formed(text)
         if self._writer:
             return dict(self._writer.tokenised(text, processors.tokenizer, wishes))
         text, longest = self._facts.wording(text.strip()), self._facts.wording.longest

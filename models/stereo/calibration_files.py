@@ -19,6 +19,7 @@ _MARKUP = re.compile(r"(?m)#.*|^%.*|!!\S+|</\w+>|<\?.*?>|type_id\W+opencv-matrix
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)")
 _MATRIX_HEADER = re.compile(r"\b(rows|cols|dt)\b\W+\w+|\bdata\b")
 _DECIMAL_COMMA = re.compile(r"(?m)(?:^|[ \t;=\[])(-?\d+,\d+(?:e[-+]?\d+)?)(?=[ \t;]|$)")
+_OTHER_UNIT = re.compile(r"(?<![\w.])[\d.]+ *[cm]m\b")
 _KITTI_COLOUR = (("p_rect_02", "p_rect_03"), ("p2", "p3"))
 _KITTI_GREY = (("p_rect_00", "p_rect_01"), ("p0", "p1"))
 _OPENCV = (("p1", "p2"), ("pl", "pr"), ("p_left", "p_right"), ("left.p", "right.p"))
@@ -35,6 +36,8 @@ def read_camera(path: Path, is_grey: bool = False) -> Camera:
     text = _MARKUP.sub(" ", read_text(path).lower().replace("\N{MINUS SIGN}", "-"))
     if comma := _DECIMAL_COMMA.search(text):
         raise InputError(f"{path} has {comma[1]}, with a decimal comma. Write it with a point.")
+    if length := _OTHER_UNIT.search(text):
+        raise InputError(f"{path} has {length[0]}. Write a baseline in metres, with no unit.")
     try:
         return _camera(_entries(text), is_grey)
     except ValueError as error:

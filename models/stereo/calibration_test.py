@@ -85,6 +85,7 @@ class CalibrationTest(parameterized.TestCase):
 
     @parameterized.parameters(
         (f"{K}\n120", "looks like millimetres"),
+        (f"{K}\n2 cm", "has 2 cm"),
         (f"{K}\n0,12", "decimal comma"),
         (f"{K}\nnan", "must hold fx"),
         (K.replace("48", "480") + "\n0.12", r"\(480, 32\), outside the image of 96x64"),

@@ -27,7 +27,7 @@ _IN_ORDER: dict[str, Any] = {"action": _InOrder, "dest": "shapes", "default": []
 
 
 def add_axis(add: Callable[..., object], where: str) -> None:
-    text = f"the range of a named dynamic axis, {where}"
+    text = f"the range of a dynamic axis, by its name or as INPUT[INDEX], {where}"
     add("--axis", const="axis", type=_axis, metavar="NAME=MIN:BEST:MAX", help=text, **_IN_ORDER)
 
 

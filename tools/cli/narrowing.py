@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from enginesmith.common.base import ledger
+from enginesmith.common.base.errors import InputError
 from enginesmith.tools.cli import engine_flags, flags
 from enginesmith.tools.cli.summary import Result
 
@@ -29,10 +30,13 @@ def narrow(args: argparse.Namespace, command: str, precision: str) -> Result:
     from enginesmith.runtime.passes import here
     from enginesmith.runtime.recording import Subject
     from enginesmith.runtime.vectors import ENDINGS
+    from enginesmith.trt.differences import foreign_quantisation
 
     options, stem, model = flags.fp16_options(args), stem_of(args.output), load_model(args.model)
     ending, axes = args.output.suffix, engine_flags.ranges(args)
     ledger.enter_inputs(*files_of(args.model))
+    if kind := foreign_quantisation(model):
+        raise InputError(f"{args.model} is already 8-bit, and not as TensorRT takes it: {kind}.")
     samples = flags.samples(args, Contract.of(model).with_ranges(axes))
     del model  # The stage reads its own.
     names = [sample.name for sample in samples]

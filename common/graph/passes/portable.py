@@ -9,6 +9,7 @@ from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.files import every_node, types_in
 from enginesmith.common.graph.passes.move_byte_casts import cast_bytes_first, cast_bytes_last
 from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.unnamed_axes import free_unnamed_axes
 
 # Each is its attribute's default. Before 10.9 any `reduction` is refused, and the parser takes
 # "linear", which opset 20 has in place of "bilinear", to mean the nearest pixel.
@@ -66,7 +67,9 @@ def _is_wide_softmax(value: ir.Value | None) -> bool:
     return value.dtype is not None and node is not None and node.op_type == "Softmax"
 
 
-buildable = ir.passes.Sequential(_compare_chances, cast_bytes_first, cast_bytes_last)
+buildable = ir.passes.Sequential(
+    _compare_chances, cast_bytes_first, cast_bytes_last, free_unnamed_axes
+)
 portable = ir.passes.Sequential(_respelled, buildable)
 
 
