@@ -32,6 +32,14 @@ if TYPE_CHECKING:
     from enginesmith.common.precision.options import Fp16Options as Fp16Options
     from enginesmith.common.report.failure import GateError as GateError
     from enginesmith.common.report.report import Report as Report
+    from enginesmith.common.vision.camera import Camera as Camera
+    from enginesmith.common.vision.metrics import box_metrics as box_metrics
+    from enginesmith.common.vision.metrics import mask_metrics as mask_metrics
+    from enginesmith.common.vision.nms import Nms as Nms
+    from enginesmith.common.vision.preprocessing import Preprocessing as Preprocessing
+    from enginesmith.common.vision.tasks import Classification as Classification
+    from enginesmith.common.vision.tasks import Detection as Detection
+    from enginesmith.common.vision.tasks import Segmentation as Segmentation
     from enginesmith.models.load import load as load
     from enginesmith.models.pipeline.options import ExportOptions as ExportOptions
     from enginesmith.models.pipeline.pipeline import export_recipe as export_recipe
@@ -51,6 +59,11 @@ _HOMES = {
     "common.export.recipe_set": ("Chain", "RecipeSet"),
     "common.report.report": ("Report",),
     "common.export.module_recipe": ("recipe_for",),
+    "common.vision.camera": ("Camera",),
+    "common.vision.metrics": ("box_metrics", "mask_metrics"),
+    "common.vision.nms": ("Nms",),
+    "common.vision.preprocessing": ("Preprocessing",),
+    "common.vision.tasks": ("Classification", "Detection", "Segmentation"),
     "models.pipeline.options": ("ExportOptions",),
     "models.pipeline.pipeline": ("export_recipe",),
     "runtime.dlpack": ("GpuTensor",),

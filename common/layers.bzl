@@ -3,7 +3,7 @@
 load("//tools/lint:sources.bzl", "lint_sources")
 load("//tools/python:defs.bzl", "py_package")
 
-_LAYERS = ["base", "inputs", "graph", "runners", "gates", "export", "precision", "quantisation", "planning", "report", "delivery"]
+_LAYERS = ["base", "inputs", "graph", "runners", "gates", "vision", "evaluation", "export", "precision", "quantisation", "planning", "report", "delivery"]
 
 def layer(name, **kwargs):
     """A `py_package` that only later packages, and the code outside `common`, can depend on.

@@ -14,7 +14,7 @@ from enginesmith.runtime.load import is_report, open_model
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.on_demand import with_engines
 
-_MODELS = ("imx", "hf", "stereo", "sharp", "doclayout")
+_MODELS = ("imx", "hf", "stereo", "sharp", "doclayout", "yolo", "custom")
 
 
 def load(

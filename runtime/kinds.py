@@ -10,6 +10,7 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.runtime.vectors import Strictness
 
 if TYPE_CHECKING:
+    from enginesmith.common.evaluation.accuracy import Accuracy, Data
     from enginesmith.runtime.model import Model
 
 IMX_KEY = "enginesmith.imx"  # In the metadata of a graph for Sony's chip
@@ -27,6 +28,7 @@ class Kind:
     metrics: Callable[[Settings, Strictness], Sequence[Metric]] = lambda *_: ()
     chain: Callable[[Settings, Strictness], tuple[ChainRun, Sequence[Metric]]] | None = None
     simulation: Callable[[Path], Runner] | None = None  # Of a graph for the IMX500
+    accuracy: Callable[["Model", "Data"], "Accuracy"] | None = None
 
 
 def with_tensors(*names: str) -> Callable[["Model"], bool]:

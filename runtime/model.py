@@ -159,8 +159,10 @@ class Model:
                 tensor = tensors[name] = tensor.astype(object)
             if tensor.dtype != spec.dtype or not spec.admits(tensor.shape):
                 found = TensorSpec(tensor.dtype, tensor.shape)
+                pixels = self.contract.pixels.get(name)
+                takes = f"{pixels} frames, {spec}" if pixels else spec
                 raise InputError(
-                    f"The input {name!r} is {found}, and {self.path.name} takes {spec}."
+                    f"The input {name!r} is {found}, and {self.path.name} takes {takes}."
                 )
         for axis, places in self._places.items():
             self._check_axis(axis, {f"{n!r}": tensors[n].shape[index] for n, index in places})

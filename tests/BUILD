@@ -18,6 +18,7 @@ py_library(
     visibility = [
         "//tests/imx:__pkg__",
         "//tests/mutation:__pkg__",
+        "//tests/yolo:__pkg__",
         "//tools/benchmarks:__pkg__",
     ],
     deps = [
@@ -58,6 +59,7 @@ py_library(
         "load_test": [],
         "ordinary_modules_test": [],
         "others_graphs_test": [],
+        "nms_test": [],
         "own_model_test": [],
         "pytorch_habits_test": [],
         "quantize_check_test": [],
@@ -75,6 +77,7 @@ py_library(
         "stereo_starter_test": ["//models/stereo:fp16"],
         "traps_test": [],
         "unusual_inputs_test": [],
+        "vision_test": [],
         "wheel_test": [
             "//:LICENSE",
             "//:README.md",
@@ -119,7 +122,7 @@ py_test(
 
 _IN_THE_README = ["//tools:enginesmith"] + [
     "//models/{}:export".format(model)
-    for model in ("doclayout", "hf", "imx", "sharp", "stereo")
+    for model in ("doclayout", "hf", "imx", "sharp", "stereo", "yolo")
 ]
 
 # They cannot be the test's data, since one tree of runfiles has one Python environment.

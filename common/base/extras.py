@@ -9,6 +9,7 @@ from enginesmith.common.base.errors import StageError
 # What running a model other than stereo may need beyond the light installation
 _PACKAGES = {"cv2": "opencv-python-headless", "pypdfium2": "pypdfium2", "yaml": "pyyaml"}
 _PACKAGES |= {"transformers": "transformers", "huggingface_hub": "transformers"}
+_PACKAGES |= {"pycocotools": "pycocotools"}
 
 
 def install_line(extra: str) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from enginesmith.common.base.errors import InputError
 
 MAX_PIXELS = 150_000_000  # Above 100-megapixel phones and medium-format cameras.
+USUAL_IMAGES = 32  # Of a dataset, as samples. Each costs a pass in every trial and gate.
 MAX_NESTING = 16  # Of If and Loop bodies. Exporters rarely pass 3.
 MAX_CHECKPOINT_BYTES = 16 * 10**9  # The largest that a model here loads has 2.8 GB.
 

@@ -3,8 +3,7 @@ load("//common:layers.bzl", "layer")
 layer(
     name = "export",
     deps = [
-        "//common/gates",
-        "//common/inputs",
+        "//common/evaluation",
         "//common/runners",
     ],
 )

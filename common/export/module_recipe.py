@@ -1,11 +1,14 @@
 """A recipe from no more than a module and some samples."""
 
 import inspect
+import itertools
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -13,25 +16,30 @@ from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.arguments import called_as, flattened
 from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.inputs.images import Photo
 from enginesmith.common.inputs.samples import LABEL_KEYS
 
 Array = torch.Tensor | np.ndarray
 SampleLike = Array | tuple[Any, ...] | Mapping[str, Any] | Sample
 
 
-def recipe_for(module: nn.Module, samples: Iterable[SampleLike], **fields: Any) -> Recipe:
+def recipe_for(module: nn.Module, samples: Iterable[Any], **fields: Any) -> Recipe:
     """A sample is a tensor, a tuple of `forward`'s arguments, or a dict of them by name.
 
     Arguments may be containers of tensors, and constants.
     A `DataLoader` may give labels too: after the arguments, or under the key `labels`.
-    `fields` are any other fields of `Recipe`.
+    `fields` are any other fields of `Recipe`. With a `preprocessing`, the samples may be photos.
     """
     if not isinstance(module, nn.Module):
         raise InputError(f"The model must be a torch.nn.Module, not a {type(module).__name__}.")
-    if isinstance(samples, torch.Tensor | np.ndarray | Mapping | Sample):
+    if isinstance(samples, torch.Tensor | Mapping | Sample | Photo):
         samples = [samples]
     fields.setdefault("name", type(module).__name__.lower())
-    is_loader = isinstance(samples, DataLoader)
+    is_loader, rest = isinstance(samples, DataLoader), iter(samples)
+    first = list(itertools.islice(rest, 1))
+    samples = itertools.chain(first, rest)
+    if first and _is_photo(first[0], fields.get("preprocessing")):
+        return Recipe(module=module, images=list(samples), **fields)
     parameters = inspect.signature(module.forward).parameters
     given = (_sample(parameters, each, index, is_loader) for index, each in enumerate(samples))
     module, named = flattened(module, given)
@@ -40,6 +48,15 @@ def recipe_for(module: nn.Module, samples: Iterable[SampleLike], **fields: Any) 
     if fields.get("reference") is not None:
         fields["reference"] = called_as(module, fields["reference"])
     return Recipe(module=module, samples=named, **fields)
+
+
+def _is_photo(sample: object, has_preprocessing: object) -> bool:
+    """Bytes may also be a network's own input."""
+    if isinstance(sample, np.ndarray):
+        return bool(has_preprocessing) and sample.dtype == np.uint8
+    return isinstance(sample, os.PathLike | Image.Image) or bool(
+        has_preprocessing and isinstance(sample, str)
+    )
 
 
 def _sample(

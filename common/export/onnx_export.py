@@ -35,6 +35,7 @@ from enginesmith.common.runners.pytorch import tensors, with_names
 from enginesmith.common.runners.torch_failure import explained
 from enginesmith.common.runners.torch_state import restoring
 from enginesmith.common.runners.torch_wrapper import unwrapped
+from enginesmith.common.vision import nms
 
 _NODE_METADATA = 10  # The IR version that lets a node carry its module's path.
 _BRANCHES = re.compile("Converting a tensor to a Python|Using len|Iterating over")
@@ -216,7 +217,7 @@ def _example(recipe: Recipe) -> dict[str, Tensor]:
 def _dynamo(export: _Export, names: Mapping[str, dict[int, str]], recipe: Recipe) -> ir.Model:
     shapes = (tuple(names.values()),) if recipe.dynamic_axes else None
     opset = max(recipe.opset, DYNAMO_OPSET)
-    how = {"opset_version": opset, "custom_translation_table": TRANSLATIONS}
+    how = {"opset_version": opset, "custom_translation_table": TRANSLATIONS | nms.TRANSLATIONS}
     return export(dynamic_shapes=shapes, optimize=False, verbose=False, **how).model
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from enginesmith.common.base import arguments
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.limits import USUAL_IMAGES
+from enginesmith.common.evaluation.accuracy import Data
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.metrics import Comparison, Metric, relative_error
 
@@ -17,6 +20,11 @@ if TYPE_CHECKING:
     import onnx_ir as ir
     from PIL import Image
     from torch import nn
+
+    from enginesmith.common.inputs.images import Photo
+    from enginesmith.common.vision.camera import Camera
+    from enginesmith.common.vision.preprocessing import Preprocessing
+    from enginesmith.common.vision.tasks import Task
 
 # From a sample's two results to pictures, by their captions.
 Illustrator = Callable[[Comparison], Mapping[str, "Image.Image"]]
@@ -84,11 +92,17 @@ class Recipe:
             narrow graph has them in FP16, wherever it would at once round them to that.
         kind: Only for the built-in models, whose metrics a target machine can make again.
         instructions: From the name of the graph to deploy, to lines on how to use it.
+        preprocessing: How a photo becomes the module's one input. The fields below need it.
+        task: What the outputs mean. It brings metrics, to which any of your own are added.
+        images: Photos, or folders of them, which take the place of `samples`.
+        max_images: Of more photos than this, so many are picked.
+        camera: The graph takes its frames, and does the preprocessing.
+        data: Labelled data, for a limit such as `map_loss`.
     """
 
     name: str
     module: nn.Module
-    samples: Sequence[Sample]
+    samples: Sequence[Sample] = ()
     outputs: Sequence[str] = ()
     dynamic_axes: Mapping[str, Mapping[int, Axis]] = field(default_factory=dict)
     onnx_metrics: Sequence[Metric] = (relative_error(EXPORT_BUDGET, "onnx_error"),)
@@ -113,6 +127,12 @@ class Recipe:
     carried: Sequence[str] = ()
     kind: BuiltIn | None = None
     instructions: Callable[[str], Sequence[str]] | None = None
+    preprocessing: Preprocessing | None = None
+    task: Task | None = None
+    images: Sequence[Photo] = ()
+    max_images: int = USUAL_IMAGES
+    camera: Camera | None = None
+    data: Data | None = None
 
     @property
     def metrics_for_8_bits(self) -> Sequence[Metric]:
@@ -124,5 +144,11 @@ class Recipe:
         listed = "outputs", "keep_fp32", "notes", "carried"
         lone = [name for name in listed if isinstance(getattr(self, name), str)]
         arguments.convert_fields(self, **dict.fromkeys(lone, arguments.names))
+        if isinstance(self.images, str | os.PathLike):
+            object.__setattr__(self, "images", [self.images])
+        if isinstance(self.data, str | os.PathLike):
+            object.__setattr__(self, "data", Data(arguments.path(self.data)))
+        if self.max_images < 1:
+            raise InputError(f"--max-images is at least 1, not {self.max_images}.")
         if self.exporter not in ("dynamo", "torchscript"):
             raise InputError(f"The exporter is 'dynamo' or 'torchscript', not {self.exporter!r}.")

@@ -72,4 +72,5 @@ def contract_of(recipe: Recipe) -> Contract:
         raise InputError(f"The step of the axis {wrong[0].name!r} is at least 1.")
     ranges = {axis.name: (axis.smallest, axis.best, axis.largest) for axis in axes}
     steps = {axis.name: axis.step for axis in axes if axis.step > 1}
-    return Contract(input_specs_of(recipe), steps=steps).with_ranges(ranges)
+    pixels = dict.fromkeys(recipe.samples[0].inputs, recipe.camera.pixels) if recipe.camera else {}
+    return Contract(input_specs_of(recipe), steps=steps, pixels=pixels).with_ranges(ranges)

@@ -98,6 +98,18 @@ def metrics_of(
     ]
 
 
+def seen_through(
+    view: Callable[[Comparison], Comparison], metrics: Sequence[Metric]
+) -> list[Metric]:
+    """For outputs in other terms than the metrics', such as a camera's pixels."""
+    measures = {metric.name: metric.measure for metric in metrics}
+
+    def measure(name: str, comparison: Comparison) -> float:
+        return measures[name](view(comparison))
+
+    return [dataclasses.replace(m, measure=functools.partial(measure, m.name)) for m in metrics]
+
+
 def with_known_limits(metrics: Sequence[Metric], limits: Mapping[str, float]) -> tuple[Metric, ...]:
     """As `with_limits`, where these are all the metrics of a run."""
     if unknown := limits.keys() - {name for m in metrics for name in (m.name, m.formerly) if name}:

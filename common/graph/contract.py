@@ -31,6 +31,7 @@ class Contract:
     steps: Mapping[str, int] = field(default_factory=dict)  # From an axis's smallest size; else 1
     # The least and the greatest value of an input that the 8-bit graph is good for
     values: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    pixels: Mapping[str, str] = field(default_factory=dict)  # The format of a camera's frames
 
     @classmethod
     def of(cls, model: ir.Model) -> "Contract":
@@ -39,14 +40,15 @@ class Contract:
         axes = stored_axes(model.metadata_props)
         axes = {name: sizes for name, sizes in axes.items() if name in declared.places()}
         try:
-            steps, values = _steps_and_values(
+            steps, values, pixels = _limits(
                 json.loads(model.metadata_props.get(CONTRACT_KEY, "{}"))
             )
         except (AttributeError, TypeError, ValueError) as error:
             raise InputError(f"The graph's metadata {CONTRACT_KEY!r} is malformed.") from error
         steps = {name: step for name, step in steps.items() if name in axes}
         values = {name: ends for name, ends in values.items() if name in declared.inputs}
-        return replace(declared, axes=axes, steps=steps, values=values)
+        pixels = {name: kind for name, kind in pixels.items() if name in declared.inputs}
+        return replace(declared, axes=axes, steps=steps, values=values, pixels=pixels)
 
     @classmethod
     def from_stored(cls, content: Mapping[str, Any]) -> "Contract":
@@ -59,7 +61,7 @@ class Contract:
                 {n: spec(e) for n, e in content[s].items()} for s in ("inputs", "outputs")
             )
             axes = {n: (a, b, c) for n, (a, b, c) in content["axes"].items()}
-            return cls(taken, given, axes, *_steps_and_values(content))
+            return cls(taken, given, axes, *_limits(content))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"The report's contract is malformed: {error!r}.") from error
 
@@ -94,8 +96,8 @@ class Contract:
         return f"{sizes.start} to {sizes.stop - 1}{steps}"
 
     def with_limits_of(self, other: "Contract") -> "Contract":
-        """These tensors, with the other's ranges of sizes and of values."""
-        return replace(self, axes=other.axes, steps=other.steps, values=other.values)
+        """These tensors, with the other's ranges of sizes and of values, and its pixel formats."""
+        return replace(other, inputs=self.inputs, outputs=self.outputs)
 
     def places(self) -> dict[str, list[tuple[str, int]]]:
         """Each dynamic axis, to the inputs and the indices that have it."""
@@ -131,6 +133,7 @@ class Contract:
         content = {"format": CONTRACT_KEY, "version": _VERSION, **sides, "axes": dict(self.axes)}
         content |= {"steps": dict(self.steps)} if self.steps else {}
         content |= {"values": dict(self.values)} if self.values else {}
+        content |= {"pixels": dict(self.pixels)} if self.pixels else {}
         return json.loads(json.dumps(content))
 
     def write_into(self, model: ir.Model) -> None:
@@ -146,6 +149,8 @@ class Contract:
             found = other.inputs[name]
             if not _same_type(wanted, found, may_round) or not wanted.is_within(found):
                 return f"its input {name!r} takes {found}, and the reference takes {wanted}"
+            if (ours := self.pixels.get(name)) and (theirs := other.pixels.get(name, ours)) != ours:
+                return f"its input {name!r} takes {theirs} frames, and the reference {ours}"
         for name, wanted in self.outputs.items():
             if name not in other.outputs:
                 return f"output {name!r} is missing"
@@ -191,11 +196,12 @@ def stored_axes(metadata: Mapping[str, str]) -> dict[str, Range]:
         raise InputError(f"The graph's metadata {AXES_KEY!r} is malformed: {error}.") from error
 
 
-def _steps_and_values(
+def _limits(
     stored: Mapping[str, Any],
-) -> tuple[dict[str, int], dict[str, tuple[float, float]]]:
+) -> tuple[dict[str, int], dict[str, tuple[float, float]], dict[str, str]]:
     steps = {axis: max(int(step), 1) for axis, step in stored.get("steps", {}).items()}
-    return steps, {n: (float(a), float(b)) for n, (a, b) in stored.get("values", {}).items()}
+    values = {n: (float(a), float(b)) for n, (a, b) in stored.get("values", {}).items()}
+    return steps, values, {name: str(kind) for name, kind in stored.get("pixels", {}).items()}
 
 
 def _same_type(wanted: TensorSpec, found: TensorSpec, may_round: bool) -> bool:

@@ -147,3 +147,13 @@ def result_stems(files: Iterable[Path]) -> dict[Path, str]:
         names = itertools.chain([file.stem], numbered)
         stems[file] = next(name for name in names if name not in stems.values())
     return stems
+
+
+def whole_bytes(pixels: np.ndarray) -> np.ndarray:
+    """From floats on the 0..255 scale."""
+    return pixels if pixels.dtype == np.uint8 else pixels.round().clip(0, 255).astype(np.uint8)
+
+
+def read_bytes(path: Path) -> np.ndarray:
+    """As `read_rgb`, in uint8."""
+    return whole_bytes(read_rgb(path))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from enginesmith.common.evaluation.accuracy import loss
 from enginesmith.common.gates.gate import Figure, Gate
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.report.kernels import KernelCount, megabytes
@@ -12,6 +13,7 @@ from enginesmith.common.report.report import Report
 
 # An error that moves by less than this share of its limit differs as two machines' do.
 _NOISE = 0.01
+_OF_ACCURACY = 0.05  # Of the tolerance. An error may grow by a tenth, and mAP may not fall so.
 _NODES_NAMED = 4
 _SHARE = re.compile("(fp32|not_int8|not_fp8|not_bf16)_share")  # The plan's own line tells of it.
 
@@ -44,6 +46,7 @@ def changes(
     for name, both in contracts.items():
         found += _of_graph(name, _contract(*both))
     found += _gates(old, new, tolerance)
+    found += _accuracy(old, new, tolerance)
     for name in contracts:
         for compare in (_plan, _memory, _kernels):
             found += _of_graph(name, compare(old.parts[name], new.parts[name], tolerance))
@@ -96,6 +99,9 @@ def _contract(old: Contract | None, new: Contract | None) -> Iterator[Change]:
             yield Change(
                 "contract", f"axis {axis}: step {step} -> {next_step}", step % next_step > 0
             )
+    for name, pixels in old.pixels.items():
+        if (format_now := new.pixels.get(name, "no camera's")) != pixels:
+            yield Change("contract", f"pixels of {name}: {pixels} -> {format_now}", True)
     for name in {**old.values, **new.values}:
         ends = [c.values.get(name, (-math.inf, math.inf)) for c in (old, new)]
         if ends[0] != ends[1]:
@@ -130,6 +136,23 @@ def _figure(gate: str, was: Figure, now: Figure | None, tolerance: float) -> Ite
         most = max(was.value * (1 + tolerance), was.value + _NOISE * was.limit)
         text = f"{subject} {' -> '.join(values)} {now.unit}".rstrip() + f" (limit {now.limit:g})"
         yield Change("errors", text, now.value > most or math.isnan(now.value))
+
+
+def _accuracy(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
+    before, after = (
+        {(row["role"], row["measure"]): row for row in report.tables.get("accuracy", ())}
+        for report in (old, new)
+    )
+    for key, was in before.items():
+        subject, now = f"{was['measure']} of the {was['role']} file", after.get(key)
+        if now is None:  # An engine is measured only where there is a GPU.
+            yield Change("accuracy", f"{subject} is no longer measured", was["role"] != "engine")
+        elif now["data"] != was["data"]:
+            yield Change("accuracy", f"{subject} is not compared: the images differ")
+        elif now["value"] != was["value"]:
+            lost = loss(was["measure"], was["value"], now["value"])
+            text = f"{subject} {was['value']:.4f} -> {now['value']:.4f}"
+            yield Change("accuracy", text, lost > _OF_ACCURACY * tolerance * was["value"])
 
 
 def _plan(old: Report, new: Report, tolerance: float) -> Iterator[Change]:

@@ -12,8 +12,8 @@ from enginesmith.common.gates.gate import Finding, fault, fault_in_shapes
 from enginesmith.common.graph.modules import place
 from enginesmith.common.precision.formats import FP32
 from enginesmith.common.precision.share import formats_in
-from enginesmith.common.report.pictures import first_output
 from enginesmith.common.runners.survey import Survey
+from enginesmith.common.vision.pictures import first_output
 
 _PICTURE_SIDE = 560
 _CONVERSIONS = ("Cast", "DequantizeLinear", "QuantizeLinear")

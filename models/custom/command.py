@@ -1,11 +1,14 @@
-"""The flags of `export torch`."""
+"""The flags of `export torch` and `run torch`."""
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
 from typing import TYPE_CHECKING
 
-from enginesmith.models.pipeline.command import ModelCommand, RecipeExport
+from enginesmith.common.base.errors import InputError
+from enginesmith.models.pipeline.command import ModelCommand, RecipeExport, Run
+from enginesmith.models.pipeline.vision import flags
 
 if TYPE_CHECKING:
     from enginesmith.common.export.recipe import Recipe
@@ -18,12 +21,19 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.py:FUNCTION",
         help="takes no arguments, and returns an enginesmith.Recipe or (module, samples)",
     )
+    flags.add_samples(parser)
 
 
 def recipe(args: argparse.Namespace) -> Recipe | RecipeSet:
+    fields = flags.recipe_fields(args)
+    from enginesmith.common.export.recipe import Recipe
     from enginesmith.common.export.user_file import recipe_from_file
 
-    return recipe_from_file(args.function)
+    if isinstance(found := recipe_from_file(args.function), Recipe):
+        return dataclasses.replace(found, **fields)
+    if fields:
+        raise InputError("--images, --data and --camera are for one graph, and this is a set.")
+    return found
 
 
-COMMAND = ModelCommand(RecipeExport(add_export_arguments, recipe))
+COMMAND = ModelCommand(RecipeExport(add_export_arguments, recipe), Run(flags.add_photos, flags.run))

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from enginesmith.common.gates.metrics import Comparison
-from enginesmith.common.report.drawing import Outline, outlined
-from enginesmith.common.report.pictures import drawings
+from enginesmith.common.vision.drawing import Outline, outlined
+from enginesmith.common.vision.pictures import drawings
 from enginesmith.models.doclayout.conventions import INPUT, SCORE_THRESHOLD
 from enginesmith.models.doclayout.regions import Region, regions
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.gates.detections import Detections, decode
-from enginesmith.common.report.drawing import corners
+from enginesmith.common.vision.drawing import corners
 from enginesmith.models.doclayout.conventions import BOXES, LOGITS, MASKS, ORDER
 
 _SIMPLIFY = 0.004  # An outline may stray from its mask by this share of its length.

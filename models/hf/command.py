@@ -12,6 +12,7 @@ from enginesmith.models.hf.settings import MAX_SIZE, HfSettings, settings_from_f
 from enginesmith.models.hf.tasks import WITH_PAST
 from enginesmith.models.pipeline.command import PATHS, ModelCommand, RecipeExport, Run
 from enginesmith.models.pipeline.options import ExportOptions
+from enginesmith.models.pipeline.vision.flags import add_camera, camera_of
 
 if TYPE_CHECKING:
     from enginesmith.common.export.recipe import Recipe
@@ -71,6 +72,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add("--images", **PATHS, help="photos, or folders of them")
     add("--audio", **PATHS, help="WAV files, or folders of them")
     add("--samples", **PATHS, help="ready inputs: .npz files, folders, or Polygraphy's JSON")
+    add_camera(parser)
 
 
 def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
@@ -98,6 +100,7 @@ def recipe(args: argparse.Namespace) -> Recipe | RecipeSet:
         dynamic_sequence=args.dynamic_sequence,
         revision=args.revision,
         max_length=args.max_length,
+        camera=camera_of(args),
         ranges=args.ranges if fields.get("task", "").endswith(WITH_PAST) else {},
         **fields,
     )

@@ -7,8 +7,8 @@ from PIL import Image
 
 from enginesmith.common.gates.detections import Detections
 from enginesmith.common.gates.metrics import Comparison
-from enginesmith.common.report.drawing import Outline, corners, outlined
-from enginesmith.common.report.pictures import drawings
+from enginesmith.common.vision.drawing import Outline, corners, outlined
+from enginesmith.common.vision.pictures import drawings
 from enginesmith.models.hf.metrics import SCORE_THRESHOLD, TaskMetrics
 
 

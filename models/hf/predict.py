@@ -12,7 +12,9 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import as_rgb
-from enginesmith.models.hf import companion, media, readers
+from enginesmith.common.vision.camera import Camera
+from enginesmith.common.vision.preprocessing import Placement
+from enginesmith.models.hf import companion, frames, media, readers
 from enginesmith.models.hf.generation.writer import Wishes, Writer
 from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.sizes import DEFAULTS
@@ -24,16 +26,17 @@ from enginesmith.runtime.model import Model
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._facts, saved = companion.opened(model)
+        self.facts, saved = companion.opened(model)
         weakref.finalize(self, saved.cleanup)
         self._processors = {trust: Processors(saved.name, trust) for trust in (False, True)}
         self._lock = threading.Lock()  # A tokenizer changes its own settings at each call.
-        if len(self._facts.reads) != 1:
-            both = " and ".join(self._facts.reads)
+        if len(self.facts.reads) != 1:
+            both = " and ".join(self.facts.reads)
             raise InputError(f"One kind of input can be fed, and this model reads {both}.")
-        self.reads = self._facts.reads[0]  # "text", "images" or "audio"
-        rules = self._facts.generation
-        self._writer = Writer(model, self._facts.graph, rules) if rules else None
+        self.reads = self.facts.reads[0]  # "text", "images" or "audio"
+        self.task, self._camera = task_named(self.facts.auto_class), Camera.of(model.contract)
+        rules = self.facts.generation
+        self._writer = Writer(model, self.facts.graph, rules) if rules else None
 
     def __call__(
         self,
@@ -51,7 +54,7 @@ class Predictor:
         return self.read(job)[1] | ({"arrays": job.arrays} if job.arrays else {})
 
     def read(self, job: readers.Job) -> readers.Result:
-        return readers.read(task_named(self._facts.auto_class), job)
+        return readers.read(self.task, job)
 
     def job(self, item: Any, trust_remote_code: bool, wishes: Wishes) -> readers.Job:
         if not self._writer and wishes != Wishes():
@@ -59,6 +62,13 @@ class Predictor:
         if wishes.chat and self.reads != "text":
             raise InputError(f"chat is for a model that reads text, and this reads {self.reads}.")
         processors = self._processors[trust_remote_code]
+        if self._camera:
+            frame, at = self._camera.fed(item, frames.fit_for(self.task))
+            shown = as_rgb(self._camera.decoded(frame) if isinstance(item, np.ndarray) else item)
+            run = functools.partial(self._run_on_frame, at)
+            return readers.Job(
+                run, {frames.INPUT: frame[None]}, shown, self.facts, processors, None
+            )
         pixels = as_rgb(item) if self.reads == "images" else None
         with self._lock:
             if pixels is not None:
@@ -75,7 +85,7 @@ class Predictor:
         write = None
         if self._writer:
             write = functools.partial(self._writer, self._writer.prompt(features, wishes))
-        return readers.Job(self._run, features, pixels, self._facts, processors, write)
+        return readers.Job(self._run, features, pixels, self.facts, processors, write)
 
     def _text(self, text: Any, processors: Processors, wishes: Wishes) -> Features:
         if not isinstance(text, str) or not text.strip():
@@ -83,9 +93,9 @@ class Predictor:
         text = media.well_formed(text)
         if self._writer:
             return dict(self._writer.tokenised(text, processors.tokenizer, wishes))
-        text, longest = self._facts.wording(text.strip()), self._facts.wording.longest
+        text, longest = self.facts.wording(text.strip()), self.facts.wording.longest
         count = len(processors.tokenizer(text)["input_ids"])
-        length = self._length("input_ids", count if EMBEDDING in self._facts.outputs else 0)
+        length = self._length("input_ids", count if EMBEDDING in self.facts.outputs else 0)
         if count > (kept := min(length, longest or length)):
             whose = "graph" if kept == length else "model"
             progress.note(f"A text of {count} tokens is cut to the {whose}'s {kept}.")
@@ -118,6 +128,13 @@ class Predictor:
         low, high = size_range(self._model, name, 1) if name in self._model.inputs else (1, 2**31)
         return min(max(needed or DEFAULTS["sequence_length"], low), high)
 
+    def _run_on_frame(self, at: Placement, features: Features) -> Features:
+        outputs = self._run(features)
+        if "pred_boxes" in outputs:
+            corners = at.in_photo(outputs["pred_boxes"])
+            outputs["pred_boxes"] = frames.centred(corners, (0, 0, *at.photo[::-1]))
+        return outputs
+
     def _run(self, features: Features) -> Features:
         """One item through a graph of any batch size, with the outputs under the model's names."""
         if missing := self._model.inputs.keys() - features.keys():
@@ -129,4 +146,4 @@ class Predictor:
             for name, spec in self._model.inputs.items()
         }
         results = self._model(feed)
-        return {own: results[name][0] for own, name in self._facts.outputs.items()}
+        return {own: results[name][0] for own, name in self.facts.outputs.items()}

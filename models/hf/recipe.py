@@ -14,8 +14,10 @@ from enginesmith.common.export.recipe_set import RecipeSet
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.hf import companion, media, sentences, sizes
 from enginesmith.models.hf.annotation import Annotation, value_ranges
+from enginesmith.models.hf.camera import CameraExport
 from enginesmith.models.hf.checkpoint import Checkpoint
 from enginesmith.models.hf.companion import Companion, Wording
+from enginesmith.models.hf.frames import BOXES
 from enginesmith.models.hf.generation.recipe import generation_recipe
 from enginesmith.models.hf.hierarchy import Hierarchy, tree_lines
 from enginesmith.models.hf.htp_report import HtpReport
@@ -39,6 +41,8 @@ def recipe_or_set(settings: HfSettings, sources: Sources) -> Recipe | RecipeSet:
     checkpoint = Checkpoint.of(settings)
     task = choose_task(checkpoint.config, settings.task, settings.model)
     if task.kind == "generation":
+        if settings.camera:
+            raise InputError(f"--camera is for one pass over a photo, and {task.name} is not that.")
         return generation_recipe(checkpoint, task, settings, sources)
     if settings.max_length is not None:
         raise InputError(f"--max-length is for the tasks that end in {WITH_PAST}.")
@@ -53,9 +57,13 @@ def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources:
         raise InputError(f"{SENTENCES} is for text, and this model reads {modalities(model)[-1]}.")
     if is_sentences and not sources.samples:
         sources = dataclasses.replace(sources, texts=list(map(wording, media.texts(sources.texts))))
-    samples = make_samples(model, task, processors, settings, sources)
+    camera = CameraExport(model, task, processors, settings, sources) if settings.camera else None
+    samples = (
+        camera.samples() if camera else make_samples(model, task, processors, settings, sources)
+    )
     first, wrapper = samples[0].inputs, TaskModel(model, task, head)
     names = settle_outputs(wrapper, samples[0], missing, settings.outputs, settings.model)
+    names |= {"pred_boxes": BOXES} if camera and "pred_boxes" in names else {}
     if unknown := settings.dynamic_axes.keys() - first.keys() - set(names.values()):
         tensors = ", ".join([*first, *names.values()])
         raise InputError(f"dynamic_axes names {min(unknown)!r}, and the tensors are {tensors}.")
@@ -67,13 +75,13 @@ def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources:
     notes += metrics.index_sentences(PyTorch(wrapper), samples)
     notes += [f"Not in the checkpoint, and not exported: {', '.join(missing)}."] if missing else []
     notes += ["\n".join(tree_lines(hierarchy.root))] if settings.with_report else []
-    ranges = value_ranges(config, samples)
+    ranges = value_ranges(config, camera.frames if camera else samples)
     annotation = Annotation(settings, hierarchy.tags(), missing, ranges, settings.dynamic_axes)
     report = HtpReport(model, task.name, settings, hierarchy, first)
     pictures = functools.partial(compared, metrics=metrics, labels=config.id2label)
     # A clean graph's tags are known only to the run that exports it.
     resumes = settings.tags or not settings.with_report
-    return Recipe(
+    recipe = Recipe(
         name="hf",
         kind=BuiltIn("hf", metrics.settings),
         title=checkpoint.title,
@@ -97,6 +105,7 @@ def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources:
         if settings.with_report
         else None,
     )
+    return camera.applied(recipe) if camera else recipe
 
 
 def _pointers(checkpoint: Checkpoint, task: Task) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.json_file import read_json_object
+from enginesmith.common.vision.camera import Camera
 
 DTYPES = ("bool", "float32", "int32", "int64", "uint8")
 SIZES = (
@@ -63,6 +64,7 @@ class HfSettings:
     revision: str | None = None
     max_length: int | None = None  # Of a generation, with its prompt
     ranges: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)  # From `--axis`
+    camera: Camera | None = None
 
 
 def settings_from_files(

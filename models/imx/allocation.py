@@ -7,8 +7,8 @@ from torch import Tensor, fx, nn
 from enginesmith.common.base import progress
 from enginesmith.common.planning.solver import Term, solve
 from enginesmith.common.runners.pytorch import named_tensors
+from enginesmith.models.imx.card import as_input
 from enginesmith.models.imx.memory import LAYERS
-from enginesmith.models.imx.preprocessing import as_input
 
 # By bits, beside the squared error of 4. Each bit less doubles the error.
 _SQUARED_ERROR = {8: 0, 4: 1, 2: 16}

@@ -39,9 +39,7 @@ def from_photos(files: Sequence[Path], card: Card) -> Images:
     views: dict[bytes, tuple[str, np.ndarray]] = {}  # A copy of a photo would not be held out.
     for file in progress.track(files, "Reading the images"):
         pixels = read_rgb(file).round().astype(np.uint8)
-        each = np.stack(
-            [card.preprocessing.fitted(_view(pixels, i, len(views))) for i in range(count)]
-        )
+        each = np.stack([card.fitted(_view(pixels, i, len(views))) for i in range(count)])
         views.setdefault(hashlib.sha256(each[0].tobytes()).digest(), (file.name, each))
     return _split(list(views.values()))
 

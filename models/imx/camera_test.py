@@ -1,8 +1,8 @@
 from absl.testing import parameterized
 
+from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.models.imx import camera
 from enginesmith.models.imx.card import Card
-from enginesmith.models.imx.preprocessing import Preprocessing
 
 
 class CameraTest(parameterized.TestCase):

@@ -12,9 +12,10 @@ import pydantic
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.images import whole_bytes
 from enginesmith.common.inputs.json_file import require_format
-from enginesmith.models.imx.options import Suppression
-from enginesmith.models.imx.preprocessing import Preprocessing, as_input
+from enginesmith.common.vision.preprocessing import Preprocessing
+from enginesmith.common.vision.suppression import Suppression
 
 INPUT = "input"
 _FORMAT, _VERSION = "enginesmith.imx", 1
@@ -30,11 +31,15 @@ _OUTPUTS = {
 @dataclass(frozen=True)
 class Card:
     task: Literal["classify", "detect", "pose", "segment", "other"]
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing  # The camera can stretch its frame or crop it, and cannot pad.
     labels: tuple[str, ...] = ()
     gives_logits: bool = False  # A classifier's output may be chances already.
     keypoint_shape: tuple[int, int] | None = None  # Points, and x, y and perhaps visibility
     suppression: Suppression | None = None
+
+    def fitted(self, pixels: np.ndarray) -> np.ndarray:
+        """(H, W, 3) on the 0..255 scale to bytes (3, height, width). The network normalises."""
+        return self.preprocessing.fitted(whole_bytes(pixels)).transpose(2, 0, 1)
 
     def each_image(self, run: Callable[[np.ndarray], Arrays], inputs: Arrays) -> Arrays:
         """Runs a batch an image at a time, and names the outputs by what they hold."""
@@ -67,3 +72,9 @@ def read_card(metadata: Mapping[str, str], path: Path) -> Card:
             f"{path} was not written by `enginesmith export imx`: its metadata does not say what "
             "its task is and how to feed it."
         ) from error
+
+
+def as_input(images: np.ndarray) -> np.ndarray:
+    """Bytes become 0..1. A recipe's own samples are floats already."""
+    scaled = images / np.float32(255) if images.dtype == np.uint8 else images
+    return np.ascontiguousarray(scaled, np.float32)

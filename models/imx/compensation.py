@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from enginesmith.common.base import progress
 from enginesmith.common.quantisation.rounding import compensated
-from enginesmith.models.imx.preprocessing import as_input
+from enginesmith.models.imx.card import as_input
 
 _MOST_ROWS = 2**14  # Of inputs, for each layer. More cost time, and change little.
 _MOST_PIXELS = 10**7

@@ -5,10 +5,10 @@ from absl.testing import parameterized
 from PIL import Image
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.yolo.dataset import Dataset
+from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.models.imx import calibration
 from enginesmith.models.imx.card import Card
-from enginesmith.models.imx.dataset import dataset_files
-from enginesmith.models.imx.preprocessing import Preprocessing
 
 
 class DatasetTest(parameterized.TestCase):
@@ -24,7 +24,7 @@ class DatasetTest(parameterized.TestCase):
 
     def read(self, text):
         (self.root / "data.yaml").write_bytes(text.encode())
-        return [file.resolve() for file in dataset_files(self.root / "data.yaml")]
+        return [file.resolve() for file in Dataset(self.root / "data.yaml").images()]
 
     @parameterized.parameters(
         "train: nowhere\nval: valid/images",
@@ -41,11 +41,11 @@ class DatasetTest(parameterized.TestCase):
     @parameterized.parameters(
         ("val: [", "not valid YAML"),
         ("names: [a]", "under `val` or `train`"),
-        ("val: 2024-13-45", "not valid YAML: month must be"),
-        ("val: 12", "as paths, not as 12"),
+        ("val: 2024-13-45", "2024-13-45 does not exist"),
+        ("val: {a: b}", "as paths, not as {'a': 'b'}"),
         ("val: valid\npath: [a]", "`path` must be a folder's name"),
         ("val: other", "other does not exist"),
-        ("val: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("val: !!python/object/apply:os.getcwd []", "must name its images"),
     )
     def test_another_file_is_explained(self, text, cause):
         with self.assertRaisesRegex(InputError, cause):
@@ -56,7 +56,3 @@ class DatasetTest(parameterized.TestCase):
         images = calibration.from_photos(self.files + self.files[3:], card)
         self.assertEqual(np.unique(images.held_out).tolist(), [30, 70])
         self.assertEqual(np.unique(images.varied).tolist(), [0, 10, 20, 40, 50, 60])
-
-    def test_a_letterbox_centres_the_photo_on_grey(self):
-        fitted = Preprocessing("letterbox", 8, 8).fitted(np.zeros((20, 40, 3)))
-        self.assertEqual(fitted[0, :, 0].tolist(), [114, 114, 0, 0, 0, 0, 114, 114])

@@ -13,10 +13,11 @@ from enginesmith.common.gates.detections import (
     pair,
 )
 from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, relative_error
+from enginesmith.common.vision.metrics import SHOWN_SCORE
+from enginesmith.common.vision.objects import Objects
 from enginesmith.models.imx.card import Card
-from enginesmith.models.imx.results import Objects, chances, objects
+from enginesmith.models.imx.results import chances, objects
 
-SHOWN_SCORE = 0.25  # The usual threshold for drawing a box
 _SURE = 0.5  # A class with this chance has no rival.
 # Percentages. Eight bits alone change one uncertain answer in twenty, and four bits more.
 _LIMITS = {"top1_disagreement": 20, "sure_top1_disagreement": 5, "boxes_unmatched": 10}
@@ -75,8 +76,11 @@ def _listed(found: Objects) -> Detections:
 
 def _details(a: Objects, i: int, b: Objects, j: int) -> dict[str, float]:
     """Keypoints by their mean distance over the box's diagonal, and masks by 1 - IoU."""
-    if a.masks is not None and b.masks is not None:
-        return {"mask_mismatch": 1 - mask_overlaps(a.masks[[i]], b.masks[[j]]).item()}
+    if a.prototypes is not None:
+        ours, theirs = (
+            x[np.array([k])].coarse_masks(x.boxes[[k]]) > 0.5 for x, k in ((a, i), (b, j))
+        )
+        return {"mask_mismatch": 1 - mask_overlaps(ours, theirs).item()}
     if a.keypoints is not None and b.keypoints is not None:
         distances = np.linalg.norm(a.keypoints[i, :, :2] - b.keypoints[j, :, :2], axis=1)
         diagonal = math.dist(a.boxes[i, :2], a.boxes[i, 2:])

@@ -3,16 +3,16 @@ from absl.testing import parameterized
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.gates.gate import Case, judge
+from enginesmith.common.vision.preprocessing import Preprocessing
+from enginesmith.common.vision.suppression import Suppression
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.metrics import metrics_for
-from enginesmith.models.imx.options import Suppression
-from enginesmith.models.imx.preprocessing import Preprocessing
 
 FIT = Preprocessing("letterbox", 64, 64)
 CARDS = {
     "classify": Card("classify", FIT),
-    "pose": Card("pose", FIT, keypoint_shape=(1, 2), suppression=Suppression()),
-    "segment": Card("segment", FIT, suppression=Suppression()),
+    "pose": Card("pose", FIT, keypoint_shape=(1, 2), suppression=Suppression(0.001)),
+    "segment": Card("segment", FIT, suppression=Suppression(0.001)),
 }
 # Two objects, and a row of padding. The second prototype is the image's right part.
 OUTPUTS = {

@@ -6,25 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.vision.suppression import Suppression
 
 MAX_SIDE = 640  # The largest input among the networks that are published for the camera
-_MOST_DETECTIONS = 10_000
-
-
-@dataclass(frozen=True)
-class Suppression:
-    """The settings of the non-maximum suppression, which are built into the network."""
-
-    conf: float = 0.001
-    iou: float = 0.7
-    max_det: int = 300
-
-    def __post_init__(self) -> None:
-        for flag, value in (("--conf", self.conf), ("--iou", self.iou)):
-            if not 0 <= value <= 1:
-                raise InputError(f"{flag} is a number from 0 to 1, not {value}.")
-        if not 0 < self.max_det <= _MOST_DETECTIONS:
-            raise InputError(f"--max-det is from 1 to {_MOST_DETECTIONS:,}, not {self.max_det}.")
+SUPPRESSION = Suppression(conf=0.001)  # As Ultralytics builds it into the network
 
 
 @dataclass(frozen=True)

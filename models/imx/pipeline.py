@@ -23,13 +23,12 @@ from enginesmith.common.inputs.text_file import one_to_a_line
 from enginesmith.common.report.report import Report
 from enginesmith.models.imx import calibration, camera, converter, tracing
 from enginesmith.models.imx.agreement import agreement
-from enginesmith.models.imx.card import INPUT
+from enginesmith.models.imx.card import INPUT, as_input
 from enginesmith.models.imx.layers import require_supported
 from enginesmith.models.imx.memory import CHIP_BYTES, Memory, estimate
 from enginesmith.models.imx.metrics import metrics_for
 from enginesmith.models.imx.options import ImxOptions
-from enginesmith.models.imx.overlay import compared
-from enginesmith.models.imx.preprocessing import as_input
+from enginesmith.models.imx.results import compared
 from enginesmith.models.imx.sources.find import load_subject
 from enginesmith.models.imx.sources.subject import Subject
 

@@ -7,9 +7,10 @@ from PIL import Image
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import Photo, as_rgb
+from enginesmith.common.vision.metrics import SHOWN_SCORE
+from enginesmith.common.vision.results import drawn, entries
 from enginesmith.models.imx.card import INPUT, read_card
-from enginesmith.models.imx.metrics import SHOWN_SCORE
-from enginesmith.models.imx.overlay import shown
+from enginesmith.models.imx.results import result
 from enginesmith.runtime.model import Model
 
 
@@ -27,10 +28,10 @@ class Predictor:
         """The same, and drawn on the photo."""
         if threshold is not None and not self.card.suppression:
             raise InputError(f"--threshold is for a detector, and {self._model.path} is none.")
-        fitted = {INPUT: self.card.preprocessing.fitted(pixels)[None]}
+        fitted = {INPUT: self.card.fitted(pixels)[None]}
         outputs = self.card.each_image(lambda image: self._model({INPUT: image}), fitted)
         if self.card.task == "other":
             return dict(outputs), None
         least_score = SHOWN_SCORE if threshold is None else threshold
-        entries, picture = shown(pixels, outputs, self.card, least_score)
-        return {"results": entries}, picture
+        found = result(outputs, self.card, pixels.shape[:2], least_score)
+        return {"results": entries(found, self.card.label)}, drawn(pixels, found, self.card.label)

@@ -14,9 +14,9 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.models.imx import tracing
 from enginesmith.models.imx.allocation import narrow_layers
 from enginesmith.models.imx.calibration import Images
+from enginesmith.models.imx.card import as_input
 from enginesmith.models.imx.compensation import compensate
 from enginesmith.models.imx.memory import Memory
-from enginesmith.models.imx.preprocessing import as_input
 
 _BATCH_PIXELS = 2**20  # The toolkit holds every tensor of a batch at once.
 

@@ -1,23 +1,18 @@
 """What a user sees of one image's outputs."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import numpy as np
+from PIL import Image
 from scipy.special import softmax
 
 from enginesmith.common.base.arrays import Arrays
-from enginesmith.models.imx.card import Card
-
-
-@dataclass(frozen=True, eq=False)
-class Objects:
-    """In the input's pixels, best first."""
-
-    boxes: np.ndarray  # (N, 4): left, top, right, bottom
-    scores: np.ndarray
-    labels: np.ndarray
-    keypoints: np.ndarray | None  # (N, points, 2 or 3): x, y and visibility
-    masks: np.ndarray | None  # (N, h, w) booleans, of the prototypes' size and inside the boxes
+from enginesmith.common.gates.metrics import Comparison
+from enginesmith.common.vision.metrics import SHOWN_SCORE
+from enginesmith.common.vision.objects import Objects
+from enginesmith.common.vision.pictures import drawings, enlarged, first_output
+from enginesmith.common.vision.results import Result, drawn
+from enginesmith.models.imx.card import INPUT, Card
 
 
 def chances(outputs: Arrays, card: Card) -> np.ndarray:
@@ -26,17 +21,30 @@ def chances(outputs: Arrays, card: Card) -> np.ndarray:
 
 
 def objects(outputs: Arrays, index: int, card: Card, least_score: float) -> Objects:
-    scores = outputs["scores"][index]
-    kept = (scores >= least_score) & (scores > 0)
-    boxes, keypoints, masks = outputs["boxes"][index][kept], None, None
+    """In the input's pixels, best first."""
+    parts = {
+        name: array[index] for name, array in outputs.items() if name not in ("count", "classes")
+    }
+    parts["labels"] = parts["labels"].astype(int)
     if card.keypoint_shape:
-        keypoints = outputs["keypoints"][index][kept].reshape(-1, *card.keypoint_shape)
-    if card.task == "segment":
-        logits = np.tensordot(outputs["coefficients"][index][kept], outputs["prototypes"][index], 1)
-        cell = card.preprocessing.height / logits.shape[1]
-        y, x = (np.indices(logits.shape[1:]) + 0.5) * cell
-        left, top, right, bottom = boxes.T[:, :, None, None]
-        masks = (logits > 0) & (left <= x) & (x < right) & (top <= y) & (y < bottom)
-    return Objects(
-        boxes, scores[kept], outputs["labels"][index][kept].astype(int), keypoints, masks
+        parts["keypoints"] = parts["keypoints"].reshape(-1, *card.keypoint_shape)
+    extent = np.array([0.0, 0, card.preprocessing.width, card.preprocessing.height])
+    return Objects(**parts, extent=extent)[(parts["scores"] >= least_score) & (parts["scores"] > 0)]
+
+
+def result(outputs: Arrays, card: Card, size: tuple[int, ...], least_score: float) -> Result:
+    """That of the first image, which was a photo of this height and width."""
+    if card.task == "classify":
+        return chances(outputs, card)[0]
+    return objects(outputs, 0, card, least_score).in_photo(card.preprocessing.placement(*size))
+
+
+def compared(c: Comparison, card: Card) -> Mapping[str, Image.Image]:
+    if card.task == "other" or c.inputs[INPUT].dtype != np.uint8:
+        return first_output(c)
+    pixels = enlarged(c.inputs[INPUT][0].transpose(1, 2, 0))
+    found = (
+        result(side, card, pixels.shape[:2], SHOWN_SCORE) for side in (c.reference, c.candidate)
     )
+    reference, candidate = (drawn(pixels, each, card.label) for each in found)
+    return drawings(reference, candidate, "the float model")

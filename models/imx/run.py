@@ -9,6 +9,7 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import image_files, read_rgb, result_stems
 from enginesmith.common.inputs.json_file import write_json
+from enginesmith.common.vision.results import summary
 from enginesmith.models.imx.kind import KIND
 from enginesmith.models.imx.predict import Predictor
 from enginesmith.models.pipeline.artifact import open_artifact
@@ -26,8 +27,7 @@ def run_imx(path: Path, inputs: Sequence[Path], folder: Path, threshold: float |
             continue
         picture.save(folder / f"{stem}.png")
         write_json(folder / f"{stem}.json", {"input": file.name} | found)
-        best = ", ".join(f"{entry['label']} {entry['score']:.2f}" for entry in found["results"][:5])
-        lines.append(f"{file.name}: {best or 'nothing found'}")
+        lines.append(f"{file.name}: {summary(found['results'])}")
     return lines
 
 

@@ -48,7 +48,7 @@ class Run:
 @dataclass(frozen=True)
 class ModelCommand:
     export: RecipeExport | OwnExport
-    run: Run | None = None
+    run: Run
 
 
 def not_negative(text: str) -> float:

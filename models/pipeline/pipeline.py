@@ -11,9 +11,9 @@ from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import Delivery, delivering, stem_of
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.recipe_set import Chain, RecipeSet
-from enginesmith.common.export.sampling import checked
+from enginesmith.common.export.vision import settled
 from enginesmith.common.gates.gate import SKIPPED
-from enginesmith.common.gates.metrics import Metric, with_known_limits, with_limits
+from enginesmith.common.gates.metrics import Metric, relative_error, with_known_limits, with_limits
 from enginesmith.common.precision.options import QUANTIZED, Fp16Options
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.pytorch import evaluating
@@ -25,6 +25,7 @@ from enginesmith.models.pipeline.preflight import refuse_early, require_room, we
 from enginesmith.models.pipeline.resume import resuming
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.models.pipeline.storing import require_matches, store_vectors
+from enginesmith.models.pipeline.vision import stages as vision
 from enginesmith.runtime.load import open_model
 from enginesmith.runtime.opening import open_engine
 from enginesmith.runtime.vectors import ENDINGS
@@ -52,6 +53,10 @@ def _export(whole: RecipeSet, options: ExportOptions, quantised: set[str]) -> Re
     runs = [GraphRun(name, graphs[name], own, name in quantised) for name, own in shares.items()]
     chained = (m for stage in options.stages for m in _chain_metrics(whole.chain, stage, options))
     known = {m.name: m for m in (*(m for run in runs for m in run.metrics), *chained)}
+    for one in graphs.values():
+        known |= {
+            n: relative_error(limit, n) for n, limit in vision.limit_names(one, options).items()
+        }
     with_known_limits(list(known.values()), options.limits)
     side_files = dict(whole.side_files)
     for run in runs:
@@ -97,7 +102,7 @@ def _export(whole: RecipeSet, options: ExportOptions, quantised: set[str]) -> Re
 
 def _settled(recipe: Recipe, options: ExportOptions) -> Recipe:
     opset = recipe.opset if options.opset is None else options.opset
-    return dataclasses.replace(checked(recipe, options.engine.axes), opset=opset)
+    return dataclasses.replace(settled(recipe, options.engine.axes), opset=opset)
 
 
 def _as_trained(whole: RecipeSet, options: ExportOptions) -> tuple[RecipeSet, ExportOptions]:
@@ -138,6 +143,12 @@ def _stages(
                 own = sharing.patterns_for(run.name, sources, run.options.fp16)
                 run.options = dataclasses.replace(run.options, fp16=own)
             yield name, run, run.stage(name, delivery)
+            graphs = dict(
+                zip(("fp32", "narrow"), map(delivery.path, run.endings.values()), strict=False)
+            )
+            for stage in vision.stages_after(name, run.recipe, options, graphs):
+                stage.graph = run.name
+                yield name, None, stage
         if chain:
             yield name, None, _chain_stage(name, chain, runs, delivery)
 

@@ -20,13 +20,12 @@ class Stage(abc.ABC):
     results: tuple[Results | None, Results | None] = None, None
     passed_at: tuple[Path, Place] | None = None  # Its file, if that was judged on a GPU
 
-    @abc.abstractmethod
-    def make(self) -> None:
-        """Writes the file."""
+    def make(self) -> None:  # noqa: B027
+        """Writes the file, if the stage has one."""
 
-    @abc.abstractmethod
     def adopt(self, source: Path) -> None:
         """Takes the user's file in place of making one."""
+        raise NotImplementedError
 
     def inspect(self) -> list[Gate]:
         """The checks that need no samples, which are never skipped."""

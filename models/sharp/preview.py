@@ -7,7 +7,7 @@ from PIL import Image
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.gates.metrics import Comparison
-from enginesmith.common.report.pictures import heat_map, heat_maps
+from enginesmith.common.vision.pictures import heat_map, heat_maps
 from enginesmith.models.sharp.conventions import CELLS, COLOURS, OPACITIES, POSITIONS
 from enginesmith.models.sharp.splats import srgb
 

@@ -17,8 +17,7 @@ _SCENES, _TEXTURES = 2, 8
 
 def bundled_samples(settings: StereoSettings, calibrates: bool) -> list[Sample]:
     """The last is held out. Calibration needs more than two, and is judged on the real pair."""
-    size = settings.height, settings.width
-    (real, truth), near = motorcycle(*size), near_scene(*size, settings.max_disp)
+    (real, truth), near = motorcycle(*settings.size), near_scene(*settings.size, settings.max_disp)
     if not calibrates:
         return [_sample(pair, settings) for pair in (real, near)]
     made = [*rendered_pairs(_SCENES, settings), near]
@@ -36,4 +35,5 @@ def rendered_pairs(count: int, settings: StereoSettings) -> Iterator[Pair]:
 
 
 def _sample(pair: Pair, settings: StereoSettings, labels: np.ndarray | None = None) -> Sample:
-    return Sample(pair.name, graph_inputs([pair] * settings.batch, settings.uint8), labels)
+    pairs = [pair.resized(*settings.size)] * settings.batch
+    return Sample(pair.name, graph_inputs(pairs, settings.uint8, settings.camera), labels)

@@ -11,6 +11,7 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.precision.options import QUANTIZED
 from enginesmith.models.pipeline.command import PATHS, ModelCommand, RecipeExport, Run
 from enginesmith.models.pipeline.options import ExportOptions
+from enginesmith.models.pipeline.vision.flags import add_camera, camera_of
 from enginesmith.models.stereo.settings import StereoSettings
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{side}", **PATHS, metavar="IMAGE", help=f"your own {side} images, or folders")
     add("--save_path", type=Path, metavar="DIR", help="the output folder (out/stereo)")
     add("--onnx_name", metavar="STEM", help=f"the output files' name ({_STEM})")
+    add_camera(parser)
 
 
 def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
@@ -61,11 +63,12 @@ def recipe(args: argparse.Namespace) -> Recipe:
         batch=args.batch,
         normalize=None if args.normalize is None else args.normalize == "true",
         uint8=args.uint8,
+        camera=camera_of(args),
     )
     from enginesmith.models.stereo.pairs import paired_files, read_pair
 
     files = paired_files(args.left, args.right)
-    pairs = [read_pair(*both).resized(settings.height, settings.width) for both in files]
+    pairs = [read_pair(*both).resized(*settings.size) for both in files]
     from enginesmith.models.stereo.recipe import stereo_recipe
 
     return stereo_recipe(args.checkpoint, settings, pairs, args.precision in QUANTIZED)

@@ -10,8 +10,8 @@ from enginesmith.models.stereo.settings import StereoSettings
 
 
 def isaac_ros_lines(settings: StereoSettings, graph: str) -> list[str]:
-    if settings.uint8 or settings.batch > 1:
-        return ["Isaac ROS feeds one normalised pair, so for it leave out --uint8 and --batch."]
+    if settings.uint8 or settings.camera or settings.batch > 1:
+        return ["Isaac ROS feeds one normalised pair, so leave out --uint8, --camera and --batch."]
     engine = shlex.quote(graph.rpartition(".")[0] + ".isaac.engine")
     return [
         "For Isaac ROS, in this folder and with its own TensorRT; image_* are your camera's sizes:",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from enginesmith.common.evaluation.accuracy import Accuracy, Data
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.models.stereo import metrics
 from enginesmith.models.stereo.conventions import INPUTS, OUTPUT
@@ -17,9 +18,16 @@ def _predictor(model: Model) -> Any:
     return Predictor(model)
 
 
-def _metrics(_settings: Settings, strictness: Strictness) -> Sequence[Metric]:
+def _metrics(settings: Settings, strictness: Strictness) -> Sequence[Metric]:
     quantized = [*metrics.QUANTIZED_METRICS, metrics.ADDED_ERROR]
-    return {"fp32": metrics.ONNX_METRICS, "fp16": metrics.FP16_METRICS}.get(strictness, quantized)
+    found = {"fp32": metrics.ONNX_METRICS, "fp16": metrics.FP16_METRICS}.get(strictness, quantized)
+    return metrics.at_scale(settings.get("scale", 1), found)
 
 
-KIND = Kind("stereo", with_tensors(*INPUTS, OUTPUT), _predictor, _metrics)
+def _accuracy(model: Model, data: Data) -> Accuracy:
+    from enginesmith.models.stereo.evaluation import stereo_accuracy
+
+    return stereo_accuracy(model, data.path)
+
+
+KIND = Kind("stereo", with_tensors(*INPUTS, OUTPUT), _predictor, _metrics, accuracy=_accuracy)

@@ -1,10 +1,11 @@
 """Errors in pixels of disparity."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of
+from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, seen_through
 from enginesmith.models.stereo.conventions import OUTPUT
 
 BAD_PIXEL = 2.0  # Middlebury's threshold
@@ -42,3 +43,17 @@ def _added_error(c: Comparison) -> float:
 
 # For samples whose labels are their true disparity
 ADDED_ERROR = Metric("added_error_px", 0.1, _added_error, "px")
+
+
+def at_scale(scale: float, metrics: Sequence[Metric]) -> Sequence[Metric]:
+    """For a camera whose frames are so many times the network's size. Limits are the network's."""
+
+    def view(c: Comparison) -> Comparison:
+        reference, candidate = (
+            {OUTPUT: side[OUTPUT] / scale} for side in (c.reference, c.candidate)
+        )
+        return Comparison(
+            c.inputs, reference, candidate, None if c.labels is None else c.labels / scale
+        )
+
+    return metrics if scale == 1 else seen_through(view, metrics)

@@ -11,7 +11,9 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.inputs.images import image_files, read_rgb, resized
+from enginesmith.common.inputs.images import image_files, read_rgb, resized, whole_bytes
+from enginesmith.common.vision.camera import Camera
+from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.models.stereo.conventions import INPUTS, PIXEL_DEVIATION, PIXEL_MEAN
 
 
@@ -120,16 +122,21 @@ def near_scene(height: int, width: int, max_disp: int) -> Pair:
     return Pair("near scene", left, right)
 
 
-def graph_inputs(pairs: Sequence[Pair], uint8: bool) -> Arrays:
-    """One batch, (B, 3, H, W): bytes, or float32 with ImageNet's normalisation."""
-    inputs = {}
-    for name, images in zip(
-        INPUTS, ([p.left for p in pairs], [p.right for p in pairs]), strict=True
-    ):
-        batch = np.stack(images)
-        if uint8:
-            batch = batch.round().clip(0, 255).astype(np.uint8)
-        else:
-            batch = ((batch - PIXEL_MEAN) / PIXEL_DEVIATION).astype(np.float32)
-        inputs[name] = np.ascontiguousarray(batch.transpose(0, 3, 1, 2))
-    return inputs
+def graph_inputs(pairs: Sequence[Pair], uint8: bool, camera: Camera | None = None) -> Arrays:
+    """One batch: a camera's frames, or (B, 3, H, W) in bytes or with ImageNet's normalisation."""
+
+    def taken(image: np.ndarray) -> np.ndarray:
+        if camera:
+            return camera.encoded(whole_bytes(image))
+        normalised = ((image - PIXEL_MEAN) / PIXEL_DEVIATION).astype(np.float32)
+        return (whole_bytes(image) if uint8 else normalised).transpose(2, 0, 1)
+
+    sides = [pair.left for pair in pairs], [pair.right for pair in pairs]
+    batches = (np.ascontiguousarray(np.stack([taken(each) for each in side])) for side in sides)
+    return dict(zip(INPUTS, batches, strict=True))
+
+
+def preprocessing(height: int, width: int) -> Preprocessing:
+    """A pair that fits is padded, which keeps its detail and range. A larger one shrinks."""
+    mean, std = np.divide(PIXEL_MEAN, 255).tolist(), np.divide(PIXEL_DEVIATION, 255).tolist()
+    return Preprocessing("pad", height, width, mean=mean, std=std)

@@ -7,11 +7,12 @@ import numpy as np
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import Photo, as_rgb, resized
-from enginesmith.models.pipeline.artifact import finite_results, image_shape
+from enginesmith.common.vision.camera import Camera
+from enginesmith.models.pipeline.artifact import finite_results, image_shape, size_range
 from enginesmith.models.stereo import geometry
 from enginesmith.models.stereo.calibration import Intrinsics, camera_for
 from enginesmith.models.stereo.conventions import INPUTS, OUTPUT
-from enginesmith.models.stereo.pairs import Pair, graph_inputs
+from enginesmith.models.stereo.pairs import Pair, graph_inputs, preprocessing
 from enginesmith.runtime.model import Model
 
 
@@ -26,11 +27,15 @@ class Predictor:
         intrinsics: Intrinsics | None = None,
         baseline: float | None = None,
     ) -> dict[str, np.ndarray]:
-        """`disparity` (H, W) in the photos' own pixels.
+        """`disparity` (H, W) in the photos' own pixels. For a camera's graph, an array is a frame.
 
         With a calibration file, or a 3x3 matrix and the baseline in metres, also `depth` (H, W) and
         the cloud's `points` (N, 3), in metres, with their `colours`.
         """
+        source, frames = Camera.of(self.model.contract), None
+        if source and (isinstance(left, np.ndarray) or isinstance(right, np.ndarray)):
+            frames = [source.fed(side, "pad")[0] for side in (left, right)]
+            left, right = map(source.decoded, frames)
         pair = Pair("", as_rgb(left), as_rgb(right))
         if pair.left.shape != pair.right.shape:
             sizes = " and ".join(
@@ -38,7 +43,12 @@ class Predictor:
             )
             raise InputError(f"The images of a pair must be the same size, and they are {sizes}.")
         camera = camera_for(pair.left, intrinsics, baseline)
-        (disparity,) = disparities(self.model, [pair])
+        if frames:
+            batches = (np.stack([frame] * input_size(self.model)[0]) for frame in frames)
+            inputs = dict(zip(INPUTS, batches, strict=True))
+            disparity = finite_results(self.model, inputs, [OUTPUT])[OUTPUT][0, 0]
+        else:
+            (disparity,) = disparities(self.model, [pair])
         results = {OUTPUT: disparity}
         if camera:
             results["depth"] = geometry.depth_of(disparity, camera)
@@ -46,28 +56,25 @@ class Predictor:
         return results
 
 
-def disparities(model: Model, pairs: Sequence[Pair]) -> list[np.ndarray]:
-    """Each pair's (H, W) disparity, at its own size and in its own pixels.
-
-    A pair that fits the graph is padded, which keeps its detail and its disparity range. A larger
-    one is shrunk to fit first.
-    """
+def input_size(model: Model) -> tuple[int, int, int]:
+    """The batch, the height and the width."""
+    if camera := Camera.of(model.contract):
+        return size_range(model, INPUTS[0], 0)[0], camera.height, camera.width
     batch, _, height, width = image_shape(model, INPUTS, "stereo")
-    fitted, sizes = [], []
-    for pair in pairs:
-        rows, columns = pair.left.shape[:2]
-        scale = min(height / rows, width / columns, 1)
-        size = max(round(rows * scale), 1), max(round(columns * scale), 1)
-        small, margins = pair.resized(*size), ((0, height - size[0]), (0, width - size[1]), (0, 0))
-        fitted.append(
-            Pair(pair.name, *(np.pad(i, margins, "edge") for i in (small.left, small.right)))
-        )
-        sizes.append(size)
+    return batch, height, width
+
+
+def disparities(model: Model, pairs: Sequence[Pair]) -> list[np.ndarray]:
+    """Each pair's (H, W) disparity, at its own size and in its own pixels."""
+    batch, *size = input_size(model)
+    how = preprocessing(*size)
+    fitted = [Pair(pair.name, how.fitted(pair.left), how.fitted(pair.right)) for pair in pairs]
     fitted += fitted[-1:] * (batch - len(fitted))
     as_bytes = model.inputs[INPUTS[0]].dtype == np.uint8
-    results = finite_results(model, graph_inputs(fitted, as_bytes), [OUTPUT])
+    inputs = graph_inputs(fitted, as_bytes, Camera.of(model.contract))
+    places = (how.placement(*pair.left.shape[:2]) for pair in pairs)
     return [
-        resized(result[0, :rows, :columns].astype(np.float32), *pair.left.shape[:2])
-        * np.float32(pair.left.shape[1] / columns)
-        for pair, (rows, columns), result in zip(pairs, sizes, results[OUTPUT], strict=False)
+        resized(result[0, : at.rows, : at.columns].astype(np.float32), *at.photo)
+        * np.float32(at.scale[0])
+        for at, result in zip(places, finite_results(model, inputs, [OUTPUT])[OUTPUT], strict=False)
     ]

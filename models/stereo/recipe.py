@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.export.camera_model import Tensors, with_camera
 from enginesmith.common.export.recipe import BuiltIn, Recipe
 from enginesmith.common.export.sampling import full_batches
 from enginesmith.common.runners.torch_failure import explained
+from enginesmith.common.vision.preprocessing import Placement
 from enginesmith.models.stereo.bundled import bundled_samples
 from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
 from enginesmith.models.stereo.conventions import OUTPUT
@@ -22,11 +24,12 @@ from enginesmith.models.stereo.metrics import (
     FP16_METRICS,
     ONNX_METRICS,
     QUANTIZED_METRICS,
+    at_scale,
 )
 from enginesmith.models.stereo.network.model import StereoNetwork, normalized
 from enginesmith.models.stereo.network.transformer import TooDeepError
 from enginesmith.models.stereo.normalizing import measure_normalize
-from enginesmith.models.stereo.pairs import Pair, graph_inputs
+from enginesmith.models.stereo.pairs import Pair, graph_inputs, preprocessing
 from enginesmith.models.stereo.settings import StereoSettings
 
 OPSET = 17  # As NVIDIA's script writes, which JetPack's TensorRT reads.
@@ -78,23 +81,29 @@ def stereo_recipe(
 
     size = settings.height, settings.width
     if pairs:
-        batches = full_batches([pair.resized(*size) for pair in pairs], settings.batch)
-        samples = [Sample(batch[0].name, graph_inputs(batch, settings.uint8)) for batch in batches]
+        batches = full_batches([pair.resized(*settings.size) for pair in pairs], settings.batch)
+        samples = [
+            Sample(b[0].name, graph_inputs(b, settings.uint8, settings.camera)) for b in batches
+        ]
     else:
         samples = bundled_samples(settings, calibrates)
     has_truth = any(sample.labels is not None for sample in samples)
     overrides = {"max_disp": settings.max_disp, "valid_iters": settings.iterations}
     overrides |= {"normalize": volume.normalize}
-    return Recipe(
+    how = preprocessing(*size)
+    scale = float(how.placement(*settings.size).scale[0])
+    recipe = Recipe(
         name="stereo",
-        kind=BuiltIn("stereo"),
+        kind=BuiltIn("stereo", {"scale": scale}),
         instructions=functools.partial(isaac_ros_lines, settings),
         module=Deployed(loaded.network, settings),
         samples=samples,
         outputs=[OUTPUT],
-        onnx_metrics=ONNX_METRICS,
-        fp16_metrics=FP16_METRICS,
-        quantized_metrics=[*QUANTIZED_METRICS, *[ADDED_ERROR] * has_truth],
+        onnx_metrics=at_scale(scale, ONNX_METRICS),
+        fp16_metrics=at_scale(scale, FP16_METRICS),
+        quantized_metrics=at_scale(
+            scale, [*QUANTIZED_METRICS, *([ADDED_ERROR] if has_truth else [])]
+        ),
         keep_fp32=(*_PIXEL_ARITHMETIC, "moments"),
         min_fp16_share=MIN_FP16_SHARE,
         opset=OPSET,
@@ -102,6 +111,16 @@ def stereo_recipe(
         notes=[_STARTER_NOTE, *notes] if checkpoint is None else notes,
         side_files={".yaml": _yaml(loaded.settings | overrides | {"image_size": list(size)})},
     )
+    return with_camera(recipe, settings.camera, how, _in_frame) if settings.camera else recipe
+
+
+def _in_frame(results: Tensors, at: Placement) -> Tensors:
+    disparity = results[OUTPUT][:, :, : at.rows, : at.columns]
+    if (at.rows, at.columns) != at.photo:
+        disparity = nn.functional.interpolate(
+            disparity * float(at.scale[0]), at.photo, mode="bilinear"
+        )
+    return {OUTPUT: disparity}
 
 
 def _yaml(settings: dict[str, Any]) -> bytes:

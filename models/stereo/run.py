@@ -6,17 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.errors import InputError
-from enginesmith.common.inputs.images import image_files
-from enginesmith.common.report.pictures import heat_map
-from enginesmith.models.pipeline.artifact import image_shape, open_artifact
+from enginesmith.common.vision.pictures import heat_map
+from enginesmith.models.pipeline.artifact import open_artifact
 from enginesmith.models.stereo import disparity_files, geometry
 from enginesmith.models.stereo.calibration import camera_for
-from enginesmith.models.stereo.conventions import INPUTS
+from enginesmith.models.stereo.evaluation import error_against, truth_files
 from enginesmith.models.stereo.kind import KIND
-from enginesmith.models.stereo.metrics import BAD_PIXEL, accuracy
-from enginesmith.models.stereo.pairs import Pair, paired_files, partners, read_pair
-from enginesmith.models.stereo.predict import disparities
+from enginesmith.models.stereo.metrics import BAD_PIXEL
+from enginesmith.models.stereo.pairs import Pair, paired_files, read_pair
+from enginesmith.models.stereo.predict import disparities, input_size
 
 
 def run_stereo(
@@ -30,14 +28,11 @@ def run_stereo(
 ) -> list[str]:
     """Writes each pair's results into `folder`, and returns a line about each."""
     files = paired_files([left], [right])
-    truths = image_files([truth], disparity_files.TRUTH_SUFFIXES) if truth else []
-    if truth and len(truths) != len(files):
-        raise InputError(f"There are {len(files)} pairs and {len(truths)} true disparities.")
-    truths = truths and partners([left for left, _ in files], truths, "true disparity", True)
+    truths = truth_files([left for left, _ in files], truth) if truth else []
     stems = collections.Counter(file.stem for file, _ in files)
     lines = []
     with open_artifact(path, KIND) as model:
-        batch = image_shape(model, INPUTS, "stereo")[0]
+        batch = input_size(model)[0]
         for start in progress.track(range(0, len(files), batch), "Measuring disparity"):
             pairs = [read_pair(*both) for both in files[start : start + batch]]
             cameras = [camera_for(pair.left, intrinsics, baseline) for pair in pairs]
@@ -63,8 +58,5 @@ def _write(
 
 
 def _score(disparity: np.ndarray, path: Path) -> str:
-    truth = disparity_files.read_truth(path)
-    if truth.shape != disparity.shape:
-        raise InputError(f"{path} has shape {truth.shape}, and its images have {disparity.shape}.")
-    mean, bad = accuracy(disparity, truth)
+    mean, bad = error_against(disparity, path)
     return f"; mean error {mean:.3f} px, {bad:.2f} % of pixels off by over {BAD_PIXEL:g}"

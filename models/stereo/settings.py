@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.vision.camera import Camera
 from enginesmith.models.stereo.conventions import STRIDE
 
 # Above any camera that the network suits. The all-pairs table grows with the width squared, and
@@ -24,8 +25,16 @@ class StereoSettings:
     batch: int = 1
     normalize: bool | None = None
     uint8: bool = False
+    camera: Camera | None = None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width of the graph's inputs."""
+        return (self.camera.height, self.camera.width) if self.camera else (self.height, self.width)
 
     def __post_init__(self) -> None:
+        if self.camera and self.uint8:
+            raise InputError("--camera takes bytes already, so leave out --uint8.")
         for flag, value, largest in (
             ("--height", self.height, MAX_SIDE),
             ("--width", self.width, MAX_SIDE),

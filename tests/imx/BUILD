@@ -8,7 +8,10 @@ py_library(
         ["*.py"],
         exclude = ["*_test.py"],
     ),
-    visibility = ["//tools/benchmarks:__pkg__"],
+    visibility = [
+        "//tests/yolo:__pkg__",
+        "//tools/benchmarks:__pkg__",
+    ],
     deps = ["//tests:support"],
 )
 

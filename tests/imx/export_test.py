@@ -23,9 +23,9 @@ from model_compression_toolkit.core import DebugConfig
 from PIL import Image
 
 from enginesmith.common.gates.metrics import relative_l2
+from enginesmith.common.inputs.yolo.offline import import_ultralytics
 from enginesmith.models.imx import memory, quantising
 from enginesmith.models.imx.simulation import Simulation
-from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
 from enginesmith.models.imx.sources.yolo import yolo_subject
 from enginesmith.tests import commands, tiny_models
 from enginesmith.tests.imx import shapes, small_yolo

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
+from enginesmith.common.inputs.yolo.offline import import_ultralytics
 from enginesmith.tests.imx import shapes
 
 SIDE = 96
@@ -22,7 +22,7 @@ _TASKS = {
 def write_trained(
     path: Path, family: str, task: str, steps: int = 200, width: float = 0.25, classes: int = 3
 ) -> Path:
-    """`family` is `yolov8` or `yolo11`, and a width of 0.25 is their size n.
+    """`family` is `yolov8`, `yolo11` or `yolo26`, and a width of 0.25 is their size n.
 
     Classes past the three shapes never occur.
     """
@@ -60,5 +60,6 @@ def _batch(step: int, task: str) -> dict[str, Any]:
         "keypoints": np.pad(shapes.keypoints(boxes), ((0, 0), (0, 0), (0, 1)), constant_values=2),
         "masks": np.stack([s.owners[2::4, 2::4] for s in scenes]),
     }
+    arrays["sem_masks"] = np.stack([np.r_[0, s.classes][s.owners[2::4, 2::4]] for s in scenes])
     batch = {name: torch.tensor(array, dtype=torch.float32) for name, array in arrays.items()}
     return batch | {"cls": classes if task == "classify" else classes[:, None].float()}

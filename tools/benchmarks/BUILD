@@ -53,4 +53,15 @@ py_binary(
     ],
 )
 
+py_binary(
+    name = "yolo",
+    srcs = ["yolo.py"],
+    environment = "@enginesmith_ultralytics//:lock.txt",
+    tags = ["manual"],
+    deps = [
+        ":benchmarks",
+        "//tests/yolo:support",
+    ],
+)
+
 lint_sources()

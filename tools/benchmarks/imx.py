@@ -24,7 +24,7 @@ from enginesmith.tools.benchmarks.measuring import ENGINESMITH, Row, measure
 
 _THEIRS = """
 import sys
-from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
+from enginesmith.common.inputs.yolo.offline import import_ultralytics
 model = import_ultralytics("ultralytics").YOLO(sys.argv[1])
 model.export(format="imx", data=sys.argv[2], imgsz=int(sys.argv[3]), conf=0.001, device="cpu")
 """

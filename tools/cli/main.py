@@ -21,6 +21,7 @@ from enginesmith.tools.cli import (
     compare,
     doctor,
     endings,
+    eval,
     export,
     fp16,
     quantize,
@@ -29,7 +30,20 @@ from enginesmith.tools.cli import (
 )
 from enginesmith.tools.cli.console import Terminal
 
-_COMMANDS = (export, fp16, quantize, check, build, verify, compare, run, bench, bundle, doctor)
+_COMMANDS = (
+    export,
+    fp16,
+    quantize,
+    check,
+    build,
+    verify,
+    eval,
+    compare,
+    run,
+    bench,
+    bundle,
+    doctor,
+)
 # The files that a command may write. An export itself looks after those that it reuses.
 _WRITTEN = re.compile("output|timing_cache|plan|reuse_.*")
 

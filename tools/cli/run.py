@@ -18,7 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
         choice.add_argument(
             "artifact", type=Path, metavar="ARTIFACT", help=".onnx, .engine or .report.json"
         )
-        assert model.run is not None
         model.run.add_arguments(choice)
         choice.set_defaults(run=model.run)
         choice.add_argument("-o", "--output", type=Path, default=_OUT, help=f"a folder ({_OUT})")

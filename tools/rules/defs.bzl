@@ -58,7 +58,8 @@ def enginesmith_model(
     common = {"tags": tags, "visibility": visibility}
     words = ["export", model] + args + ([] if _is_fp16(precision) else ["--precision=" + precision])
     narrow = "{}_{}.onnx".format(name, precision)
-    command(name = export, words = words, data = data, deps = deps, visibility = visibility)
+    exporting = {"deps": deps} | ({"environment": Label("@enginesmith_ultralytics//:lock.txt")} if model == "yolo" else {})
+    command(name = export, words = words, data = data, visibility = visibility, **exporting)
 
     ranges = [word for word in engine_args if word.startswith(("--axis=", "--profile="))]
     words, data = words + artifact_args + ranges, data + artifact_data
@@ -67,7 +68,7 @@ def enginesmith_model(
         narrowed: "--reuse-{}={}".format(precision, in_stage(narrowed, narrow)),
     }
     for target, until, extra, before in ((onnx, "onnx", [], []), (narrowed, precision, fp16_args, [onnx])):
-        command(name = target + "_tool", words = words + extra, data = data, deps = deps, tags = ["manual"])
+        command(name = target + "_tool", words = words + extra, data = data, tags = ["manual"], **exporting)
         stage(
             name = target,
             tool = target + "_tool",
@@ -87,9 +88,8 @@ def enginesmith_model(
             name = prefix + until + "_parity_test",
             words = words + [reuse[s] for s in stages] + ["--until=" + until, "--output={scratch}/" + name + ".onnx"],
             data = data + stages,
-            deps = deps,
             size = "large",
-            **common
+            **(common | exporting)
         )
 
 def enginesmith_onnx(

@@ -14,8 +14,8 @@ from enginesmith.common.inputs.pretrained import (
     loading,
     origin,
 )
+from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.models.imx.card import Card
-from enginesmith.models.imx.preprocessing import Preprocessing
 from enginesmith.models.imx.sources.sensor import Normalising
 from enginesmith.models.imx.sources.subject import Subject
 

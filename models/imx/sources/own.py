@@ -8,9 +8,9 @@ from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import checked
 from enginesmith.common.export.user_file import recipe_from_file
 from enginesmith.common.runners.pytorch import PyTorch
+from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.models.imx.card import Card
 from enginesmith.models.imx.options import Normalisation
-from enginesmith.models.imx.preprocessing import Preprocessing
 from enginesmith.models.imx.sources.sensor import Normalising, from_colour
 from enginesmith.models.imx.sources.subject import Subject
 

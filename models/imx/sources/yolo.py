@@ -1,6 +1,5 @@
 """YOLOv8 and YOLO11 with their own layers, and a head that is decoded for the chip."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,43 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from enginesmith.common.base.digests import origin_of
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.inputs.yolo.checkpoint import read_yolo
+from enginesmith.common.inputs.yolo.network import LICENCE, Yolo, naming_damage
+from enginesmith.common.vision.preprocessing import Preprocessing
+from enginesmith.common.vision.suppression import Suppression
 from enginesmith.models.imx.card import Card
-from enginesmith.models.imx.options import MAX_SIDE, Suppression
-from enginesmith.models.imx.preprocessing import Preprocessing
+from enginesmith.models.imx.options import MAX_SIDE, SUPPRESSION
 from enginesmith.models.imx.sources.subject import Subject
-from enginesmith.models.imx.sources.yolo_file import found_or_downloaded, read_yolo
 
-_TASKS: dict[str, Any] = {
-    "Classify": "classify",
-    "Detect": "detect",
-    "Pose": "pose",
-    "Segment": "segment",
-}
-_CLASSIFIER_SIDE = 224
-_LICENCE = (
-    "Ultralytics' code and its published weights are under AGPL-3.0, or its Enterprise licence. "
-    "That may bind a product which ships this network."
-)
-
-
-class Yolo(nn.Module):
-    def __init__(self, layers: Sequence[Any], head: nn.Module) -> None:
-        super().__init__()
-        self.model = nn.ModuleList(layers[:-1])
-        self.head = head
-        self._sources = [layer.f for layer in layers]
-
-    def forward(self, images: Tensor) -> Any:
-        """Each layer reads the one before it (-1), or those that it names."""
-        results = {-1: images}
-        for index, (layer, source) in enumerate(
-            zip([*self.model, self.head], self._sources, strict=True)
-        ):
-            given = results[source] if isinstance(source, int) else [results[i] for i in source]
-            results[-1] = results[index] = layer(given)
-        return results[-1]
+_HEADS = ("Classify", "Detect", "Pose", "Segment")
 
 
 class ClassifierHead(nn.Module):
@@ -105,43 +77,22 @@ def _joined(branches: nn.ModuleList, levels: Sequence[Tensor], squash: bool = Fa
 
 def yolo_subject(path: Path, size: tuple[int, int] | None, wanted: Suppression | None) -> Subject:
     """With no size, the one that it was trained at."""
-    file = found_or_downloaded(path)
-    network, training = read_yolo(file)
-    try:
-        module, card = _rebuilt(network, training.get("imgsz"), path, size, wanted)
-    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"The network in {path} is damaged: {str(error)[:300]}.") from error
-    return Subject(path.stem, module, card, origin_of(file), [_LICENCE])
-
-
-def _rebuilt(
-    network: Any,
-    trained: object,
-    path: Path,
-    size: tuple[int, int] | None,
-    wanted: Suppression | None,
-) -> tuple[Yolo, Card]:
-    layers = list(network._modules["model"].float().eval())
-    kind, last = type(layers[-1]).__name__, layers[-1]
-    task = _TASKS.get(kind)
-    if task is None or hasattr(last, "one2one_cv2") or getattr(last, "reg_max", 2) < 2:
+    found = read_yolo(path)
+    kind, last, task = type(found.head).__name__, found.head, found.task
+    if kind not in _HEADS or hasattr(last, "one2one_cv2") or getattr(last, "reg_max", 2) < 2:
         raise InputError(
             f"{path} ends in a {kind} head that is not YOLOv8's or YOLO11's. Their detect, pose, "
             "segment and classify models can be exported."
         )
-    usual = _CLASSIFIER_SIDE if task == "classify" else MAX_SIDE
-    height, width = size or (min(trained, MAX_SIDE) if type(trained) is int else usual,) * 2
-    names = getattr(network, "names", {})
-    labels = tuple(map(str, names.values() if isinstance(names, dict) else names))
-    if task == "classify":
-        head: nn.Module = ClassifierHead(last)
-        card = Card(task, Preprocessing("crop", height, width), labels)
-    else:
-        stride = math.lcm(*map(int, last.stride))
-        if height % stride or width % stride:
-            raise InputError(f"--imgsz must be a multiple of {stride}, not {height}x{width}.")
-        head = DetectorHead(last, task, height, width)
-        point = (last.kpt_shape[0], last.kpt_shape[1]) if task == "pose" else None
-        fit = Preprocessing("stretch", height, width)
-        card = Card(task, fit, labels, keypoint_shape=point, suppression=wanted or Suppression())
-    return Yolo(layers, head).eval(), card
+    height, width = found.checked_size(size or (min(found.trained_side, MAX_SIDE),) * 2)
+    with naming_damage(path):
+        if task == "classify":
+            head: nn.Module = ClassifierHead(last)
+            card = Card(task, Preprocessing("crop", height, width), found.labels)
+        else:
+            head, fit = (
+                DetectorHead(last, task, height, width),
+                Preprocessing("stretch", height, width),
+            )
+            card = Card(task, fit, found.labels, False, found.keypoint_shape, wanted or SUPPRESSION)
+        return Subject(path.stem, Yolo(found.layers, head).eval(), card, found.origin, [LICENCE])

@@ -20,7 +20,11 @@ _SETTINGS = {
 
 def import_ultralytics(module: str) -> ModuleType:
     """It reads these once, on its first import. The user's own settings file is left alone."""
-    require_extra("yolo", "ultralytics", "use //models/imx:export without --config=no-agpl")
+    require_extra(
+        "yolo",
+        "ultralytics",
+        "use //models/yolo:export, or //models/imx:export without --config=no-agpl",
+    )
     os.environ.update(_SETTINGS)
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as undo:
         # It would also hold every later process to one thread.

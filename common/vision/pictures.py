@@ -9,6 +9,7 @@ from enginesmith.common.gates.metrics import Comparison
 # Lightness rises all the way, so a picture also reads in grey.
 _COLOURS = np.array([(12, 8, 56), (88, 24, 128), (184, 56, 108), (244, 132, 44), (252, 244, 160)])
 _SMALLEST_SIDE = 16  # Of an output's last two axes, for them to be drawn as they are
+_READABLE = 480
 
 
 def heat_map(values: np.ndarray, span: tuple[float, float] | None = None) -> Image.Image:
@@ -37,6 +38,12 @@ def drawings(reference: Image.Image, candidate: Image.Image, what: str) -> dict[
     apart = np.abs(np.asarray(reference, float) - np.asarray(candidate, float)).max(axis=2)
     where = heat_map(apart, (0, 255))
     return {f"Reference: {what}": reference, "Candidate": candidate, "Difference": where}
+
+
+def enlarged(pixels: np.ndarray) -> np.ndarray:
+    """A small input, so that captions on it can be read."""
+    zoom = max(_READABLE // max(pixels.shape), 1)
+    return pixels.repeat(zoom, 0).repeat(zoom, 1)
 
 
 def first_output(c: Comparison) -> dict[str, Image.Image]:

@@ -5,6 +5,7 @@ such as the training settings and the loss, becomes inert objects that are never
 """
 
 import importlib
+import math
 import re
 import zipfile
 from pathlib import Path
@@ -13,17 +14,21 @@ from typing import Any
 import torch
 from torch import nn
 
+from enginesmith.common.base.digests import origin_of
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.limits import require_checkpoint_size
 from enginesmith.common.inputs.hub import download
-from enginesmith.models.imx.sources.ultralytics_offline import import_ultralytics
+from enginesmith.common.inputs.yolo.network import Checkpoint, naming_damage
+from enginesmith.common.inputs.yolo.offline import import_ultralytics
 
 # The first releases of YOLOv8 had all their layers in one module, which still offers them.
 _LAYERS = re.compile(
     r"(torch\.nn\.modules\.\w+|ultralytics\.nn\.modules(\.(block|conv|head))?)\.\w+"
 )
 _UNUSED = re.compile(r"(ultralytics|torchvision\.transforms|numpy|pathlib)\..+|\w+\.\w*Namespace")
-_PUBLISHED = re.compile(r"yolo(v8|11)[nsmlx](-cls|-pose|-seg)?\.pt")
+_PUBLISHED = re.compile(r"yolo(v8|11|26)[nsmlx](-cls|-pose|-seg)?\.pt")
+_TASKS: dict[str, Any] = {name: name.lower() for name in ("Classify", "Detect", "Pose", "Segment")}
+_SIDE, _CLASSIFIER_SIDE = 640, 224  # For a checkpoint that does not say
 
 
 class _Inert:
@@ -34,15 +39,31 @@ class _Inert:
         self.__dict__.update(state if isinstance(state, dict) else {})
 
 
-def found_or_downloaded(path: Path) -> Path:
+def read_yolo(path: Path) -> Checkpoint:
     """A published model's bare name is looked up on the hub, if no such file is here."""
-    if path.exists() or not (name := _PUBLISHED.fullmatch(str(path))):
-        return path
-    return download(f"Ultralytics/YOLO{name[1]}", name[0])
+    name = None if path.exists() else _PUBLISHED.fullmatch(str(path))
+    file = download(f"Ultralytics/YOLO{name[1]}", name[0]) if name else path
+    network, training = _unpickled(file)
+    with naming_damage(path):
+        layers = list(network._modules["model"].float().eval())
+        head, names = layers[-1], getattr(network, "names", {})
+        task = _TASKS.get(kind := type(head).__name__.removesuffix("26"))
+        if task is None:
+            raise InputError(
+                f"{path} ends in a {kind} head. The detect, pose, segment and classify models of "
+                "YOLOv8, YOLO11 and YOLO26 can be exported."
+            )
+        stride = 1 if task == "classify" else math.lcm(*map(int, head.stride))
+        side = training.get("imgsz")
+        side = side if type(side) is int else _CLASSIFIER_SIDE if task == "classify" else _SIDE
+        labels = tuple(map(str, names.values() if isinstance(names, dict) else names))
+        points = (int(head.kpt_shape[0]), int(head.kpt_shape[1])) if task == "pose" else None
+        side = math.ceil(side / stride) * stride
+        return Checkpoint(path, origin_of(file), layers, task, labels, side, stride, points)
 
 
-def read_yolo(path: Path) -> tuple[Any, dict[str, Any]]:
-    """The pickled network, of which only the attributes are real, and its training settings."""
+def _unpickled(path: Path) -> tuple[Any, dict[str, Any]]:
+    """The network, of which only the attributes are real, and its training settings."""
     require_checkpoint_size(path)
     import_ultralytics("ultralytics.nn.modules")
     try:
@@ -75,7 +96,7 @@ def _class(name: str, path: Path) -> Any:
     elif _UNUSED.fullmatch(name):
         return type("Inert", (_Inert,), {})
     raise InputError(
-        f"{path} names {name}, which is no part of YOLOv8 or YOLO11. Nothing in the file was run."
+        f"{path} names {name}, which is no part of a YOLO network. Nothing in the file was run."
     )
 
 

@@ -1,0 +1,6 @@
+load("//common:layers.bzl", "layer")
+
+layer(
+    name = "evaluation",
+    deps = ["//common/vision"],
+)

@@ -1,0 +1,78 @@
+"""What a detector finds in one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+from scipy.special import expit
+
+from enginesmith.common.vision.preprocessing import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """All places are in one system of pixels."""
+
+    boxes: np.ndarray  # (N, 4): left, top, right, bottom
+    scores: np.ndarray
+    labels: np.ndarray
+    keypoints: np.ndarray | None = None  # (N, points, 2 or 3): x, y and visibility
+    coefficients: np.ndarray | None = None  # (N, M). A mask's logits are their sum of prototypes.
+    prototypes: np.ndarray | None = None  # (M, h, w)
+    extent: np.ndarray | None = None  # The box that the prototypes cover
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: np.ndarray) -> "Objects":
+        names = "boxes", "scores", "labels", "keypoints", "coefficients"
+        parts = {name: getattr(self, name) for name in names}
+        return replace(self, **{n: part[rows] for n, part in parts.items() if part is not None})
+
+    def in_photo(self, at: Placement) -> "Objects":
+        """With boxes that end at the photo's edge."""
+        points = self.keypoints
+        if points is not None:
+            points = np.concatenate([at.in_photo(points[..., :2]), points[..., 2:]], axis=2)
+        return replace(
+            self,
+            boxes=at.in_photo(self.boxes).clip(0, at.photo[::-1] * 2),
+            keypoints=points,
+            extent=None if self.extent is None else at.in_photo(self.extent),
+        )
+
+    def coarse_masks(self, boxes: np.ndarray) -> np.ndarray:
+        """Chances (N, h, w) at the prototypes' size, and 0 outside `boxes`."""
+        assert self.prototypes is not None and self.extent is not None
+        height, width = self.prototypes.shape[1:]
+        x = np.linspace(self.extent[0], self.extent[2], 2 * width + 1)[1::2]
+        y = np.linspace(self.extent[1], self.extent[3], 2 * height + 1)[1::2, None]
+        left, top, right, bottom = boxes.T[:, :, None, None]
+        return expit(self._logits(slice(None))) * (
+            (left <= x) & (x < right) & (top <= y) & (y < bottom)
+        )
+
+    def mask(self, row: int, height: int, width: int) -> np.ndarray:
+        """Booleans (height, width), inside the object's box."""
+        assert self.extent is not None
+        left, top, right, bottom = self.boxes[row].round().astype(int).clip(0, (width, height) * 2)
+        mask = np.zeros((height, width), bool, order="F")  # As COCO's run lengths go
+        if left < right and top < bottom:
+            window = left, top, right, bottom
+            mask[top:bottom, left:right] = stretched(self._logits(row), self.extent, window) > 0
+        return mask
+
+    def _logits(self, rows: int | slice) -> np.ndarray:
+        assert self.coefficients is not None and self.prototypes is not None
+        return np.tensordot(self.coefficients[rows], self.prototypes, 1)
+
+
+def stretched(plane: np.ndarray, extent: np.ndarray, window: Sequence[int]) -> np.ndarray:
+    """The pixels of the box `window`, from a map (h, w) that covers `extent`; NaN outside that."""
+    cells = np.tile(plane.shape[::-1] / (extent[2:] - extent[:2]), 2)
+    source = (np.array(window) - np.tile(extent[:2], 2)) * cells
+    size = int(window[2] - window[0]), int(window[3] - window[1])
+    picture = Image.fromarray(plane.astype(np.float32))
+    how = Image.Transform.EXTENT, source.tolist(), Image.Resampling.BILINEAR
+    return np.asarray(picture.transform(size, *how, fillcolor=np.nan))

@@ -1,0 +1,155 @@
+"""What a vision model's outputs mean."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.vision.objects import Objects, stretched
+from enginesmith.common.vision.suppression import Suppression
+
+UNSEEN = -1  # In a map of classes, for the pixels that a crop left out
+
+
+@dataclass(frozen=True)
+class _Labelled:
+    labels: Sequence[str] = ()  # The classes' names
+
+    def label(self, index: int) -> str:
+        return self.labels[index] if 0 <= index < len(self.labels) else str(index)
+
+    def _require_classes(self, count: int) -> None:
+        if self.labels and len(self.labels) != count:
+            raise InputError(
+                f"The task names {len(self.labels)} classes, and the model has {count}."
+            )
+
+
+@dataclass(frozen=True)
+class Classification(_Labelled):
+    """The first output is (B, classes): logits, or else chances."""
+
+    logits: bool = True
+    name: Literal["classification"] = field(default="classification", repr=False)
+
+    def chances(self, outputs: Arrays) -> np.ndarray:
+        scores = _first(outputs, "(B, classes)").astype(np.float64)
+        self._require_classes(scores.shape[1])
+        return softmax(scores, axis=1) if self.logits else scores
+
+
+@dataclass(frozen=True)
+class Segmentation(_Labelled):
+    """The first output is logits (B, classes, h, w) that cover the input, or one such map."""
+
+    name: Literal["segmentation"] = field(default="segmentation", repr=False)
+
+    def chances(self, outputs: Arrays) -> np.ndarray:
+        logits = _first(outputs, "(B, classes, h, w)")
+        self._require_classes(max(logits.shape[1], 2))
+        return expit(logits) if logits.shape[1] == 1 else softmax(logits, axis=1)
+
+    def classes(self, outputs: Arrays, extent: np.ndarray, height: int, width: int) -> np.ndarray:
+        """The first image's, (height, width). `extent` is the input's box in those pixels."""
+        logits = _first(outputs, "(B, classes, h, w)")[0]
+        logits = np.concatenate([0 * logits, logits]) if len(logits) == 1 else logits
+        best, found = (
+            np.full((height, width), -np.inf, np.float32),
+            np.full((height, width), UNSEEN),
+        )
+        for index, plane in enumerate(logits):
+            plane = stretched(plane, extent, (0, 0, width, height))
+            found[plane > best], best = index, np.fmax(best, plane)
+        return found
+
+
+@dataclass(frozen=True)
+class Detection(_Labelled):
+    """The outputs are `boxes` (B, N, 4), as left, top, right, bottom in pixels, and `scores`.
+
+    With `labels` (B, N) among them the rows are a list of results, as `Nms` gives. Otherwise they
+    are candidates, whose scores are (B, N, classes). There may also be `keypoints` (B, N, points,
+    2 or 3), or mask `coefficients` (B, N, M) and `prototypes` (B, M, h, w).
+
+    Attributes:
+        packing: Ultralytics' files hold all that in `output0`, and prototypes in `output1`: as
+            `candidates` (B, 4 + classes + more, N) with centres and sizes, or as a `list`
+            (B, N, 6 + more).
+        keypoint_shape: Of a packed pose.
+        suppression: What the graph's own `Nms` does. An export fills it in.
+    """
+
+    packing: Literal["candidates", "list"] | None = None
+    keypoint_shape: tuple[int, int] | None = None
+    suppression: Suppression | None = None
+    name: Literal["detection"] = field(default="detection", repr=False)
+
+    def unpacked(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Arrays or tensors, under the names above."""
+        if not self.packing:
+            shapes = {name: outputs[name].shape for name in ("boxes", "scores") if name in outputs}
+            if list(map(len, shapes.values())) != [3, 2 if "labels" in outputs else 3]:
+                has = ", ".join(f"{name} {tuple(x.shape)}" for name, x in outputs.items())
+                raise InputError(
+                    "A detector's outputs are named boxes (B, N, 4), and scores (B, N, classes) or "
+                    f"scores and labels (B, N). This model's are {has}."
+                )
+            return {name: outputs[name] for name in _PARTS if name in outputs}
+        if self.packing == "list":
+            rows, end = outputs["output0"], 6
+            parts = {"boxes": rows[..., :4], "scores": rows[..., 4], "labels": rows[..., 5]}
+        else:
+            rows, end = outputs["output0"].swapaxes(1, 2), 4 + len(self.labels)
+            corners = rows[..., [0, 1, 0, 1]]
+            corners[..., :2] -= rows[..., 2:4] / 2
+            corners[..., 2:] += rows[..., 2:4] / 2
+            parts = {"boxes": corners, "scores": rows[..., 4:end]}
+        if self.keypoint_shape:
+            parts["keypoints"] = rows[..., end:].reshape(*rows.shape[:2], *self.keypoint_shape)
+        elif "output1" in outputs:
+            parts |= {"coefficients": rows[..., end:], "prototypes": outputs["output1"]}
+        return parts
+
+    def rows(self, outputs: Arrays, image: int, extent: np.ndarray) -> Objects:
+        """All of one image's, each with its best class. `extent` is the input's box."""
+        parts = {name: part[image] for name, part in self.unpacked(outputs).items()}
+        if "labels" not in parts:
+            self._require_classes(parts["scores"].shape[1])
+            parts |= {"labels": parts["scores"].argmax(1), "scores": parts["scores"].max(1)}
+        return Objects(**parts | {"labels": parts["labels"].astype(int)}, extent=extent)
+
+    def found(
+        self, outputs: Arrays, extent: np.ndarray, least: float, every_class: bool = False
+    ) -> Objects:
+        """The first image's objects that score over `least`, best first.
+
+        With `every_class` a candidate counts for each of its classes, as it does for mAP.
+        """
+        rows, scores = self.rows(outputs, 0, extent), self.unpacked(outputs)["scores"][0]
+        if scores.ndim == 1:
+            order = np.argsort(-scores, kind="stable")
+            return rows[order[scores[order] > least]]
+        if every_class:
+            places, labels = np.nonzero(scores > least)
+            kept = Suppression(least).kept(rows.boxes[places], scores[places, labels], labels)
+            rows = rows[places[kept]]
+            rows.labels[:], rows.scores[:] = labels[kept], scores[places[kept], labels[kept]]
+            return rows
+        return rows[Suppression(least).kept(rows.boxes, rows.scores, rows.labels)]
+
+
+Task = Classification | Segmentation | Detection
+_PARTS = ("boxes", "scores", "labels", "keypoints", "coefficients", "prototypes")
+
+
+def _first(outputs: Arrays, shape: str) -> np.ndarray:
+    name = next(iter(outputs))
+    if outputs[name].ndim != shape.count(",") + 1:
+        raise InputError(
+            f"This task's first output is {shape}, and {name} is {outputs[name].shape}."
+        )
+    return outputs[name]

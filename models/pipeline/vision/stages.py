@@ -1,0 +1,81 @@
+"""The gates that an export of a vision model adds. They make no file."""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from enginesmith.common.base.errors import InputError
+from enginesmith.common.evaluation.accuracy import Accuracy, Data
+from enginesmith.common.evaluation.tasks import predictor_accuracy
+from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.gates.gate import Finding, Gate
+from enginesmith.common.report.report import Report
+from enginesmith.common.vision.card import ENDING, Card
+from enginesmith.models.pipeline.options import ExportOptions
+from enginesmith.models.pipeline.stage import Stage
+from enginesmith.models.pipeline.vision import accuracy, camera_gate
+from enginesmith.models.pipeline.vision.kind import predictor
+from enginesmith.runtime.load import open_model
+from enginesmith.runtime.model import Model
+
+
+def limit_names(recipe: Recipe, options: ExportOptions) -> dict[str, float]:
+    """Those that `--limit` may name for these gates."""
+    losses = {name: options.limits[name] for name in accuracy.LIMITS if name in options.limits}
+    if losses and not (recipe.data and options.narrows):
+        raise InputError(f"--limit {min(losses)} needs --data, and a second graph to compare.")
+    return camera_gate.camera_limits(recipe) | losses
+
+
+def stages_after(
+    name: str, recipe: Recipe, options: ExportOptions, graphs: Mapping[str, Path]
+) -> Iterator[Stage]:
+    """`name` is a stage's, and `graphs` are the run's by role."""
+    losses = {key: limit for key, limit in options.limits.items() if key in accuracy.LIMITS}
+    if name == "onnx" and recipe.camera:
+        yield _CameraStage(recipe, graphs["fp32"], options.limits)
+    if name == options.precision and losses:
+        yield _AccuracyStage(recipe, graphs, losses)
+
+
+class _CameraStage(Stage):
+    name, compares = camera_gate.NAMES
+    advice = "Leave out --camera, and preprocess on the host."
+
+    def __init__(self, recipe: Recipe, graph: Path, limits: Mapping[str, float]) -> None:
+        self._recipe, self._graph, self._limits = recipe, graph, limits
+        self.settings = limits
+
+    def judge(self) -> Finding:
+        return camera_gate.judge_camera(self._recipe, self._graph, self._limits)
+
+
+class _AccuracyStage(Stage):
+    name, compares = accuracy.NAMES
+    advice = "Lower the other limits, so that more of the graph stays wide."
+
+    def __init__(
+        self, recipe: Recipe, graphs: Mapping[str, Path], limits: Mapping[str, float]
+    ) -> None:
+        self._recipe, self._graphs, self._limits = recipe, graphs, limits
+        self._rows: list[accuracy.Row] = []
+        self.settings = uuid.uuid4().hex  # The labels may have changed, so it is never resumed.
+
+    def judge(self) -> Finding:
+        assert self._recipe.data is not None
+        card = Card.from_stored(json.loads(self._recipe.side_files[ENDING]), Path(ENDING))
+
+        def measure(model: Model, data: Data) -> Accuracy:
+            return predictor_accuracy(predictor(model, card), data)
+
+        models = ((role, open_model(path)) for role, path in self._graphs.items())
+        self._rows, gate = accuracy.judged(
+            accuracy.measured(models, self._recipe.data, measure), self._limits
+        )
+        assert gate is not None
+        return Finding(gate)
+
+    def enter(self, report: Report, gate: Gate) -> Gate:
+        report.tables["accuracy"] = self._rows
+        return gate
