@@ -20,7 +20,7 @@ from enginesmith.common.vision.suppression import Suppression
 INPUT = "input"
 _FORMAT, _VERSION = "enginesmith.imx", 1
 # What each task's outputs hold, in their order. `other` is a recipe's, with any outputs.
-_OUTPUTS = {
+OUTPUTS = {
     "classify": ("classes",),
     "detect": ("boxes", "scores", "labels", "count"),
     "pose": ("boxes", "scores", "labels", "keypoints"),
@@ -45,7 +45,7 @@ class Card:
         """Runs a batch an image at a time, and names the outputs by what they hold."""
         results = [run(as_input(image[None])).values() for image in inputs[INPUT]]
         outputs = [np.concatenate(parts) for parts in zip(*results, strict=True)]
-        names = _OUTPUTS.get(self.task) or [f"output_{index}" for index in range(len(outputs))]
+        names = OUTPUTS.get(self.task) or [f"output_{index}" for index in range(len(outputs))]
         return dict(zip(names, outputs, strict=True))
 
     def label(self, index: int) -> str:
