@@ -12,7 +12,7 @@ from enginesmith.common.vision.metrics import SHOWN_SCORE
 from enginesmith.common.vision.objects import Objects
 from enginesmith.common.vision.pictures import drawings, enlarged, first_output
 from enginesmith.common.vision.results import Result, drawn
-from enginesmith.models.imx.card import INPUT, Card
+from enginesmith.models.imx.card import INPUT, OUTPUTS, Card
 
 
 def chances(outputs: Arrays, card: Card) -> np.ndarray:
@@ -22,9 +22,7 @@ def chances(outputs: Arrays, card: Card) -> np.ndarray:
 
 def objects(outputs: Arrays, index: int, card: Card, least_score: float) -> Objects:
     """In the input's pixels, best first."""
-    parts = {
-        name: array[index] for name, array in outputs.items() if name not in ("count", "classes")
-    }
+    parts = {name: outputs[name][index] for name in OUTPUTS[card.task] if name != "count"}
     parts["labels"] = parts["labels"].astype(int)
     if card.keypoint_shape:
         parts["keypoints"] = parts["keypoints"].reshape(-1, *card.keypoint_shape)
