@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.graph.chance import first_random
-from enginesmith.common.graph.files import input_specs, output_specs, types_in
+from enginesmith.common.graph.files import every_node, input_specs, output_specs, types_in
 from enginesmith.common.runners.choose import is_quantised
 from enginesmith.common.runners.kernels import NARROW
 from enginesmith.common.runners.onnx_runtime import quiet_options
@@ -45,8 +45,12 @@ class Settings:
 
     @classmethod
     def of(cls, model: ir.Model) -> "Settings":
-        # Turning TF32 off also takes FP16 convolutions off the tensor cores, and triples a run.
-        return cls(bool(NARROW & types_in(model)), not is_quantised(model))
+        """TF32 rounds the operands of each FP32 product as FP16 would, which undoes a plan.
+
+        But turning it off also takes narrow convolutions off the tensor cores, and triples a run.
+        """
+        convolves = any("Conv" in node.op_type for node in every_node(model))
+        return cls(convolves and bool(NARROW & types_in(model)), not is_quantised(model))
 
 
 class CudaProvider(OnGpu):

@@ -27,6 +27,8 @@ class BundleTest(DeployCase):
                 'input { name: "x" data_type: TYPE_FP32 dims: [8] }',
                 'output { name: "output" data_type: TYPE_FP32 dims: [8] }',
                 "dynamic_batching { }",
+                "optimization { execution_accelerators { gpu_execution_accelerator { "
+                'name: "cuda" parameters { key: "use_tf32" value: "0" } } } }',
             ],
         )
         self.assertIn("--backend python serves it", self.said)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
+from absl.testing import parameterized
 
 import enginesmith
 from enginesmith.common.graph import testing
@@ -20,14 +21,20 @@ class MockCudaTest(DeployCase):
         super().setUp()
         self.driver = with_gpu(self, sm=90)
 
-    def test_a_report_gives_the_fp16_graph_with_tf32_on_and_the_fp32_one_has_it_off(self):
+    def test_a_report_gives_the_fp16_graph(self):
         model = enginesmith.load(self.report)
         self.assertEqual((model.path.name, model.device), ("m_fp16.onnx", "cuda"))
         for rows in (6, 1):
             np.testing.assert_allclose(model(x=X[:rows])["output"], self.wanted[:rows], atol=3e-3)
-        enginesmith.load(self.folder / "m.onnx", "cuda")
-        self.assertEqual([made["use_tf32"] for made in CudaSession.made], ["1", "0"])
         self.assertEqual(enginesmith.load(self.report, "cpu").path.name, "m.onnx")
+
+    @parameterized.parameters(
+        ("float16", "Conv", "1"), ("float16", "MatMul", "0"), ("float", "Conv", "0")
+    )
+    def test_tf32_is_on_only_for_narrow_convolutions(self, kind, operator, is_on):
+        text = f"g ({kind}[N,1,1] x) => ({kind}[N,A,1] y) {{ y = {operator}(x, x) }}"
+        enginesmith.load(testing.saved(self.scratch, graph(text)), "cuda")
+        self.assertEqual([made["use_tf32"] for made in CudaSession.made], [is_on])
 
     def test_fixed_shapes_get_a_cuda_graph_whose_results_are_the_callers(self):
         model = enginesmith.load(
