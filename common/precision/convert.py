@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from enginesmith.common.graph.prepare import fresh_name, names_in
 from enginesmith.common.precision.formats import FP32, Format
+from enginesmith.common.precision.inserting import Inserter
 from enginesmith.common.precision.operators import floats, has_precision, slots_in, takes_either
 from enginesmith.common.precision.plan import Plan
 
@@ -27,7 +27,7 @@ class _Rewrite:
     def __init__(self, model: ir.Model) -> None:
         self._model = model
         self._made: dict[tuple[ir.Value, Format, int], ir.Value] = {}
-        self._names = names_in(model)
+        self._new = Inserter(model)
 
     def apply(self, plan: Plan) -> None:
         opsets = self._model.opset_imports
@@ -64,7 +64,7 @@ class _Rewrite:
             if value.is_initializer() and value.const_value is not None:
                 array = value.const_value.numpy()
                 array = to.rounded(np.asarray(np.ldexp(array, shift)) if shift else array)
-                made = self._constant(f"{value.name}_{to.name}", array, value)
+                made = self._new.constant(f"{value.name}_{to.name}", array, value)
             elif shift:
                 made = self._cast(
                     self._scaled(self._as(value, FP32, 0, reader), shift, reader), to, reader
@@ -77,7 +77,7 @@ class _Rewrite:
     def _undo_shift(self, node: ir.Node, shift: int) -> None:
         result = node.outputs[0]
         uses, name = list(result.uses()), str(result.name)
-        result.name = fresh_name(f"{name}_scaled", self._names)
+        result.name = self._new.fresh(f"{name}_scaled")
         restored = self._scaled(self._cast(result, FP32, node), -shift, node)
         restored.name = name
         for reader, index in uses:
@@ -88,37 +88,17 @@ class _Rewrite:
         producer = value.producer()
         if value.dtype != FP32.dtype and value in graph.outputs and producer is not None:
             wide, name = self._as(value, FP32, 0, producer), value.name
-            value.name = fresh_name(f"{name}_{plan.format_of(producer).name}", self._names)
+            value.name = self._new.fresh(f"{name}_{plan.format_of(producer).name}")
             wide.name = name
             _replace_output(value, wide)
 
     def _cast(self, value: ir.Value, to: Format, reader: ir.Node) -> ir.Value:
-        return self._insert(ir.node("Cast", [value], {"to": int(to.dtype)}), to, to.name, reader)
+        node = ir.node("Cast", [value], {"to": int(to.dtype)})
+        return self._new.node(node, to.dtype, to.name, reader)
 
     def _scaled(self, value: ir.Value, shift: int, reader: ir.Node) -> ir.Value:
-        factor = self._constant(f"two_to_{shift}", np.array(2.0**shift, np.float32), value)
-        return self._insert(ir.node("Mul", [value, factor]), FP32, "shifted", reader)
-
-    def _insert(self, node: ir.Node, to: Format, ending: str, reader: ir.Node) -> ir.Value:
-        """Puts `node` right where its first input is made, which every reader of that can see."""
-        source, result = node.inputs[0], node.outputs[0]
-        assert source is not None and source.graph is not None
-        result.name = fresh_name(f"{source.name}_{ending}", self._names)
-        node.name = fresh_name(f"{node.op_type}_{result.name}", self._names)
-        result.type, result.shape = ir.TensorType(to.dtype), source.shape
-        node.metadata_props.update(reader.metadata_props)
-        if producer := source.producer():
-            producer.append(node)
-        else:
-            source.graph[0].prepend(node)
-        return result
-
-    def _constant(self, name: str, array: np.ndarray, beside: ir.Value) -> ir.Value:
-        tensor = ir.Tensor(array, name=fresh_name(name, self._names))
-        value = ir.val(tensor.name, tensor.dtype, tensor.shape, const_value=tensor)
-        assert isinstance(beside.graph, ir.Graph)
-        beside.graph.register_initializer(value)
-        return value
+        factor = self._new.constant(f"two_to_{shift}", np.array(2.0**shift, np.float32), value)
+        return self._new.node(ir.node("Mul", [value, factor]), FP32.dtype, "shifted", reader)
 
 
 def _replace_output(old: ir.Value, new: ir.Value) -> None:

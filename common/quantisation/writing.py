@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from enginesmith.common.graph.constants import constant
-from enginesmith.common.graph.prepare import fresh_name, names_in
+from enginesmith.common.precision.inserting import Inserter
 from enginesmith.common.quantisation.calibration import Calibration
 from enginesmith.common.quantisation.fitting import Fitted, Stored
 from enginesmith.common.quantisation.layers import Layer, Slot, Weight
@@ -32,7 +32,7 @@ def quantise(model: ir.Model, calibration: Calibration, layers: Collection[Layer
 
 class _Writer:
     def __init__(self, model: ir.Model, calibration: Calibration, layers: Sequence[Fitted]) -> None:
-        self._graph, self._to, self._names = model.graph, calibration.to, names_in(model)
+        self._to, self._new = calibration.to, Inserter(model)
         self._twins = {node.name: node for node in model.graph}
         self._made: dict[object, ir.Value] = {}
         self._grids: dict[object, list[ir.Value]] = {}
@@ -71,13 +71,13 @@ class _Writer:
         if (key := (value, scale, id(factors))) not in self._made:
             kind, data = value.dtype.numpy(), value
             if factors is not None:
-                by = self._constant(f"{value.name}_factors", factors.astype(kind))
-                data = self._node("Mul", [value, by], value.dtype, "smoothed", twin)
+                by = self._new.constant(f"{value.name}_factors", factors.astype(kind))
+                data = self._new.node(ir.node("Mul", [value, by]), value.dtype, "smoothed", twin)
             grid = self._grid(str(value.name), np.array(scale, kind))
-            codes = self._node("QuantizeLinear", [data, *grid], self._to.dtype, self._to.name, twin)
-            self._made[key] = self._node(
-                "DequantizeLinear", [codes, *grid], value.dtype, "dq", twin
-            )
+            quantiser = ir.node("QuantizeLinear", [data, *grid])
+            codes = self._new.node(quantiser, self._to.dtype, self._to.name, twin)
+            dequantiser = ir.node("DequantizeLinear", [codes, *grid])
+            self._made[key] = self._new.node(dequantiser, value.dtype, "dq", twin)
         twin.replace_input_with(index, self._made[key])
 
     def fold_the_rest(self) -> None:
@@ -94,7 +94,7 @@ class _Writer:
         around = twin.outputs[0].dtype
         assert source is not None and around is not None
         if stored not in self._made:
-            self._made[stored] = self._constant(f"{source.name}_{self._to.name}", stored.codes)
+            self._made[stored] = self._new.constant(f"{source.name}_{self._to.name}", stored.codes)
         # TensorRT fuses a weight's DequantizeLinear into one product, so each gets its own.
         scales = np.asarray(stored.scales if folded is None else stored.scales * folded)
         least = np.finfo(around.numpy()).smallest_subnormal
@@ -103,10 +103,9 @@ class _Writer:
                 str(source.name), np.maximum(scales, least).astype(least.dtype)
             )
         inputs = [self._made[stored], *self._grids[key]]
-        made = self._node("DequantizeLinear", inputs, around, "dq", twin, before=twin)
-        if scales.ndim and (producer := made.producer()):
-            producer.attributes["axis"] = ir.AttrInt64("axis", weight.output_axis)
-        return made
+        axis = {"axis": weight.output_axis} if scales.ndim else {}
+        dequantiser = ir.node("DequantizeLinear", inputs, axis)
+        return self._new.node(dequantiser, around, "dq", twin, late=True)
 
     def _change(self, slot: Slot, added: np.ndarray | None, factors: np.ndarray | None) -> None:
         """Gives a node another bias or weight: the old one plus `added`, times `factors`."""
@@ -120,45 +119,17 @@ class _Writer:
             array = array if added is None else array + added
             array = array if factors is None else (array.T * factors).T
             name = f"{node.name}_bias" if old is None else f"{old.name}_fitted"
-            self._made[key] = self._constant(name, array.astype(around.numpy(), order="C"))
+            self._made[key] = self._new.constant(name, array.astype(around.numpy(), order="C"))
         twin.replace_input_with(index, self._made[key])
 
     def _mark_as_scaled(self, node: ir.Node) -> None:
         """Its result is no longer the tensor that has this name in the FP32 graph."""
         result = self._twins[node.name].outputs[0]
-        result.name = fresh_name(f"{result.name}_scaled", self._names)
+        result.name = self._new.fresh(f"{result.name}_scaled")
 
     def _grid(self, name: str, scales: np.ndarray) -> list[ir.Value]:
         zeros = np.zeros(scales.shape, self._to.dtype.numpy())
         return [
-            self._constant(f"{name}_scale", np.asarray(scales)),
-            self._constant(f"{name}_zero", zeros),
+            self._new.constant(f"{name}_scale", np.asarray(scales)),
+            self._new.constant(f"{name}_zero", zeros),
         ]
-
-    def _node(
-        self,
-        operator: str,
-        inputs: Sequence[ir.Value],
-        dtype: ir.DataType,
-        ending: str,
-        reader: ir.Node,
-        before: ir.Node | None = None,
-    ) -> ir.Value:
-        """Stands `before` a node, or else where its first input is made."""
-        node, source = ir.node(operator, inputs), inputs[0]
-        result = node.outputs[0]
-        result.name = fresh_name(f"{source.name}_{ending}", self._names)
-        node.name = fresh_name(f"{operator}_{result.name}", self._names)
-        result.type, result.shape = ir.TensorType(dtype), source.shape
-        node.metadata_props.update(reader.metadata_props)
-        if producer := source.producer():
-            producer.append(node)
-        else:
-            (before or self._graph[0]).prepend(node)
-        return result
-
-    def _constant(self, name: str, array: np.ndarray) -> ir.Value:
-        tensor = ir.Tensor(array, name=fresh_name(name, self._names))
-        value = ir.val(tensor.name, tensor.dtype, tensor.shape, const_value=tensor)
-        self._graph.register_initializer(value)
-        return value
