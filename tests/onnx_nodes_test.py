@@ -20,6 +20,7 @@ from enginesmith.tests import commands
 
 BUDGET = 0.01
 RANDOM = re.compile("bernoulli|training_dropout")
+ON_INTEGERS = re.compile("DynamicQuantize|Integer|QLinear")
 
 
 def as_array(value):
@@ -105,6 +106,7 @@ class NodeTests(absltest.TestCase):
         reasons = {
             "only tensors can be fed": lambda: not is_all_tensors(model),
             "nothing to convert": lambda: has_no_float32_result(model),
+            "already 8-bit": lambda: any(ON_INTEGERS.search(n.op_type) for n in model.graph.node),
             "Cannot run|cannot load": lambda: wanted is None,
             "holds NaN": lambda: wanted is None or any(map(has_nan, wanted)),
             "zero or empty|is empty": lambda: wanted is None or not any(a.any() for a in wanted),
