@@ -12,6 +12,7 @@ from enginesmith.common.graph.passes.rewrite import Rewrite
 def free_unnamed_axes(model: ir.Model) -> Iterator[ir.Node]:
     for node in model.graph.all_nodes():
         for value in filter(None, (*node.inputs, *node.outputs)):
-            if value.shape and (shape := ir.Shape(map(side_of, value.shape))) != value.shape:
-                value.shape = shape
+            sides = value.shape or ()
+            if any(side_of(side) != getattr(side, "value", side) for side in sides):
+                value.shape = ir.Shape(map(side_of, sides))
                 yield node
