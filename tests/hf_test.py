@@ -143,9 +143,8 @@ class DeliveryTest(HfCase):
     def test_the_tokenizer_beside_the_graph_neither_cuts_nor_pads(self):
         commands.succeeding(*self.words("BertModel", "--until=onnx"))
         folder = self.output.with_name("m_processor")
-        for file in (folder / "tokenizer.json", self.output.with_name("m_tokenizer.json")):
-            tokenizer = tokenizers.Tokenizer.from_file(str(file))
-            self.assertEqual([len(tokenizer.encode("a " * n).ids) for n in (1, 200)], [3, 202])
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.assertEqual([len(tokenizer.encode("a " * n).ids) for n in (1, 200)], [3, 202])
         for auto_class in (transformers.AutoTokenizer, transformers.AutoProcessor):
             self.assertLen(auto_class.from_pretrained(folder)("a " * 200).input_ids, 202)
 

@@ -31,7 +31,7 @@ def accuracy_of(task: Task | None, find: Finder, data: Data) -> Accuracy:
 def predictor_accuracy(predictor: Predictor, data: Data) -> Accuracy:
     task = predictor.card.task
     least = LEAST_SCORE if isinstance(task, Detection) else None
-    return accuracy_of(task, lambda rgb: predictor.result(rgb, least, every_class=True), data)
+    return accuracy_of(task, lambda rgb: predictor.result(rgb, least, for_map=True), data)
 
 
 def training_photos(data: Path) -> list[Path]:

@@ -44,8 +44,6 @@ class Figure:
     def limit_used(self) -> float:
         return math.inf if math.isnan(self.value) else share_of_limit(self.value, self.limit)
 
-    strain = limit_used  # Its released name
-
     def __str__(self) -> str:
         if math.isnan(self.value):
             return f"{self.metric} has nothing to compare on any sample"

@@ -1,6 +1,7 @@
 """The record of one run: what was made, from what, and how it was judged."""
 
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import math
@@ -159,7 +160,7 @@ class Report:
         """`content` is that of the JSON file `path`."""
         require_format(content, path, FORMAT, VERSION)
         try:
-            report = pydantic.TypeAdapter(cls).validate_python(content | {"path": path})
+            report = _adapter().validate_python(content | {"path": path})
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             where = ".".join(map(str, first["loc"]))
@@ -174,11 +175,6 @@ class Report:
         if not stays_inside(report.stem or "m") or "/" in report.stem:
             raise InputError(f"The report {path} has the stem {report.stem!r}, which is no name.")
         return report
-
-    @property
-    def exhibits(self) -> PageDetails:
-        """The released name of `details`."""
-        return self.details
 
     @property
     def passed(self) -> bool:
@@ -244,6 +240,11 @@ class Report:
         return json.dumps(_finite(content), indent=2) + "\n"
 
 
+@functools.cache
+def _adapter() -> pydantic.TypeAdapter[Report]:
+    return pydantic.TypeAdapter(Report)
+
+
 def _add_roles(report: Report, path: Path) -> None:
     """Version 1 left them to the files' names."""
     report.stem = re.sub(r"\.(report|failed)$", "", path.stem)
@@ -260,6 +261,7 @@ def _add_roles(report: Report, path: Path) -> None:
         part.engines = dict.fromkeys(part.named("engine"), part.engine) if part.engine else {}
 
 
+@functools.cache
 def library_versions() -> dict[str, str]:
     found = (d for name in _LIBRARIES for d in importlib.metadata.distributions(name=name))
     return {distribution.name: distribution.version for distribution in found}

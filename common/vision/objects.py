@@ -31,16 +31,18 @@ class Objects:
         return replace(self, **{n: part[rows] for n, part in parts.items() if part is not None})
 
     def in_photo(self, at: Placement) -> "Objects":
-        """With boxes that end at the photo's edge."""
         points = self.keypoints
         if points is not None:
             points = np.concatenate([at.in_photo(points[..., :2]), points[..., 2:]], axis=2)
         return replace(
             self,
-            boxes=at.in_photo(self.boxes).clip(0, at.photo[::-1] * 2),
+            boxes=at.in_photo(self.boxes),
             keypoints=points,
             extent=None if self.extent is None else at.in_photo(self.extent),
         )
+
+    def clipped(self, height: int, width: int) -> "Objects":
+        return replace(self, boxes=self.boxes.clip(0, (width, height) * 2))
 
     def coarse_masks(self, boxes: np.ndarray) -> np.ndarray:
         """Chances (N, h, w) at the prototypes' size, and 0 outside `boxes`."""

@@ -51,11 +51,11 @@ class Predictor:
         return ((frame, self.result(frame, threshold)) for frame in video)
 
     def result(
-        self, rgb: np.ndarray, threshold: float | None = None, every_class: bool = False
+        self, rgb: np.ndarray, threshold: float | None = None, for_map: bool = False
     ) -> Result:
-        """For RGB bytes of any size."""
+        """For RGB bytes of any size. `for_map` gives all classes, and the file's boxes uncut."""
         fed, at = self.card.fed(rgb)
-        return self._read(self._outputs(fed), at, threshold, every_class)
+        return self._read(self._outputs(fed), at, threshold, for_map)
 
     def entries(self, result: Result) -> list[dict[str, Any]]:
         assert self.card.task is not None
@@ -70,12 +70,13 @@ class Predictor:
         return outputs
 
     def _read(
-        self, outputs: Arrays, at: Placement, threshold: float | None, every_class: bool = False
+        self, outputs: Arrays, at: Placement, threshold: float | None, for_map: bool = False
     ) -> Result:
         task = self.card.task
         if isinstance(task, Detection):
             least = shown_score(task) if threshold is None else threshold
-            return task.found(outputs, self.card.extent, least, every_class).in_photo(at)
+            found = task.found(outputs, self.card.extent, least, every_class=for_map).in_photo(at)
+            return found if for_map else found.clipped(*at.photo)
         if threshold is not None:
             raise InputError("--threshold is for a detector, and this model is none.")
         if isinstance(task, Classification):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.models.pipeline.command import ModelCommand, RecipeExport, Run
+from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.pipeline.vision import flags
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_samples(parser)
 
 
-def recipe(args: argparse.Namespace) -> Recipe | RecipeSet:
+def recipe(args: argparse.Namespace, _options: ExportOptions) -> Recipe | RecipeSet:
     fields = flags.recipe_fields(args)
     from enginesmith.common.export.recipe import Recipe
     from enginesmith.common.export.user_file import recipe_from_file

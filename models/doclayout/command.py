@@ -44,7 +44,7 @@ def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOp
     return dataclasses.replace(options, output=args.output or usual)
 
 
-def recipe(args: argparse.Namespace) -> Recipe:
+def recipe(args: argparse.Namespace, _options: ExportOptions) -> Recipe:
     from enginesmith.models.doclayout.pages import sample_pages
 
     pages = sample_pages(args.images, _MOST_PAGES) if args.images else None

@@ -76,12 +76,11 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOptions:
-    args.ranges = dict(options.engine.axes)  # A generation is verified out to their ends.
     usual = Path("out", "hf", f"{Path(args.model).absolute().name}.onnx")
     return dataclasses.replace(options, output=args.output or usual)
 
 
-def recipe(args: argparse.Namespace) -> Recipe | RecipeSet:
+def recipe(args: argparse.Namespace, options: ExportOptions) -> Recipe | RecipeSet:
     fields = settings_from_files(
         args.config, args.export_config, args.shape_config, args.input_specs
     )
@@ -101,7 +100,8 @@ def recipe(args: argparse.Namespace) -> Recipe | RecipeSet:
         revision=args.revision,
         max_length=args.max_length,
         camera=camera_of(args),
-        ranges=args.ranges if fields.get("task", "").endswith(WITH_PAST) else {},
+        # A generation is verified out to their ends.
+        ranges=options.engine.axes if fields.get("task", "").endswith(WITH_PAST) else {},
         **fields,
     )
     if settings.torch_modules and not (settings.tags or settings.with_report):

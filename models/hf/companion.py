@@ -18,7 +18,7 @@ from enginesmith.models.hf.generation.rules import Rules
 from enginesmith.models.hf.processors import Processors
 from enginesmith.runtime.model import Model
 
-_FORMAT, _VERSION = "enginesmith.hf", 1
+_FORMAT, _VERSION = "enginesmith.hf", 2
 _INDEX, _FOLDER = "_task.json", "_processor"
 _PROCESSORS = {"text": "tokenizer", "images": "image_processor", "audio": "audio_processor"}
 
@@ -65,12 +65,10 @@ def folder_of(files: Mapping[str, bytes]) -> dict[str, bytes]:
     return {f"{_FOLDER}/{name}": content for name, content in files.items()}
 
 
-def files(facts: Companion, flat: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Endings and contents. Each of transformers' files in `flat` becomes `STEM_NAME`."""
-    index = {"format": _FORMAT, "version": _VERSION, "files": list(flat)}
-    index |= dataclasses.asdict(facts)
-    found = {f"_{name}": content for name, content in flat.items()}
-    found[_INDEX] = json.dumps(index, indent=2).encode() + b"\n"
+def files(facts: Companion) -> dict[str, bytes]:
+    """Endings and contents."""
+    index = {"format": _FORMAT, "version": _VERSION} | dataclasses.asdict(facts)
+    found = {_INDEX: json.dumps(index, indent=2).encode() + b"\n"}
     if facts.labels:
         found["_labels.txt"] = one_to_a_line(facts.labels)
     return found
@@ -83,17 +81,14 @@ def opened(model: Model) -> tuple[Companion, tempfile.TemporaryDirectory[str]]:
     require_format(index, path, _FORMAT, _VERSION)
     try:
         facts = pydantic.TypeAdapter(Companion).validate_python(index)
-        names = [Path(name).name for name in index["files"]]
-    except (KeyError, TypeError, pydantic.ValidationError) as error:
+        # Version 1 lists the files that it has under the stem, such as `STEM_tokenizer.json`.
+        names = [Path(name).name for name in index.get("files", ())]
+    except (TypeError, pydantic.ValidationError) as error:
         raise InputError(f"{path} is malformed: {error!r}. Export the model again.") from error
-    targets = {name: model.side_file(f"_{name}") for name in names}
-    if facts.generation:
-        stem = path.name.removesuffix(f"_{facts.graph}" * bool(facts.graph) + _INDEX)
-        targets = {file.name: file for file in path.with_name(stem + _FOLDER).glob("*")}
-        if not targets:
-            raise InputError(
-                f"{model.path} needs the folder {stem}{_FOLDER} beside it, which the export wrote."
-            )
+    own = path.name.removesuffix(f"_{facts.graph}{_INDEX}" if facts.graph else _INDEX) + _FOLDER
+    targets = {file.name: file for file in path.with_name(own).glob("*")}
+    if not (targets := targets or {name: model.side_file(f"_{name}") for name in names}):
+        raise InputError(f"{model.path} needs the folder {own} beside it, which the export wrote.")
     folder = tempfile.TemporaryDirectory()
     for name, target in targets.items():
         Path(folder.name, name).symlink_to(target.resolve())

@@ -139,7 +139,7 @@ def _side_files(
         stop_tokens=[] if stops is None else np.ravel(stops).tolist(),
         wording=wording,
     )
-    return companion.files(facts, saved) | companion.folder_of(saved)
+    return companion.files(facts) | companion.folder_of(saved)
 
 
 def _labels(config: Any, task: Task) -> list[str]:

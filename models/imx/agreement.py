@@ -14,7 +14,7 @@ from enginesmith.common.graph.files import load_model
 from enginesmith.models.imx.card import INPUT
 from enginesmith.models.imx.simulation import Simulation
 
-_NAMES = ("quantised", "the quantised ONNX against the float model")
+NAMES = ("quantised", "the quantised ONNX against the float model")
 _BYTES = {"threshold": 1, "signed": 0, "num_bits": 8}
 
 
@@ -24,8 +24,8 @@ def agreement(path: Path, cases: Sequence[Case], metrics: Sequence[Metric]) -> F
     wanted = Contract({INPUT: TensorSpec(np.dtype(np.float32), shape)})
     model = load_model(path)
     if problem := wanted.broken_by(Contract.of(model)) or _unlike_the_sensor(model):
-        return Finding(Gate(*_NAMES, "failed", reason=problem), cause="contract")
-    return judge(*_NAMES, cases, Simulation(path), metrics)
+        return Finding(Gate(*NAMES, "failed", reason=problem), cause="contract")
+    return judge(*NAMES, cases, Simulation(path), metrics)
 
 
 def _unlike_the_sensor(model: ir.Model) -> str | None:

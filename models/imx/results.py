@@ -34,7 +34,8 @@ def result(outputs: Arrays, card: Card, size: tuple[int, ...], least_score: floa
     """That of the first image, which was a photo of this height and width."""
     if card.task == "classify":
         return chances(outputs, card)[0]
-    return objects(outputs, 0, card, least_score).in_photo(card.preprocessing.placement(*size))
+    found = objects(outputs, 0, card, least_score)
+    return found.in_photo(card.preprocessing.placement(*size)).clipped(*size)
 
 
 def compared(c: Comparison, card: Card) -> Mapping[str, Image.Image]:

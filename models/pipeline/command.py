@@ -25,7 +25,7 @@ class RecipeExport:
     """`export NAME` through the common stages, whose flags are added to the model's own."""
 
     add_arguments: Callable[[ArgumentParser], None]
-    recipe: Callable[[Namespace], Recipe | RecipeSet]
+    recipe: Callable[[Namespace, ExportOptions], Recipe | RecipeSet]
     options: Callable[[Namespace, ExportOptions], ExportOptions] = lambda _, options: options
 
 

@@ -78,7 +78,7 @@ def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOp
     )
 
 
-def recipe(args: argparse.Namespace) -> Recipe:
+def recipe(args: argparse.Namespace, _options: ExportOptions) -> Recipe:
     from enginesmith.common.inputs.download import downloaded, is_url
     from enginesmith.common.inputs.images import image_files
     from enginesmith.models.sharp.photo import read_photo

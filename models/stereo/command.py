@@ -54,7 +54,7 @@ def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOp
     return dataclasses.replace(options, output=args.output or named)
 
 
-def recipe(args: argparse.Namespace) -> Recipe:
+def recipe(args: argparse.Namespace, options: ExportOptions) -> Recipe:
     settings = StereoSettings(
         height=args.height,
         width=args.width,
@@ -71,7 +71,7 @@ def recipe(args: argparse.Namespace) -> Recipe:
     pairs = [read_pair(*both).resized(*settings.size) for both in files]
     from enginesmith.models.stereo.recipe import stereo_recipe
 
-    return stereo_recipe(args.checkpoint, settings, pairs, args.precision in QUANTIZED)
+    return stereo_recipe(args.checkpoint, settings, pairs, options.precision in QUANTIZED)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:

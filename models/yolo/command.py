@@ -36,7 +36,7 @@ def export_options(args: argparse.Namespace, options: ExportOptions) -> ExportOp
     return dataclasses.replace(options, output=args.output or usual)
 
 
-def recipe(args: argparse.Namespace) -> Recipe:
+def recipe(args: argparse.Namespace, _options: ExportOptions) -> Recipe:
     suppression, size = flags.suppression_of(args, Suppression()), flags.size_of(args)
     if suppression and not args.nms and (not args.end2end or (args.conf, args.iou) != (None, None)):
         raise InputError("--conf and --iou need --nms, and --max-det needs that or --end2end.")

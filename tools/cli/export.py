@@ -67,7 +67,7 @@ def execute(args: argparse.Namespace) -> Result:
         vectors=tuple(args.vectors),
     )
     options = args.export.options(args, options)
-    recipe = args.export.recipe(args)
+    recipe = args.export.recipe(args, options)
     from enginesmith.models.pipeline.pipeline import export_recipe
 
     return export_recipe(recipe, options)

@@ -1,6 +1,8 @@
 """Turns PyTorch models into verified ONNX, FP16 ONNX and TensorRT files."""
 
 import argparse
+import atexit
+import gc
 import re
 import shlex
 import signal
@@ -66,6 +68,7 @@ def parser_for(argv: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if done and no gate failed, 1 if a gate or a stage failed, 2 for bad input."""
     argv = sys.argv[1:] if argv is None else argv
+    atexit.register(gc.freeze)  # With PyTorch loaded, Python's last collections take two seconds.
     as_json, verbose = "--json" in argv, False
     previous = signal.signal(signal.SIGTERM, _interrupt)
     with ledger.kept() as files:

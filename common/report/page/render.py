@@ -11,15 +11,18 @@ from enginesmith.common.report.page.module_tree import module_tree
 from enginesmith.common.report.page.range_chart import range_chart
 from enginesmith.common.report.report import Report, library_versions
 
+_PAGES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+)
+_PAGES.filters |= {"megabytes": megabytes, "figure": lambda value: f"{value:.4g}"}
+
 
 def render(report: Report) -> bytes:
     """Every value is escaped, so that a name from a model stays text."""
-    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    pages.filters |= {"megabytes": megabytes, "figure": lambda value: f"{value:.4g}"}
-    page, graph = (
-        pages.from_string(Path(__file__).with_name(name).read_text(encoding="utf-8"))
-        for name in ("report.html", "graph.html")
-    )
+    page, graph = map(_PAGES.get_template, ("report.html", "graph.html"))
     parts = {name: _graph(graph, part) for name, part in report.parts.items()}
     shown = {"details": report.details, "parts": parts, "libraries": library_versions()}
     return page.render(report=report, **shown).encode(errors="replace")

@@ -97,7 +97,7 @@ def generation_recipe(
             opset=settings.opset,
             exporter="dynamo" if settings.dynamo else "torchscript",
             optimize=settings.fold_constants,
-            side_files=companion.files(dataclasses.replace(facts, graph=name), {}),
+            side_files=companion.files(dataclasses.replace(facts, graph=name)),
             annotate=Annotation(settings, tags, missing, value_ranges(model.config, given), stated),
             identity=identity,
             carried=[n for n in own if n.startswith((PAST, PRESENT))],

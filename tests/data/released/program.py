@@ -79,10 +79,16 @@ def main(folder: Path) -> dict[str, object]:
     return {
         "files": sorted(report.files),
         "gates": [[gate.name, gate.status] for gate in (*report.gates[:2], *short.gates)],
-        "figure": [figure.metric, figure.limit, figure.unit, figure.passed, figure.strain < 1],
+        "figure": [
+            figure.metric,
+            figure.limit,
+            figure.unit,
+            figure.passed,
+            figure.value < figure.limit,
+        ],
         "precision": [report.precision.fp16_share, report.precision.strategy],
         "profiles": report.engine.profiles,
-        "pictures": list(report.exhibits.pictures),
+        "pictures": list(report.details.pictures),
         "errors": errors,
     }
 
