@@ -13,6 +13,7 @@ filegroup(
     name = "manual",
     srcs = glob(["docs/*.md"]) + [
         "CHANGELOG.md",
+        "CONTRIBUTING.md",
         "README.md",
         "//third_party:README.md",
     ],

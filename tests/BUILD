@@ -76,6 +76,7 @@ py_library(
         "stereo_parity_test": [],
         "stereo_starter_test": ["//models/stereo:fp16"],
         "traps_test": [],
+        "tutorial_test": ["//:manual"],
         "unusual_inputs_test": [],
         "vision_test": [],
         "wheel_test": [

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from absl.testing import parameterized
 
+import enginesmith
 from enginesmith.common.report.report import Report
 from enginesmith.tools.cli import main, summary
 
@@ -15,6 +16,7 @@ README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [
     "README.md",
     "CHANGELOG.md",
+    "CONTRIBUTING.md",
     "third_party/README.md",
     *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md"))),
 ]
@@ -58,6 +60,18 @@ class ManualTest(parameterized.TestCase):
             for t in ("\n    ".join(summary.gate_table(gates)), README)
         )
         self.assertIn(printed, shown)
+
+    def test_every_message_on_the_page_of_errors_is_one_of_the_programs(self):
+        page = (ROOT / "docs/errors.md").read_text(encoding="utf-8")
+        quoted = re.findall(r"^\| [^|`]*`([^`]+)`", page, re.MULTILINE)
+        self.assertGreater(len(quoted), 20)
+        source = "".join(file.read_text(encoding="utf-8") for file in ROOT.rglob("*.py"))
+        joined = re.sub(r'"\s+f?"', "", source)
+        self.assertEmpty([message for message in quoted if message not in joined])
+
+    def test_the_reference_has_every_public_name(self):
+        page = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+        self.assertContainsSubset(enginesmith.__all__, re.findall(r"`(\w+)[`(]", page))
 
     @parameterized.parameters(PAGES)
     def test_every_link_to_a_page_has_its_page_and_heading(self, page):

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import runpy
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,7 @@ RELEASED = Path(__file__).parent / "data" / "released"
 REPORTS = sorted(
     str(path.relative_to(RELEASED))
     for ending in ("report", "failed")
-    for path in RELEASED.glob(f"*/*.{ending}.json")
+    for path in RELEASED.rglob(f"*.{ending}.json")
 )
 _BUDGET = "budget KEYWORD_ONLY = 0.01"
 
@@ -52,6 +53,19 @@ class ReleasedTest(parameterized.TestCase):
         before = stored("program.json")
         before["files"] = sorted([*before["files"], "m.samples.zip", "m.vectors.zip"])
         self.assertEqual(json.loads(done.stdout), before)
+
+    def test_a_program_of_61d0cf0s_manual_gives_what_it_gave(self):
+        program = runpy.run_path(self.folder / "61d0cf0/program.py")
+        found = {name: program[name](self.folder / "out") for name in ("quantised", "pair")}
+        self.assertEqual(json.loads(json.dumps(found)), stored("61d0cf0/program.json"))
+
+    def test_an_imx500_package_is_verified_and_its_graph_runs(self):
+        report = self.folder / "61d0cf0/imx/tiny_imx.report.json"
+        self.assertRegex(commands.succeeding("verify", report).out, r"VERIFIED \S+packerOut.zip")
+        found = enginesmith.load(report).predict(Image.radial_gradient("L"))["results"]
+        self.assertEqual(
+            [f"{e['label']} {e['score']:.2f}" for e in found], ["2 0.39", "1 0.33", "0 0.28"]
+        )
 
     def test_every_parameter_keeps_its_place_and_new_ones_are_optional(self):
         now = public_surface.parameters()

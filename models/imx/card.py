@@ -14,7 +14,7 @@ from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import whole_bytes
 from enginesmith.common.inputs.json_file import require_format
-from enginesmith.common.vision.preprocessing import Preprocessing
+from enginesmith.common.vision.preprocessing import Placement, Preprocessing
 from enginesmith.common.vision.suppression import Suppression
 
 INPUT = "input"
@@ -29,9 +29,22 @@ OUTPUTS = {
 
 
 @dataclass(frozen=True)
+class Framing(Preprocessing):
+    """The camera stretches its frame or crops it, to the nearest pixel. It cannot pad."""
+
+    def placement(self, height: int, width: int) -> Placement:
+        if self.fit != "crop":
+            return super().placement(height, width)
+        scale = max(self.height / height, self.width / width) / self.share
+        rows, columns = round(height * scale), round(width * scale)
+        left, top = (self.width - columns) // 2, (self.height - rows) // 2
+        return Placement(left, top, columns, rows, (height, width))
+
+
+@dataclass(frozen=True)
 class Card:
     task: Literal["classify", "detect", "pose", "segment", "other"]
-    preprocessing: Preprocessing  # The camera can stretch its frame or crop it, and cannot pad.
+    preprocessing: Framing
     labels: tuple[str, ...] = ()
     gives_logits: bool = False  # A classifier's output may be chances already.
     keypoint_shape: tuple[int, int] | None = None  # Points, and x, y and perhaps visibility

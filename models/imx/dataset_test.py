@@ -6,9 +6,8 @@ from PIL import Image
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.yolo.dataset import Dataset
-from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.models.imx import calibration
-from enginesmith.models.imx.card import Card
+from enginesmith.models.imx.card import Card, Framing
 
 
 class DatasetTest(parameterized.TestCase):
@@ -52,7 +51,7 @@ class DatasetTest(parameterized.TestCase):
             self.read(text)
 
     def test_no_view_of_a_held_out_photo_calibrates_even_if_it_is_given_twice(self):
-        card = Card("classify", Preprocessing("crop", 8, 8))
+        card = Card("classify", Framing("crop", 8, 8))
         images = calibration.from_photos(self.files + self.files[3:], card)
         self.assertEqual(np.unique(images.held_out).tolist(), [30, 70])
         self.assertEqual(np.unique(images.varied).tolist(), [0, 10, 20, 40, 50, 60])

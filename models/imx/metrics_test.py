@@ -3,12 +3,11 @@ from absl.testing import parameterized
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.gates.gate import Case, judge
-from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.common.vision.suppression import Suppression
-from enginesmith.models.imx.card import Card
+from enginesmith.models.imx.card import Card, Framing
 from enginesmith.models.imx.metrics import metrics_for
 
-FIT = Preprocessing("letterbox", 64, 64)
+FIT = Framing("letterbox", 64, 64)
 CARDS = {
     "classify": Card("classify", FIT),
     "pose": Card("pose", FIT, keypoint_shape=(1, 2), suppression=Suppression(0.001)),

@@ -14,8 +14,7 @@ from enginesmith.common.inputs.pretrained import (
     loading,
     origin,
 )
-from enginesmith.common.vision.preprocessing import Preprocessing
-from enginesmith.models.imx.card import Card
+from enginesmith.models.imx.card import Card, Framing
 from enginesmith.models.imx.sources.sensor import Normalising
 from enginesmith.models.imx.sources.subject import Subject
 
@@ -52,18 +51,14 @@ def classifier_subject(source: str, size: tuple[int, int] | None) -> Subject:
     return Subject(Path(source).absolute().name, module, card, origin(source, config))
 
 
-def _as_timm(
-    stated: dict[str, Any], size: tuple[int, int] | None
-) -> tuple[Preprocessing, Any, Any]:
+def _as_timm(stated: dict[str, Any], size: tuple[int, int] | None) -> tuple[Framing, Any, Any]:
     height, width = size or stated["input_size"][1:]
     resample = Image.Resampling[stated.get("interpolation", "bicubic").upper()].value
-    fit = Preprocessing("crop", height, width, resample=resample)
+    fit = Framing("crop", height, width, resample=resample)
     return fit, stated["mean"], stated["std"]
 
 
-def _as_transformers(
-    processor: Any, size: tuple[int, int] | None
-) -> tuple[Preprocessing, Any, Any]:
+def _as_transformers(processor: Any, size: tuple[int, int] | None) -> tuple[Framing, Any, Any]:
     stated, resample = processor.size, int(processor.resample)
     shorter, crop = stated.get("shortest_edge"), getattr(processor, "crop_size", None) or {}
     is_cropped = getattr(processor, "do_center_crop", False) and crop
@@ -72,9 +67,7 @@ def _as_transformers(
     else:
         own = (shorter, shorter) if shorter else (stated["height"], stated["width"])
     height, width = size or own
-    fit = Preprocessing(
-        "crop" if is_cropped or shorter else "stretch", height, width, 1.0, resample
-    )
+    fit = Framing("crop" if is_cropped or shorter else "stretch", height, width, 1.0, resample)
     if not processor.do_normalize:
         return fit, [0.0], [1.0]
     return fit, processor.image_mean, processor.image_std

@@ -8,8 +8,7 @@ from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import checked
 from enginesmith.common.export.user_file import recipe_from_file
 from enginesmith.common.runners.pytorch import PyTorch
-from enginesmith.common.vision.preprocessing import Preprocessing
-from enginesmith.models.imx.card import Card
+from enginesmith.models.imx.card import Card, Framing
 from enginesmith.models.imx.options import Normalisation
 from enginesmith.models.imx.sources.sensor import Normalising, from_colour
 from enginesmith.models.imx.sources.subject import Subject
@@ -46,7 +45,7 @@ def own_subject(target: str, size: tuple[int, int] | None, stated: Normalisation
     chances = classifies and output.min() >= 0 and np.allclose(output.sum(axis=1), 1, atol=1e-3)
     card = Card(
         "classify" if classifies else "other",
-        Preprocessing("stretch", *example.shape[2:]),
+        Framing("stretch", *example.shape[2:]),
         tuple(map(str, range(output.shape[1]))) if classifies else (),
         gives_logits=classifies and not chances,
     )

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.yolo.checkpoint import read_yolo
 from enginesmith.common.inputs.yolo.network import LICENCE, Yolo, naming_damage
-from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.common.vision.suppression import Suppression
-from enginesmith.models.imx.card import Card
+from enginesmith.models.imx.card import Card, Framing
 from enginesmith.models.imx.options import MAX_SIDE, SUPPRESSION
 from enginesmith.models.imx.sources.subject import Subject
 
@@ -88,11 +87,11 @@ def yolo_subject(path: Path, size: tuple[int, int] | None, wanted: Suppression |
     with naming_damage(path):
         if task == "classify":
             head: nn.Module = ClassifierHead(last)
-            card = Card(task, Preprocessing("crop", height, width), found.labels)
+            card = Card(task, Framing("crop", height, width), found.labels)
         else:
             head, fit = (
                 DetectorHead(last, task, height, width),
-                Preprocessing("stretch", height, width),
+                Framing("stretch", height, width),
             )
             card = Card(task, fit, found.labels, False, found.keypoint_shape, wanted or SUPPRESSION)
         return Subject(path.stem, Yolo(found.layers, head).eval(), card, found.origin, [LICENCE])
