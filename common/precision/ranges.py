@@ -31,7 +31,15 @@ def number(value: float) -> str:
 
 
 def _ceiling(value: ir.Value, narrow: Format) -> float:
+    if _is_exponential(value):
+        return math.sqrt(narrow.largest)  # An exponent that is twice as large squares it.
     return narrow.largest if value.is_initializer() else narrow.largest / HEADROOM
+
+
+def _is_exponential(value: ir.Value) -> bool:
+    if (node := value.producer()) is None:
+        return False
+    return node.op_type == "Exp" or (node.op_type == "Pow" and constant(node.inputs[1]) is None)
 
 
 def from_ranges(
@@ -60,8 +68,9 @@ def overflow(node: ir.Node, survey: Survey, narrow: Format) -> str | None:
         for value in floats(values):
             peak = survey.peaks.get(value, 0.0)
             if peak > _ceiling(value, narrow):
-                near = "" if peak > narrow.largest else f", within {HEADROOM}x of the limit"
-                return f"its {role} reaches {number(peak)}{near}"
+                near = f", within {HEADROOM}x of the limit"
+                near = ", and grows exponentially" if _is_exponential(value) else near
+                return f"its {role} reaches {number(peak)}{near * (peak <= narrow.largest)}"
     # The emulation sums in FP32, and so cannot show what a kernel that does not would make of it.
     if (terms := survey.terms.get(node, 0)) > narrow.largest:
         return f"it averages {terms:,} values, which is more than {narrow} can count"

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -226,7 +227,9 @@ class PrecisionStage(Stage):
             return f"The {label(node)} is {state}. To accept that, lower --min-share."
         if self._how.get("strategy") != "measured":
             return "Let the planner search instead." if self._how else ""
-        if found.cause != "limits":
+        # No limit excuses an overflow that only the gate's derived samples cause.
+        is_lost = found.gate.figures and re.search("holds (NaN|an infinity)", found.gate.reason)
+        if found.cause != "limits" or (self._has_held and is_lost):
             return "The samples and the budget are not the cause. Pin the node with --keep-fp32."
         needed = (f for f in found.gate.figures if not f.passed and f.value < math.inf)
         limits = " and ".join(f"{f.value / AIM:.2g} for {f.metric}" for f in needed)

@@ -16,6 +16,7 @@ from enginesmith.common.gates.metrics import relative_error, relative_l2
 from enginesmith.common.graph import testing
 from enginesmith.common.planning import planner
 from enginesmith.common.planning.scores import Scores
+from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import Converter
 from enginesmith.common.precision.formats import BF16
 from enginesmith.common.precision.layout import Layout
@@ -171,6 +172,22 @@ class RangeTest(StageCase):
         model = self.graph(body, "float far = {50}, float lowest = {-3e38}")
         self.convert(model)
         self.assertLess(self.error_on(model, np.full((1, 16), 60, np.float32)), 0.002)
+
+    @parameterized.parameters("Exp(e)", "Pow(k, e)")
+    def test_an_exponential_holds_for_twice_the_exponent_of_any_sample(self, power):
+        body = f"a = MatMul(x, u)  e = Mul(x, k)  p = {power}  l = Log(p)  y = Add(a, l)"
+        model, x = self.graph(body, "float k = {3}"), np.full((1, 16), 2, np.float32)
+        self.convert(model, [Sample("twos", {"x": x})], budget=0.01)
+        self.assertLess(self.error_on(model, 2 * x), 0.01)
+
+    def test_an_overflow_that_only_the_gate_finds_is_not_blamed_on_the_budget(self):
+        model = testing.proto("g (float[3] x, float[3] y) => (float[3] z) { z = Pow(x, y) }")
+        sample = Sample("s", {"x": np.float32([1, 2, 3]), "y": np.float32([4, 5, 6])})
+        with (
+            mock.patch.object(ranges, "_is_exponential", return_value=False),
+            self.assertRaisesRegex(GateError, "by overflow.*not the cause. Pin the node"),
+        ):
+            self.convert(model, [sample], budget=0.01)
 
     def test_a_sample_far_larger_than_the_others_plans_and_does_not_judge(self):
         model = self.graph("a = MatMul(x, u)  y = Mul(a, a)")
