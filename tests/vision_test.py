@@ -140,6 +140,23 @@ class RecipeTest(Case):
             enginesmith.export(Colour(), [tinted(0), tinted(1)], self.output, **fields)
         self.assertFalse(self.output.exists())
 
+    def test_only_the_models_own_instability_raises_a_limit_and_never_the_users(self):
+        class Touchy(nn.Module):
+            def forward(self, photo):
+                return (200 * photo).sin()
+
+        touchy = Touchy()
+        fields = {"preprocessing": HOW, "camera": enginesmith.Camera(40, 30)}
+        options = enginesmith.ExportOptions(self.output, "onnx", limits={"onnx_error": 0.01})
+        for module in (Colour(), touchy):
+            made = enginesmith.recipe_for(module, [tinted(0), tinted(1)], **fields)
+            gate = enginesmith.export_recipe(made, options).gates[1]
+            self.assertEqual(gate.figures[2].limit > 0.05, module is touchy)
+            self.assertEqual(bool(gate.evidence.remarks), module is touchy)
+        limits = {**options.limits, "camera_quantized_error": 0.05}
+        with self.assertRaisesRegex(enginesmith.GateError, "camera_quantized_error is"):
+            enginesmith.export_recipe(made, dataclasses.replace(options, limits=limits))
+
     @parameterized.parameters(
         ({"preprocessing": None}, "has to say how a photo becomes its input"),
         ({"images": ()}, "needs photos"),
