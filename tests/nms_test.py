@@ -11,6 +11,7 @@ from torchvision.ops import batched_nms
 
 import enginesmith
 from enginesmith.common.graph.files import load_model
+from enginesmith.common.vision.objects import surviving
 from enginesmith.common.vision.suppression import Suppression
 from enginesmith.trt.differences import differences_in
 
@@ -80,7 +81,7 @@ class NmsTest(parameterized.TestCase):
     def test_the_hosts_suppression_keeps_the_same(self):
         boxes, scores, labels = scattered(8, spread=60)
         expected = batched_nms(*map(torch.tensor, (boxes, scores, labels)), IOU)[:300].tolist()
-        self.assertEqual(Suppression(0, IOU).kept(boxes, scores, labels).tolist(), expected)
+        self.assertEqual(surviving(boxes, scores, labels, Suppression(0, IOU)).tolist(), expected)
 
     def test_it_builds_and_no_tensorrt_from_10_3_reads_it_otherwise(self):
         report, path = exported()

@@ -7,7 +7,9 @@ import numpy as np
 from PIL import Image
 from scipy.special import expit
 
+from enginesmith.common.gates.detections import overlap
 from enginesmith.common.vision.preprocessing import Placement
+from enginesmith.common.vision.suppression import Suppression
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,20 @@ class Objects:
     def _logits(self, rows: int | slice) -> np.ndarray:
         assert self.coefficients is not None and self.prototypes is not None
         return np.tensordot(self.coefficients[rows], self.prototypes, 1)
+
+
+def surviving(
+    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, how: Suppression
+) -> np.ndarray:
+    """Non-maximum suppression on the host: the rows that stay, best first."""
+    rows, kept = np.argsort(-scores, kind="stable"), list[int]()
+    rows = rows[scores[rows] > how.conf]
+    while len(rows) and len(kept) < how.max_det:
+        best, rows = rows[0], rows[1:]
+        kept.append(best)
+        (rivals,) = np.nonzero(labels[rows] == labels[best])
+        rows = np.delete(rows, rivals[overlap(boxes[best], boxes[rows[rivals]]) > how.iou])
+    return np.array(kept, int)
 
 
 def stretched(plane: np.ndarray, extent: np.ndarray, window: Sequence[int]) -> np.ndarray:

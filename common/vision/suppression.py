@@ -1,11 +1,8 @@
-"""Non-maximum suppression: its settings, and the host's way to do it, with no PyTorch."""
+"""The settings of non-maximum suppression."""
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates.detections import overlap
 
 _MOST_DETECTIONS = 10_000
 
@@ -24,14 +21,3 @@ class Suppression:
                 raise InputError(f"{flag} is a number from 0 to 1, not {value}.")
         if not 0 < self.max_det <= _MOST_DETECTIONS:
             raise InputError(f"--max-det is from 1 to {_MOST_DETECTIONS:,}, not {self.max_det}.")
-
-    def kept(self, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """The rows that stay, best first, of boxes (N, 4) with a score and a class each."""
-        rows, kept = np.argsort(-scores, kind="stable"), list[int]()
-        rows = rows[scores[rows] > self.conf]
-        while len(rows) and len(kept) < self.max_det:
-            best, rows = rows[0], rows[1:]
-            kept.append(best)
-            (rivals,) = np.nonzero(labels[rows] == labels[best])
-            rows = np.delete(rows, rivals[overlap(boxes[best], boxes[rows[rivals]]) > self.iou])
-        return np.array(kept, int)

@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.vision.objects import Objects, stretched
+from enginesmith.common.vision.objects import Objects, stretched, surviving
 from enginesmith.common.vision.suppression import Suppression
 
 UNSEEN = -1  # In a map of classes, for the pixels that a crop left out
@@ -135,11 +135,11 @@ class Detection(_Labelled):
             return rows[order[scores[order] > least]]
         if every_class:
             places, labels = np.nonzero(scores > least)
-            kept = Suppression(least).kept(rows.boxes[places], scores[places, labels], labels)
+            kept = surviving(rows.boxes[places], scores[places, labels], labels, Suppression(least))
             rows = rows[places[kept]]
             rows.labels[:], rows.scores[:] = labels[kept], scores[places[kept], labels[kept]]
             return rows
-        return rows[Suppression(least).kept(rows.boxes, rows.scores, rows.labels)]
+        return rows[surviving(rows.boxes, rows.scores, rows.labels, Suppression(least))]
 
 
 Task = Classification | Segmentation | Detection

@@ -1,13 +1,17 @@
 """`winml export`'s JSON files, read strictly and merged with the flags."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.json_file import read_json_object
-from enginesmith.common.vision.camera import Camera
+
+if TYPE_CHECKING:
+    from enginesmith.common.vision.camera import Camera
 
 DTYPES = ("bool", "float32", "int32", "int64", "uint8")
 SIZES = (

@@ -1,10 +1,15 @@
 """The choices that are fixed into a stereo graph."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.vision.camera import Camera
 from enginesmith.models.stereo.conventions import STRIDE
+
+if TYPE_CHECKING:
+    from enginesmith.common.vision.camera import Camera
 
 # Above any camera that the network suits. The all-pairs table grows with the width squared, and
 # past these its rows no longer fit the 32-bit indices that TensorRT wants.
