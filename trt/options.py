@@ -3,11 +3,10 @@
 import dataclasses
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
-from enginesmith.common.base import arguments
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.fields import UserPath, validate
 
 Shape = tuple[int, ...]
 Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # Input to its smallest, best and largest shape
@@ -31,7 +30,7 @@ class EngineOptions:
     axes: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
     workspace: int | None = None
     optimization_level: int | None = None
-    timing_cache: Path | None = None
+    timing_cache: UserPath | None = None
     tf32: bool = False
     version_compatible: bool = False
     hardware_compatibility: str | None = None
@@ -41,9 +40,8 @@ class EngineOptions:
     profile_axes: tuple[Mapping[str, tuple[int, int, int]], ...] = ()  # `axes`, for each profile
 
     def __post_init__(self) -> None:
-        arguments.convert_fields(self, timing_cache=arguments.path, rtx_targets=tuple)
+        validate(self)
         for flag, values, allowed in (
-            ("--backend", [self.backend], BACKENDS),
             ("--optimization-level", [self.optimization_level], (None, *range(6))),
             ("--hardware-compatibility", [self.hardware_compatibility], (None, *HARDWARE_LEVELS)),
             ("--rtx-target", self.rtx_targets, RTX_TARGETS),

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from enginesmith.common.base import arguments
+from pydantic import PositiveInt
+
 from enginesmith.common.base.arrays import Sample
-from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.fields import Names, validate
 from enginesmith.common.base.limits import USUAL_IMAGES
 from enginesmith.common.evaluation.accuracy import Data
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
@@ -141,14 +142,9 @@ class Recipe:
         return self.quantized_metrics or (self.fp16_metrics if has_own else usual)
 
     def __post_init__(self) -> None:
-        listed = "outputs", "keep_fp32", "notes", "carried"
-        lone = [name for name in listed if isinstance(getattr(self, name), str)]
-        arguments.convert_fields(self, **dict.fromkeys(lone, arguments.names))
+        names = dict.fromkeys(("outputs", "keep_fp32", "notes", "carried"), Names)
+        validate(self, **names, exporter=Literal["dynamo", "torchscript"], max_images=PositiveInt)
         if isinstance(self.images, str | os.PathLike):
             object.__setattr__(self, "images", [self.images])
         if isinstance(self.data, str | os.PathLike):
-            object.__setattr__(self, "data", Data(arguments.path(self.data)))
-        if self.max_images < 1:
-            raise InputError(f"--max-images is at least 1, not {self.max_images}.")
-        if self.exporter not in ("dynamo", "torchscript"):
-            raise InputError(f"The exporter is 'dynamo' or 'torchscript', not {self.exporter!r}.")
+            object.__setattr__(self, "data", Data(Path(self.data).expanduser()))

@@ -1,11 +1,10 @@
 """What a user can choose about the stage that narrows a graph."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
-from enginesmith.common.base import arguments
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.fields import Names, UserPath, validate
 
 QUANTIZED = ("int8", "fp8", "bf16")  # The formats of `enginesmith quantize`
 NARROW_FORMATS = ("fp16", *QUANTIZED)
@@ -32,18 +31,13 @@ class Fp16Options:
     """
 
     strategy: Literal["measured", "blocklist"] = "measured"
-    plan: Path | None = None
-    keep_fp32: tuple[str, ...] = ()
+    plan: UserPath | None = None
+    keep_fp32: Names = ()
     min_share: float | None = None
-    keep_fp16: tuple[str, ...] = ()
+    keep_fp16: Names = ()
 
     def __post_init__(self) -> None:
-        arguments.convert_fields(
-            self, plan=arguments.path, keep_fp32=arguments.names, min_share=float
-        )
-        arguments.convert_fields(self, keep_fp16=arguments.names)
-        if self.strategy not in ("measured", "blocklist"):
-            raise InputError(f"The strategy is 'measured' or 'blocklist', not {self.strategy!r}.")
+        validate(self)
         if self.plan and self.strategy == "blocklist":
             raise InputError("--plan cannot be applied by --strategy blocklist; leave one out.")
         if self.min_share is not None and not 0 <= self.min_share <= 1:

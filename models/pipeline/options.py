@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
-from enginesmith.common.base import arguments
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.fields import Names, UserPath, validate
 from enginesmith.common.precision.options import NARROW_FORMATS, QUANTIZED, Fp16Options
 from enginesmith.trt.options import EngineOptions
 
@@ -36,19 +35,19 @@ class ExportOptions:
             the first few are.
     """
 
-    output: Path | None = None
+    output: UserPath | None = None
     until: Until = "engine"
     precision: PrecisionName = "fp16"
     limits: Mapping[str, float] = field(default_factory=dict)
     opset: int | None = None
     fp16: Fp16Options = field(default_factory=Fp16Options)
     engine: EngineOptions = field(default_factory=EngineOptions)
-    reuse: Mapping[str, Path] = field(default_factory=dict)
+    reuse: Mapping[str, UserPath] = field(default_factory=dict)
     skip_check: bool = False
     only_fp16: bool = False
     external_data: bool = True
     command: str = ""
-    vectors: tuple[str, ...] = ()
+    vectors: Names = ()
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -62,18 +61,7 @@ class ExportOptions:
 
     def __post_init__(self) -> None:
         """Refuses every choice that would have no effect."""
-        arguments.convert_fields(
-            self,
-            output=arguments.path,
-            vectors=arguments.names,
-            reuse=lambda files: {stage: arguments.path(file) for stage, file in files.items()},
-            limits=lambda limits: {name: float(limit) for name, limit in limits.items()},
-        )
-        if self.until not in STAGES or self.precision not in PRECISIONS:
-            raise InputError(
-                f"--until is one of {', '.join(STAGES)}, and --precision is one of "
-                f"{', '.join(PRECISIONS)}."
-            )
+        validate(self)
         if self.until not in self.stages:
             last = "onnx" if self.precision == "fp32" else self.precision
             raise InputError(
