@@ -30,6 +30,10 @@ def accuracy_of(task: Task | None, find: Finder, data: Data) -> Accuracy:
 
 def predictor_accuracy(predictor: Predictor, data: Data) -> Accuracy:
     task = predictor.card.task
+    if isinstance(task, Detection) and task.suppression and task.suppression.conf > LEAST_SCORE:
+        progress.note(
+            f"It reports only scores over {task.suppression.conf:g}, which lowers its mAP."
+        )
     least = LEAST_SCORE if isinstance(task, Detection) else None
     return accuracy_of(task, lambda rgb: predictor.result(rgb, least, for_map=True), data)
 
