@@ -39,7 +39,6 @@ class Metric:
     limit: float
     measure: Callable[[Comparison], float]
     unit: str = ""
-    formerly: str = ""  # An earlier name, under which its limit can still be set
     pooled: bool = False
 
 
@@ -112,14 +111,11 @@ def seen_through(
 
 def with_known_limits(metrics: Sequence[Metric], limits: Mapping[str, float]) -> tuple[Metric, ...]:
     """As `with_limits`, where these are all the metrics of a run."""
-    if unknown := limits.keys() - {name for m in metrics for name in (m.name, m.formerly) if name}:
+    if unknown := limits.keys() - {metric.name for metric in metrics}:
         known = ", ".join(f"{metric.name}={metric.limit:g}" for metric in metrics)
         raise InputError(f"--limit {min(unknown)}: this run has no such metric. It has {known}.")
     return with_limits(metrics, limits)
 
 
 def with_limits(metrics: Sequence[Metric], limits: Mapping[str, float]) -> tuple[Metric, ...]:
-    def limit(m: Metric) -> float:
-        return limits.get(m.name, limits.get(m.formerly, m.limit))
-
-    return tuple(dataclasses.replace(metric, limit=limit(metric)) for metric in metrics)
+    return tuple(dataclasses.replace(m, limit=limits.get(m.name, m.limit)) for m in metrics)

@@ -62,8 +62,7 @@ class TaskMetrics:
         limits = {"objects_error": (FP16_BUDGET, ""), "all_queries_error": (math.inf, "")}
         limits["faint_changed"] = (5, "%")
         figures = functools.partial(self._figures, "all_queries_error")
-        objects, *others = metrics_of(figures, limits | self._own_limits(1))
-        return [dataclasses.replace(objects, formerly="fp16_error"), *others]
+        return metrics_of(figures, limits | self._own_limits(1))
 
     def for_8_bits(self) -> list[Metric]:
         error, own = "quantized_error", self._own_limits(1)

@@ -7,12 +7,13 @@ from torchvision.models.detection import (
     ssdlite320_mobilenet_v3_large,
 )
 from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.ssd import SSD
 
 import enginesmith
 
 
 class Detector(nn.Module):
-    def __init__(self, ssd: nn.Module) -> None:
+    def __init__(self, ssd: SSD) -> None:
         super().__init__()
         self.ssd, self.nms = ssd, enginesmith.Nms(conf=0.3, iou=0.55, max_det=100)
 

@@ -22,7 +22,11 @@ py_library(
     )
     for name, size, tags in (
         ("export_test", "large", []),
-        ("families_test", "enormous", ["manual"]),
+        (
+            "families_test",
+            "enormous",
+            ["manual"],
+        ),
     )
 ]
 

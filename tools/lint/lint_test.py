@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,7 +39,9 @@ class Ruff(LinterCase):
 class Mypy(LinterCase):
     def test_finds_nothing_in_the_source(self):
         del os.environ["PYTHONPATH"]
-        source = [name for name in self.files("*.py") if not name.endswith("_test.py")]
+        source = [
+            name for name in self.files("*.py") if not re.search("/tests/|_test.py$", f"/{name}")
+        ]
         self.assert_clean(
             sys.executable,
             "-P",
