@@ -12,7 +12,7 @@ from enginesmith.common.graph.files import save_model
 from enginesmith.common.planning.cost import KERNEL, Costs
 from enginesmith.common.planning.sites import Sites
 from enginesmith.common.planning.solver import total
-from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16, FP32
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Choice, Plan
@@ -53,7 +53,7 @@ class BuilderTest(parameterized.TestCase):
         plans = [layout.plan({n: "" for n in model.graph if n.name in some}, {}) for some in kept]
         paths = [self.folder / f"{index}.onnx" for index in range(len(plans))]
         for plan, path in zip(plans, paths, strict=True):
-            save_model(Converter(model)(plan), path)
+            save_model(convert(model, plan), path)
 
         def built(path):
             return build_engine(path, path.with_suffix(".engine"), EngineOptions("rtx")).kernels
@@ -96,7 +96,7 @@ class BuilderTest(parameterized.TestCase):
         """The planner writes no such product, as the test above shows."""
         model = testing.prepared(CONVOLUTIONS, **WEIGHTS)
         lone = Plan(FP16, {"/b/conv": Choice(FP32, "")}, {})
-        save_model(Converter(model)(lone), graph := self.folder / "m.onnx")
+        save_model(convert(model, lone), graph := self.folder / "m.onnx")
         count = build_engine(graph, self.folder / "m.engine", EngineOptions("rtx")).kernels
         self.assertEndsWith(count.sentence(), "3 FP16; 1 not in the graph's FP32, first /b/conv")
 

@@ -17,7 +17,12 @@ from enginesmith.common.gates.trials import Trials, are_random
 from enginesmith.common.graph.contract import Contract
 
 # Derived samples are not real inputs, so a few may miss. A planner aims at one in ten.
-MOST_MISSING = 0.25
+_MOST_MISSING = 0.25
+
+
+def may_miss(derived: int) -> int:
+    """Of so many derived samples."""
+    return max(int(_MOST_MISSING * derived), 1)
 
 
 def examine(
@@ -92,7 +97,7 @@ def with_derived(
             missed[case] = problem
         elif over := [figure for figure in case.figures(comparison, metrics) if not figure.passed]:
             missed[case] = str(over[0])
-    most, firm = max(MOST_MISSING * len(derived), 1), list(missed)
+    most, firm = may_miss(len(derived)), list(missed)
     if len(missed) > most:
         firm = [case for case in missed if all(attempt(run, case, metrics) <= 1 for run in nudged)]
         tied = (

@@ -14,7 +14,7 @@ from enginesmith.common.graph.contract import Contract
 from enginesmith.common.planning.sites import Sites
 from enginesmith.common.planning.split import split
 from enginesmith.common.planning.trial import USUAL_TRIALS, Panel
-from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import Format, Scaled
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Choice, Plan
@@ -45,7 +45,7 @@ class Subject:
         """`graphs` are the user's and the one to convert. A `saved` plan needs only scales."""
         (source, self._layout), self._criteria, self._pins = graphs, criteria, pins
         self.split, self.survey = split(samples), Survey(self._layout.model)
-        self._convert, reference = Converter(self._layout.model), runner_for(source)
+        reference = runner_for(source)
         is_scaled = isinstance(to, Scaled)
         # Calibration runs the planning samples itself.
         surveyed = [sample.inputs for sample in self.split.planning[: 1 if is_scaled else None]]
@@ -78,7 +78,7 @@ class Subject:
         return Panel(cases, derived, trials.others, trials.probing(metrics, True), metrics, most)
 
     def converted(self, plan: Plan) -> ir.Model:
-        model = self._convert(plan.in_floats())
+        model = convert(self._layout.model, plan.in_floats())
         if self._calibration:
             quantise(model, self._calibration, self._calibration.layers_of(plan))
         return model

@@ -9,7 +9,7 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Runner, spaced
 from enginesmith.common.gates.evidence import HARDWARE_MARGIN
-from enginesmith.common.gates.examination import MOST_MISSING
+from enginesmith.common.gates.examination import may_miss
 from enginesmith.common.gates.gate import Case, Figure, judge, tightest
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.probing import Probing
@@ -78,7 +78,7 @@ class Panel:
             *(error for case, error in errors.items() if case not in self._derived),
             *(figure.limit_used for figure in trial.pooled or () if not math.isnan(figure.value)),
             math.inf if math.inf in derived else 0,
-            *derived[::-1][max(int(MOST_MISSING * len(derived)), 1) :],
+            *derived[::-1][may_miss(len(derived)) :],
         )
         alike = [errors[case] for case in self._alike]
         trial.likely = max(trial.worst, likely_error(alike))

@@ -10,17 +10,12 @@ from enginesmith.common.precision.operators import floats, has_precision, slots_
 from enginesmith.common.precision.plan import Plan
 
 
-class Converter:
-    def __init__(self, model: ir.Model) -> None:
-        """`model` is prepared."""
-        self._model = model
-
-    def __call__(self, plan: Plan) -> ir.Model:
-        """A new model. Inputs, outputs and tensors keep their names; inputs and outputs, types."""
-        model = self._model.clone()
-        _Rewrite(model).apply(plan)
-        common.RemoveUnusedNodesPass()(model)
-        return model
+def convert(model: ir.Model, plan: Plan) -> ir.Model:
+    """A new model from a prepared one. Tensors keep their names, and inputs and outputs types."""
+    model = model.clone()
+    _Rewrite(model).apply(plan)
+    common.RemoveUnusedNodesPass()(model)
+    return model
 
 
 class _Rewrite:

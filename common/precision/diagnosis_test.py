@@ -2,7 +2,7 @@ import numpy as np
 from absl.testing import parameterized
 
 from enginesmith.common.graph import testing
-from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.diagnosis import diagnose
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.plan import Plan
@@ -24,6 +24,6 @@ class DiagnosisTest(parameterized.TestCase):
         model = testing.prepared(
             f"g (float[3] x) => (float[3] y) {{ {body} }}", k=np.array(k, np.float32)
         )
-        all_half = Converter(model)(Plan(FP16, {}, {}))
+        all_half = convert(model, Plan(FP16, {}, {}))
         sentence = diagnose(model, all_half, {"x": np.array([1.3, 1.7, 2], np.float32)}, FP16)
         self.assertRegex(sentence, f"node 'bad', by {kind}")

@@ -32,7 +32,7 @@ from enginesmith.common.planning.subject import Subject
 from enginesmith.common.planning.trial import AIM
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.carried import narrow_carried
-from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import BF16, FORMATS, FP16, FP32, Scaled
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
@@ -152,12 +152,14 @@ class PrecisionStage(Stage):
         if self._gate is None or plan is not self._plan:
             self._gate, self._plan = None, plan
             release_memory()
-            convert = self._subject.converted if self._subject else Converter(self._graph)
             with progress.task(f"Writing the {self._narrow} graph"):
-                self._write(narrow_carried(convert(plan)).model)
+                self._write(narrow_carried(self._converted(plan)).model)
             release_memory()
         assert self._gate is not None
         return self._gate
+
+    def _converted(self, plan: Plan) -> ir.Model:
+        return self._subject.converted(plan) if self._subject else convert(self._graph, plan)
 
     def _choices(self) -> dict[ir.Node, Choice]:
         """Those that the user's patterns make."""
@@ -266,7 +268,7 @@ class PrecisionStage(Stage):
         shapes = {name: array.shape for name, array in self._samples[0].inputs.items()}
         with tempfile.TemporaryDirectory(dir=self._target.parent) as folder:
             half = Path(folder, "fp16.onnx")
-            model = Converter(self._graph)(Plan(plan.usual, floats, plan.rescaled))
+            model = convert(self._graph, Plan(plan.usual, floats, plan.rescaled))
             save_model(portable(narrow_carried(model).model).model, half)
             with progress.task("Counting its kernels beside FP16's"), ThreadPoolExecutor() as pool:
                 counts = pool.map(kernels_of, (self._target, half), (shapes, shapes))

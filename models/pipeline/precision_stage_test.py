@@ -17,7 +17,7 @@ from enginesmith.common.graph import testing
 from enginesmith.common.planning import planner
 from enginesmith.common.planning.scores import Scores
 from enginesmith.common.precision import ranges
-from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import BF16
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import Fp16Options
@@ -121,7 +121,7 @@ class ConversionTest(StageCase):
             "g (float[4,16] x) => (float[4,16] y) { y = MatMul(x, u) }", u=W["u"]
         )
         x = testing.noise(9, 4, 16, scale=1e6)
-        found = runner_for(Converter(model)(Layout(model, BF16).plan({}, {})))({"x": x})["y"]
+        found = runner_for(convert(model, Layout(model, BF16).plan({}, {})))({"x": x})["y"]
         self.assertBetween(relative_l2(x @ W["u"], found), 2**-11, 2**-7)
 
     def test_a_graph_that_is_fp16_already_is_refused(self):

@@ -13,7 +13,7 @@ from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.planning.scores import Scores
 from enginesmith.common.planning.sites import Sites
 from enginesmith.common.planning.solver import Term, solve
-from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16, FP32
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.runners.choose import runner_for
@@ -49,7 +49,7 @@ def _study(photo: str, side: int, passes: int, copies: int) -> Iterator[Row]:
     for share in _SHARES:
         formats = solve(sites.options, scores.terms(sites), [(wide, 1 - share)])
         assert formats is not None
-        run = runner_for(Converter(model)(sites.plan(formats, collections.defaultdict(str))))
+        run = runner_for(convert(model, sites.plan(formats, collections.defaultdict(str))))
         found = [each.compared(run) for each in cases]
         errors = np.array(list(map(worst_output, found)))
         objects, faint = (

@@ -19,7 +19,7 @@ from enginesmith.common.graph.passes.opset import DYNAMO_OPSET
 from enginesmith.common.graph.passes.optimize import FOR_SPEED, optimize
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_product, multiply_adds
-from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.runners.cost import stand_in
@@ -70,7 +70,7 @@ def _counts(model: ir.Model, recipe: Recipe, folder: Path) -> Row:
     save_model(model, folder / "m.onnx")
     layout = Layout(model := prepare(load_model(folder / "m.onnx")), FP16)
     plan = layout.plan(layout.shape_arithmetic() | pinned(model, recipe.keep_fp32), {})
-    files = save_model(Converter(model)(plan), folder / "half.onnx")
+    files = save_model(convert(model, plan), folder / "half.onnx")
     engine = build_engine(folder / "half.onnx", folder / "m.engine", EngineOptions("rtx"))
     assert engine.kernels and engine.kernels.written_bytes and engine.activation_bytes
     return {

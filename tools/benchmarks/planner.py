@@ -13,7 +13,7 @@ from enginesmith.common.gates.metrics import relative_error
 from enginesmith.common.graph.files import load_model, save_model
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.inputs.samples import read_samples
-from enginesmith.common.precision.convert import Converter
+from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.layout import Layout
 from enginesmith.common.report.kernels import KernelCount
@@ -47,7 +47,7 @@ def _plain(folder: Path, case: Case) -> KernelCount:
     """Of the graph with every node in FP16 that has such a form."""
     layout = Layout(prepare(load_model(folder / "model.onnx")), FP16)
     plan = layout.plan(layout.shape_arithmetic(), {})
-    save_model(Converter(layout.model)(plan), folder / "plain.onnx")
+    save_model(convert(layout.model, plan), folder / "plain.onnx")
     return _kernels(folder / "plain.onnx", case)
 
 
