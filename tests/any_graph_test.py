@@ -173,6 +173,12 @@ class SamplesTest(GraphCase):
         self.assert_outcome(self.convert(model), 0, "24 derived")
         self.assert_outcome(self.convert(graph()), 2, "Its input 'x' holds NaN too")
 
+    def test_no_made_up_step_is_zero(self):
+        self.use_samples([{"x": W.reshape(1, 64, 1), "step": np.array(4), "size": np.array(8)}])
+        model = graph("""g (float[1,64,1] x, int64 step, int64 size) => (float[1,F,B,2] y) {
+            r = Tanh(x)  y = STFT(r, step, , size) }""")
+        self.assert_outcome(self.convert(model), 0)
+
     def test_bfloat16_samples_survive_an_npz_file(self):
         self.use_samples([{"x": W.astype(ir.DataType.BFLOAT16.numpy())}])
         model = graph(

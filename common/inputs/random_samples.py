@@ -39,7 +39,8 @@ def random_samples(
 
 def _noise(name: str, shape: list[int], dtype: np.dtype, chance: np.random.Generator) -> np.ndarray:
     """Values that nearly any model takes: 0..1, any byte, and tokens or indices of 0 and 1."""
-    if "mask" in name.lower():
+    # A lone integer may be a step, and ONNX Runtime dies of dividing by a step of 0.
+    if "mask" in name.lower() or (dtype.kind == "i" and shape in ([], [1])):
         return np.ones(shape, dtype)
     if "float" in dtype.name:
         return np.asarray(chance.random(shape)).astype(dtype)
