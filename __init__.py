@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from enginesmith.models.load import load as load
     from enginesmith.models.pipeline.options import ExportOptions as ExportOptions
     from enginesmith.models.pipeline.pipeline import export_recipe as export_recipe
-    from enginesmith.runtime.dlpack import GpuTensor as GpuTensor
+    from enginesmith.runtime.gpu.dlpack import GpuTensor as GpuTensor
     from enginesmith.runtime.model import Model as Model
     from enginesmith.trt.options import EngineOptions as EngineOptions
 
@@ -66,7 +66,7 @@ _HOMES = {
     "common.vision.tasks": ("Classification", "Detection", "Segmentation"),
     "models.pipeline.options": ("ExportOptions",),
     "models.pipeline.pipeline": ("export_recipe",),
-    "runtime.dlpack": ("GpuTensor",),
+    "runtime.gpu.dlpack": ("GpuTensor",),
     "models.load": ("load",),
     "runtime.model": ("Model",),
     "trt.options": ("EngineOptions",),

@@ -34,7 +34,7 @@ py_library(
 [
     py_test(
         name = "mock_tensorrt_{}_test".format(major),
-        srcs = ["mock_tensorrt_test.py"],
+        srcs = ["gpu/mock_tensorrt_test.py"],
         env = {"TENSORRT_MAJOR": major},
         environment = "@enginesmith_trt{}//:lock.txt".format(major),
         deps = [":mocks"],

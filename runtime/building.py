@@ -16,13 +16,13 @@ from enginesmith.common.graph.files import load_model
 from enginesmith.common.precision.options import export_stem
 from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.report import EngineFacts, Report
-from enginesmith.runtime import updating
-from enginesmith.runtime.checking import Verdict, chain_gates, result_of, verdict_on
 from enginesmith.runtime.choices import Choice
 from enginesmith.runtime.kinds import IMX_KEY, Kind
-from enginesmith.runtime.proving import Prover, vector_files
+from enginesmith.runtime.verification import updating
+from enginesmith.runtime.verification.checking import Verdict, chain_gates, result_of, verdict_on
+from enginesmith.runtime.verification.proving import Prover, vector_files
+from enginesmith.runtime.verification.wider_ranges import engine_contract
 from enginesmith.runtime.verified import FileSet
-from enginesmith.runtime.wider_ranges import engine_contract
 from enginesmith.trt import machine
 from enginesmith.trt.build import build_engine, memory_gate
 from enginesmith.trt.differences import notes_on

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enginesmith.common.base.errors import StageError
-from enginesmith.runtime.gates import ENGINE_GATE
 from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.opening import open_engine, open_graph
+from enginesmith.runtime.verification.gates import ENGINE_GATE
 from enginesmith.runtime.verified import FileSet
 from enginesmith.trt.engine_file import as_profiles
 

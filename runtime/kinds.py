@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from enginesmith.common.base.arrays import Arrays, Runner
 from enginesmith.common.gates.metrics import Metric
-from enginesmith.runtime.vectors import Strictness
+from enginesmith.runtime.verification.vectors import Strictness
 
 if TYPE_CHECKING:
     from enginesmith.common.evaluation.accuracy import Accuracy, Data

@@ -8,8 +8,8 @@ from enginesmith.runtime.choices import Choice, choices
 from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.opening import open_engine, open_graph
-from enginesmith.runtime.passes import in_turn, place_of
-from enginesmith.runtime.proving import NoVectorsError, Prover, memo_of
+from enginesmith.runtime.verification.passes import in_turn, place_of
+from enginesmith.runtime.verification.proving import NoVectorsError, Prover, memo_of
 from enginesmith.runtime.verified import FileSet
 from enginesmith.trt import machine
 from enginesmith.trt.engine_file import is_engine

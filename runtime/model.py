@@ -15,7 +15,7 @@ from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.extras import naming_missing_libraries
 from enginesmith.common.graph.contract import Contract, Range
 from enginesmith.common.precision.options import export_stem
-from enginesmith.runtime import dlpack
+from enginesmith.runtime.gpu import dlpack
 from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.session import Session
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from enginesmith.common.base.errors import EnginesmithError
-from enginesmith.runtime import updating
 from enginesmith.runtime.building import build_set, copied
 from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.load import open_model
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.passes import cache_folder, in_turn
-from enginesmith.runtime.proving import NoVectorsError
+from enginesmith.runtime.verification import updating
+from enginesmith.runtime.verification.passes import cache_folder, in_turn
+from enginesmith.runtime.verification.proving import NoVectorsError
 from enginesmith.runtime.verified import FileSet
 from enginesmith.trt import machine
 from enginesmith.trt.options import EngineOptions

@@ -13,12 +13,12 @@ from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.precision.options import export_stem
 from enginesmith.common.runners.choose import is_narrow, runner_for
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
-from enginesmith.runtime.cuda_provider import CudaProvider
-from enginesmith.runtime.engine import Engine
+from enginesmith.runtime.gpu.cuda_provider import CudaProvider
+from enginesmith.runtime.gpu.engine import Engine
+from enginesmith.runtime.gpu.trtexec import Trtexec
 from enginesmith.runtime.kinds import IMX_KEY, Kind
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.session import OnCpu, Session
-from enginesmith.runtime.trtexec import Trtexec
 from enginesmith.trt import machine
 from enginesmith.trt.engine_file import read_engine_file, report_of, reported_profiles, why_not_here
 from enginesmith.trt.options import Profile

@@ -26,7 +26,7 @@ class Times:
 class Session(abc.ABC):
     device = "cuda"
     backend: str
-    tensorrt = ""  # The product and version that run an engine
+    tensorrt = ""  # The edition and version that run an engine
     stream: int | None = None  # Of one that takes tensors on the GPU
     inputs: Mapping[str, TensorSpec] | None = None  # As an engine states them
     outputs: Mapping[str, TensorSpec] | None = None

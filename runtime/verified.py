@@ -138,6 +138,6 @@ class FileSet:
         found = {gate.compares: gate.reason for gate in gates if gate.status == "not run"}
         for name, part in self.parts.items():
             if part.narrow and all(gate.name != "cuda" for gate in part.report.gates):
-                gate = f"{name}: " * bool(name) + cuda_gate(part.precision)[1]
+                gate = (f"{name}: " if name else "") + cuda_gate(part.precision)[1]
                 found[gate] = f"run `enginesmith check {self.path.name}` on a GPU"
         return found

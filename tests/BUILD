@@ -5,13 +5,8 @@ py_library(
     name = "support",
     srcs = glob(
         [
-            "*.py",
+            "support/*.py",
             "example/*.py",
-        ],
-        exclude = [
-            "*_test.py",
-            "installs.py",
-            "workspaces.py",
         ],
     ),
     data = glob(["data/**"]),
@@ -38,48 +33,48 @@ py_library(
         deps = [":support"],
     )
     for name, data in {
-        "any_graph_test": [],
-        "bundle_test": [],
-        "checkpoint_fuzz_test": [],
-        "command_test": [],
-        "compare_test": [],
-        "contract_test": [],
-        "doclayout_test": [],
-        "download_test": [],
-        "endings_test": [],
-        "evidence_test": [],
-        "export_function_test": [],
-        "faithful_export_test": [],
-        "faults_test": [],
-        "generation_test": [],
-        "hf_test": [],
-        "mock_cuda_test": [],
-        "mock_hub_test": [],
-        "launcher_test": ["//tools:bazel"],
-        "load_test": [],
-        "ordinary_modules_test": [],
-        "others_graphs_test": [],
-        "nms_test": [],
-        "own_model_test": [],
-        "pytorch_habits_test": [],
-        "quantize_check_test": [],
-        "quantize_export_test": [],
-        "quantize_test": [],
-        "ranges_test": [],
-        "recipe_set_test": [],
-        "released_test": [],
-        "reuse_test": [],
-        "report_test": [],
-        "sentences_test": [],
-        "sharp_test": [],
-        "stereo_input_test": [],
-        "stereo_parity_test": [],
-        "stereo_starter_test": ["//models/stereo:fp16"],
-        "traps_test": [],
-        "tutorial_test": ["//:manual"],
-        "unusual_inputs_test": [],
-        "vision_test": [],
-        "wheel_test": [
+        "graphs/any_graph_test": [],
+        "deploy/bundle_test": [],
+        "models/checkpoint_fuzz_test": [],
+        "project/command_test": [],
+        "deploy/compare_test": [],
+        "graphs/contract_test": [],
+        "models/doclayout_test": [],
+        "models/download_test": [],
+        "export/endings_test": [],
+        "export/evidence_test": [],
+        "export/export_function_test": [],
+        "export/faithful_export_test": [],
+        "export/faults_test": [],
+        "models/generation_test": [],
+        "models/hf_test": [],
+        "deploy/mock_cuda_test": [],
+        "models/mock_hub_test": [],
+        "project/launcher_test": ["//tools:bazel"],
+        "deploy/load_test": [],
+        "export/ordinary_modules_test": [],
+        "graphs/others_graphs_test": [],
+        "export/nms_test": [],
+        "export/own_model_test": [],
+        "export/pytorch_habits_test": [],
+        "graphs/quantize_check_test": [],
+        "export/quantize_export_test": [],
+        "graphs/quantize_test": [],
+        "export/ranges_test": [],
+        "export/recipe_set_test": [],
+        "project/released_test": [],
+        "export/reuse_test": [],
+        "deploy/report_test": [],
+        "models/sentences_test": [],
+        "models/sharp_test": [],
+        "models/stereo_input_test": [],
+        "models/stereo_parity_test": [],
+        "models/stereo_starter_test": ["//models/stereo:fp16"],
+        "graphs/traps_test": [],
+        "project/tutorial_test": ["//:manual"],
+        "graphs/unusual_inputs_test": [],
+        "export/vision_test": [],
+        "project/wheel_test": [
             "//:LICENSE",
             "//:README.md",
             "//:light.txt",
@@ -91,17 +86,17 @@ py_library(
 ]
 
 py_test(
-    name = "hand_over_test",
+    name = "deploy/hand_over_test",
     size = "large",
-    srcs = ["hand_over_test.py"],
+    srcs = ["deploy/hand_over_test.py"],
     environment = "@enginesmith_trt10//:lock.txt",
     deps = [":support"],
 )
 
 py_test(
-    name = "gpu_test",
+    name = "deploy/gpu_test",
     size = "large",
-    srcs = ["gpu_test.py"],
+    srcs = ["deploy/gpu_test.py"],
     tags = [
         "gpu",
         "resources:gpu:1",
@@ -111,8 +106,8 @@ py_test(
 )
 
 py_test(
-    name = "detr_test",
-    srcs = ["detr_test.py"],
+    name = "models/detr_test",
+    srcs = ["models/detr_test.py"],
     data = [
         "@enginesmith_detr//:files",
         "@enginesmith_detr//:model/config.json",
@@ -135,8 +130,8 @@ genrule(
 )
 
 py_test(
-    name = "manual_test",
-    srcs = ["manual_test.py"],
+    name = "project/manual_test",
+    srcs = ["project/manual_test.py"],
     data = [
         ":readme_targets",
         "//:manual",
@@ -154,40 +149,40 @@ py_test(
         deps = [":support"],
     )
     for name in (
-        "browser_test",
-        "large_model_test",
-        "onnx_nodes_test",
-        "sharp_fp16_test",
-        "sharp_full_test",
-        "stereo_int8_test",
+        "deploy/browser_test",
+        "graphs/large_model_test",
+        "graphs/onnx_nodes_test",
+        "models/sharp_fp16_test",
+        "models/sharp_full_test",
+        "models/stereo_int8_test",
     )
 ]
 
 py_binary(
     name = "workspaces",
-    srcs = ["workspaces.py"],
+    srcs = ["project/workspaces.py"],
 )
 
 py_binary(
     name = "installs",
-    srcs = ["installs.py"],
+    srcs = ["project/installs.py"],
     tags = ["manual"],
     deps = [":support"],
 )
 
 py_test(
-    name = "trained_models_test",
+    name = "graphs/trained_models_test",
     size = "large",
-    srcs = ["trained_models_test.py"],
+    srcs = ["graphs/trained_models_test.py"],
     environment = "@enginesmith_trained//:lock.txt",
     tags = ["manual"],
     deps = [":support"],
 )
 
 py_test(
-    name = "triton_test",
+    name = "deploy/triton_test",
     size = "large",
-    srcs = ["triton_test.py"],
+    srcs = ["deploy/triton_test.py"],
     environment = "@enginesmith_triton//:lock.txt",
     tags = ["manual"],
     deps = [":support"],

@@ -59,9 +59,9 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
     if backend == "rtx" and (targets := rtx_targets(types, options)) != RTX_DEFAULT_TARGETS:
         options = dataclasses.replace(options, rtx_targets=targets)
     profiles = resolve_profiles(input_specs(model), model.metadata_props, options)
-    product = _product(backend)
+    edition = _edition(backend)
     digest, ranges = content_digest(model), with_values(profiles, input_specs(model), options)
-    task = progress.task(f"Building the engine with {product} ({backend} back end)")
+    task = progress.task(f"Building the engine with {edition} ({backend} back end)")
     with task, _readable_by(backend, source, model, target.parent) as graph:
         if backend == "trtexec":
             _require_recent(trtexec.version())
@@ -82,14 +82,14 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
             else "\nIt builds only on a GPU, and none is seen."
         )
         raise StageError(
-            f"{product} cannot build {source.name}: {refusals.explain(log, model)}{alone}"
+            f"{edition} cannot build {source.name}: {refusals.explain(log, model)}{alone}"
         )
     version = re.search(r"TensorRT version: (\d+(?:\.\d+)*)", log)
     if version and backend == "tensorrt":
         _require_recent(tuple(map(int, version[1].split("."))))
     return EngineFacts(
         backend=backend,
-        product=product,
+        product=edition,
         version=version[1] if version else "unknown",
         runs_on=_runs_on(backend, options),
         weight_bytes=_logged_bytes(log, "Weights"),
@@ -119,10 +119,10 @@ def require_parsed(source: Path, options: EngineOptions, narrows: bool, way_on: 
         is_refused = any(node in doubts for node in refusals.refused(log, model))
         problem = refusals.explain(log, model) if is_refused else ""
     if problem:
-        raise StageError(f"{_product(backend)} cannot build {source.name}: {problem}\n{way_on}")
+        raise StageError(f"{_edition(backend)} cannot build {source.name}: {problem}\n{way_on}")
 
 
-def _product(backend: str) -> str:
+def _edition(backend: str) -> str:
     return "TensorRT-RTX" if backend == "rtx" else "TensorRT"
 
 

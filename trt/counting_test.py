@@ -14,8 +14,8 @@ from enginesmith.common.planning.sites import Sites
 from enginesmith.common.planning.solver import total
 from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16, FP32
-from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Choice, Plan
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.runners.survey import Survey
 from enginesmith.trt import layers
 from enginesmith.trt.build import build_engine
@@ -48,9 +48,11 @@ class BuilderTest(parameterized.TestCase):
     def both(self, text, *kept):
         """For each list of nodes in FP32: the builder's count, and the planner's cost."""
         model = testing.prepared(text, **WEIGHTS)
-        layout, survey = Layout(model, FP16), Survey(model)
+        propagation, survey = Propagation(model, FP16), Survey(model)
         survey({"x": testing.noise(2, *model.graph.inputs[0].shape)})
-        plans = [layout.plan({n: "" for n in model.graph if n.name in some}, {}) for some in kept]
+        plans = [
+            propagation.plan({n: "" for n in model.graph if n.name in some}, {}) for some in kept
+        ]
         paths = [self.folder / f"{index}.onnx" for index in range(len(plans))]
         for plan, path in zip(plans, paths, strict=True):
             save_model(convert(model, plan), path)
@@ -58,7 +60,7 @@ class BuilderTest(parameterized.TestCase):
         def built(path):
             return build_engine(path, path.with_suffix(".engine"), EngineOptions("rtx")).kernels
 
-        sites = Sites(layout, survey, {})
+        sites = Sites(propagation, survey, {})
         terms = list(Costs(sites, survey).of_kernels())
         choices = (
             {s: plan.format_of(s[0]) if s else FP32 for s in sites.options} for plan in plans

@@ -52,8 +52,8 @@ class Difference:
     def sentence(self, node: ir.Node, more: int = 0) -> str:
         fixed = ".".join(map(str, self.fixed_in or ()))
         who = f"TensorRT before {fixed}" if fixed else "Full TensorRT"
-        which = f"the {label(node)}" + f" and {more} like it" * bool(more)
-        which += f" ({self.what})" * bool(self.what)
+        which = f"the {label(node)}" + (f" and {more} like it" if more else "")
+        which += f" ({self.what})" if self.what else ""
         does = (
             f"silently takes {which} for {self.misread_as}"
             if self.misread_as
@@ -247,4 +247,4 @@ def notes_on(model: ir.Model) -> list[str]:
     kinds = sorted(nodes, key=lambda difference: not difference.misread_as)
     notes = [kind.sentence(nodes[kind][0], len(nodes[kind]) - 1) for kind in kinds[:_MOST_NOTES]]
     left = sorted({nodes[kind][0].op_type for kind in kinds[_MOST_NOTES:]})
-    return notes + [f"Some TensorRT versions also refuse its {', '.join(left)}."] * bool(left)
+    return notes + ([f"Some TensorRT versions also refuse its {', '.join(left)}."] if left else [])

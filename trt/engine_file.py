@@ -29,7 +29,7 @@ class EngineFile:
         return "tensorrt_rtx" if self.is_rtx else "tensorrt"
 
     def __str__(self) -> str:
-        return f"{self.path.name}, built by TensorRT{'-RTX' * self.is_rtx} {self.version}"
+        return f"{self.path.name}, built by TensorRT{'-RTX' if self.is_rtx else ''} {self.version}"
 
 
 def is_engine(path: Path) -> bool:
@@ -57,8 +57,7 @@ def cannot_load(file: EngineFile, installed: str, said: str = "") -> StageError:
     return StageError(
         f"{file}, does not load under TensorRT {installed} on {gpu}. An engine is tied to the "
         "version and the GPUs that it was built for: rebuild it here with `enginesmith build`."
-        + f"\n  {said}"
-        * bool(said)
+        + (f"\n  {said}" if said else "")
     )
 
 

@@ -1,6 +1,6 @@
 """Builds engines through Polygraphy, with full TensorRT or with TensorRT-RTX.
 
-A build is a process of its own: Polygraphy binds to one product for good, TensorRT writes to the
+A build is a process of its own: Polygraphy binds to one TensorRT for good, TensorRT writes to the
 terminal, and a crash inside it must not take the run's error message with it.
 """
 

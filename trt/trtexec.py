@@ -61,8 +61,8 @@ def build_arguments(
 def transfer_arguments(major: int, cuda_graph: bool) -> list[str]:
     """Copies and spin wait on, and a CUDA graph if asked. Version 11 flipped each default."""
     if major < 11:
-        return ["--useSpinWait", *["--useCudaGraph"] * cuda_graph]
-    return ["--includeDataTransfers", *["--noCudaGraph"] * (not cuda_graph)]
+        return ["--useSpinWait", *(["--useCudaGraph"] if cuda_graph else [])]
+    return ["--includeDataTransfers", *(["--noCudaGraph"] if not cuda_graph else [])]
 
 
 def shape_list(shapes: Mapping[str, Shape]) -> str:

@@ -53,7 +53,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: tools/bazel test --config=ci --config=gpu --config=tensorrt --test_tag_filters=gpu //models/...
+      - run: tools/bazel test --config=ci --config=gpu --config=tensorrt --test_tag_filters=gpu //...
       - name: Collect the engines, their reports and the GPU gate's
         if: always()
         run: |

@@ -10,7 +10,7 @@ from enginesmith.common.base.arrays import Runner
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Case, Finding, Gate, attempt, judge, lost_values
-from enginesmith.common.gates.independence import proven_share
+from enginesmith.common.gates.inputs.independence import proven_share
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.probing import Probing
 from enginesmith.common.gates.trials import Trials, are_random

@@ -2,7 +2,7 @@
 
 from enginesmith.common.base.arrays import Arrays, Runner
 from enginesmith.common.base.spool import Spool
-from enginesmith.common.gates.independence import digest
+from enginesmith.common.gates.inputs.independence import digest
 
 
 class Results:

@@ -11,16 +11,16 @@ import onnx_ir as ir
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import RandomSample, Runner, Sample, has_nan
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.gates import sizes as sizing
-from enginesmith.common.gates import values
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Case, made_up, record
-from enginesmith.common.gates.independence import digest
+from enginesmith.common.gates.inputs import sizes as sizing
+from enginesmith.common.gates.inputs import values
+from enginesmith.common.gates.inputs.independence import digest
+from enginesmith.common.gates.inputs.probes import probes
+from enginesmith.common.gates.inputs.sizes import Sizes
+from enginesmith.common.gates.inputs.variants import noise_like, variants
 from enginesmith.common.gates.metrics import Metric
-from enginesmith.common.gates.probes import probes
 from enginesmith.common.gates.probing import Nudged, Probing
-from enginesmith.common.gates.sizes import Sizes
-from enginesmith.common.gates.variants import noise_like, variants
 from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.modules import label

@@ -15,8 +15,8 @@ from enginesmith.common.planning.sites import OUTSIDE, Site, Sites
 from enginesmith.common.planning.solver import Condition, Term
 from enginesmith.common.precision.formats import BF16, FP8, FP16, FP32, INT8
 from enginesmith.common.precision.fusions import attentions
-from enginesmith.common.precision.layout import from_constants
 from enginesmith.common.precision.operators import VIEWS, floats
+from enginesmith.common.precision.propagation import from_constants
 from enginesmith.common.runners.survey import Survey
 
 # The unit is a byte. An H100 moves this many while it starts a kernel, or does one multiply-add of
@@ -36,7 +36,7 @@ _WIDE, _NARROW, _EIGHT, _FLOAT = [FP32], [FP16, BF16, INT8, FP8], [INT8, FP8], [
 class Costs:
     def __init__(self, sites: Sites, survey: Survey) -> None:
         """`survey` is of the FP32 graph."""
-        self._sites, self._survey, model = sites, survey, sites.layout.model
+        self._sites, self._survey, model = sites, survey, sites.propagation.model
         known = from_constants(model)
         self._nodes = [n for n in survey.calls if n not in known and n.op_type not in VIEWS]
         self._attentions = [chain for chain in attentions(model) if chain[0] in survey.calls]

@@ -83,7 +83,7 @@ def _effects(
             found = calibration.result(node, step.arguments, step.compute)
             yield (node, None, to), effect(after[0], found - step.results[0])
         elif to != FP32 and not isinstance(to, Scaled):
-            inputs, outputs = sites.layout.slots[node]
+            inputs, outputs = sites.propagation.slots[node]
             rescale = sites.rescaled.get(node)
             shifts = collections.defaultdict(int, enumerate(rescale.all_shifts if rescale else ()))
             given = list(step.arguments)

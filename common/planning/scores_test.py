@@ -16,7 +16,7 @@ from enginesmith.common.planning.scores import Scores
 from enginesmith.common.planning.solver import solve, total
 from enginesmith.common.planning.subject import Subject
 from enginesmith.common.precision.formats import BF16, FP8, FP16, INT8, Scaled
-from enginesmith.common.precision.layout import Layout
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.runners.choose import runner_for
 
 GRAPH = """g (float[32,64] x) => (float[32,64] y) <float k = {6}> {
@@ -26,9 +26,9 @@ WEIGHTS = {name: testing.noise(seed, 64, 64, scale=0.15) for seed, name in enume
 
 
 def subject_of(model, to, shape):
-    layout = Layout(model, FP16 if isinstance(to, Scaled) else to)
+    propagation = Propagation(model, FP16 if isinstance(to, Scaled) else to)
     samples = testing.noise_samples({"x": shape}, 8)
-    return Subject((model, layout), to, samples, Criteria([relative_error(1)]), {})
+    return Subject((model, propagation), to, samples, Criteria([relative_error(1)]), {})
 
 
 def scored(subject, sites):

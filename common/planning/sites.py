@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from enginesmith.common.precision.formats import BF16, FP16, FP32, Format
-from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.operators import READS_ONLY_SHAPE, floats
 from enginesmith.common.precision.plan import Choice, Plan
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.precision.ranges import from_ranges
 from enginesmith.common.quantisation.calibration import Calibration
 from enginesmith.common.runners.survey import Survey
@@ -26,27 +26,33 @@ class Sites:
 
     def __init__(
         self,
-        layout: Layout,
+        propagation: Propagation,
         survey: Survey,
         pins: Mapping[ir.Node, Choice],
         calibration: Calibration | None = None,
     ) -> None:
-        self.layout, self.calibration, self._pins = layout, calibration, pins
-        self.target: Format = calibration.to if calibration else layout.narrow
-        self._kept, self.rescaled = from_ranges(layout, survey, pins)
-        wide = layout.plan(self._kept, self.rescaled).chosen
+        self.propagation, self.calibration, self._pins = propagation, calibration, pins
+        self.target: Format = calibration.to if calibration else propagation.narrow
+        self._kept, self.rescaled = from_ranges(propagation, survey, pins)
+        wide = propagation.plan(self._kept, self.rescaled).chosen
         fitted = [tuple(layer.nodes) for layer in calibration.fitted] if calibration else []
         layers = {site: None for site in fitted if all(node.name not in wide for node in site)}
         self._of = {node: site for site in layers for node in site}
-        for node in layout.slots:
-            if node not in layout.followers and node.name not in wide and node not in self._of:
-                unit = tuple(n for n in layout.unit_of(node) if n not in layout.followers)
+        for node in propagation.slots:
+            if (
+                node not in propagation.pass_throughs
+                and node.name not in wide
+                and node not in self._of
+            ):
+                unit = tuple(
+                    n for n in propagation.unit_of(node) if n not in propagation.pass_throughs
+                )
                 self._of |= dict.fromkeys(unit, unit)
         # Each site's formats, the narrowest first
         self.options: dict[Site, list[Format]] = {OUTSIDE: [FP32]}
-        halves = _able_in_fp16(layout, survey) if layout.narrow == BF16 else set()
+        halves = _able_in_fp16(propagation, survey) if propagation.narrow == BF16 else set()
         for site in dict.fromkeys(self._of.values()):
-            formats = [layout.narrow, FP32]
+            formats = [propagation.narrow, FP32]
             if halves.issuperset(site):
                 formats.insert(1, FP16)
             if site in layers:
@@ -60,7 +66,7 @@ class Sites:
 
     def plan(self, formats: Formats, reasons: Mapping[Site, str]) -> Plan:
         """It lists each node that has not the usual format, and each that 8 bits might suit."""
-        usual, eight = self.layout.narrow, self.calibration
+        usual, eight = self.propagation.narrow, self.calibration
         chosen = {n: Choice(usual, why) for n, why in eight.refused.items()} if eight else {}
         for node, site in self._of.items():
             to, reason = formats[site], reasons[site]
@@ -70,14 +76,16 @@ class Sites:
                 chosen[node] = Choice(to, reason)
         chosen |= {n: pin for n, pin in self._pins.items() if formats[self.of(n)] == pin.format}
         chosen |= {node: Choice(FP32, reason) for node, reason in self._kept.items()}
-        return self.layout.plan_of(chosen, self.rescaled, eight.to if eight else None)
+        return self.propagation.plan_of(chosen, self.rescaled, eight.to if eight else None)
 
     def _sources(self, value: ir.Value) -> list[Site]:
         """The sites that computed a tensor's values."""
         found, pending, seen = dict[Site, None](), [value], {value}
         while pending:
-            if (node := (value := pending.pop()).producer()) in self.layout.followers and node:
-                fresh = [v for v in self.layout.narrow_inputs(node) if v not in seen]
+            if (
+                node := (value := pending.pop()).producer()
+            ) in self.propagation.pass_throughs and node:
+                fresh = [v for v in self.propagation.narrow_inputs(node) if v not in seen]
                 seen.update(fresh)
                 pending += fresh
             elif not value.is_initializer():
@@ -88,7 +96,7 @@ class Sites:
         """The sites that compute with what a node reads."""
         found, pending, seen = dict[Site, None](), [reader], {reader}
         while pending:
-            if (node := pending.pop()) in self.layout.followers:
+            if (node := pending.pop()) in self.propagation.pass_throughs:
                 fresh = [other for other in node.successors() if other not in seen]
                 seen.update(fresh)
                 pending += fresh
@@ -99,9 +107,9 @@ class Sites:
         return list(found)
 
 
-def _able_in_fp16(layout: Layout, survey: Survey) -> set[ir.Node]:
+def _able_in_fp16(propagation: Propagation, survey: Survey) -> set[ir.Node]:
     """FP16 has more digits than BF16, for the nodes whose values it holds."""
-    half = Layout(layout.model, FP16)
+    half = Propagation(propagation.model, FP16)
     kept, rescaled = from_ranges(half, survey, {})
     wide = half.plan({**kept, **dict.fromkeys(rescaled, "")}, {}).chosen
     return {node for node in half.slots if node.name not in wide}

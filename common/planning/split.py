@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from enginesmith.common.base.arrays import Sample, is_float
-from enginesmith.common.gates.independence import digest
+from enginesmith.common.gates.inputs.independence import digest
 from enginesmith.common.runners.survey import peak
 
 _HELD_OUT = 4  # One sample in this many. They are the last, since neighbours are often alike.

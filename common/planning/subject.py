@@ -7,17 +7,17 @@ import onnx_ir as ir
 from enginesmith.common.base.arrays import Arrays, Sample, spaced
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
+from enginesmith.common.gates.inputs.values import claimed_ranges, filling
+from enginesmith.common.gates.inputs.variants import variants
 from enginesmith.common.gates.trials import trials_of
-from enginesmith.common.gates.values import claimed_ranges, filling
-from enginesmith.common.gates.variants import variants
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.planning.sites import Sites
 from enginesmith.common.planning.split import split
 from enginesmith.common.planning.trial import USUAL_TRIALS, Panel
 from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import Format, Scaled
-from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.plan import Choice, Plan
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.precision.ranges import from_ranges
 from enginesmith.common.quantisation.calibration import Calibration
 from enginesmith.common.quantisation.layers import find_layers, nothing_to_quantise
@@ -35,7 +35,7 @@ _CALIBRATED = 24  # Inputs, for steady peaks. Derived samples make up the number
 class Subject:
     def __init__(
         self,
-        graphs: tuple[ir.Model, Layout],
+        graphs: tuple[ir.Model, Propagation],
         to: Format,
         samples: Sequence[Sample],
         criteria: Criteria,
@@ -43,8 +43,8 @@ class Subject:
         saved: Plan | None = None,
     ) -> None:
         """`graphs` are the user's and the one to convert. A `saved` plan needs only scales."""
-        (source, self._layout), self._criteria, self._pins = graphs, criteria, pins
-        self.split, self.survey = split(samples), Survey(self._layout.model)
+        (source, self._propagation), self._criteria, self._pins = graphs, criteria, pins
+        self.split, self.survey = split(samples), Survey(self._propagation.model)
         reference = runner_for(source)
         is_scaled = isinstance(to, Scaled)
         # Calibration runs the planning samples itself.
@@ -57,7 +57,7 @@ class Subject:
                 return reference(inputs)
             else:
                 found = self.survey.ranges(inputs)
-            return found if source is self._layout.model else reference(inputs)
+            return found if source is self._propagation.model else reference(inputs)
 
         self.trials = trials_of(source, samples, Contract.of(source), measuring)
         self.trials.used = self.split.planning if self.split.is_blind else None
@@ -67,7 +67,7 @@ class Subject:
         return min(most, max(int(_WORK / cost.work_of(self.survey) / runs_each), 2))
 
     def sites(self) -> Sites:
-        return Sites(self._layout, self.survey, self._pins, self._calibration)
+        return Sites(self._propagation, self.survey, self._pins, self._calibration)
 
     def panel(self) -> Panel:
         trials, planning = self.trials, self.split.planning
@@ -78,19 +78,19 @@ class Subject:
         return Panel(cases, derived, trials.others, trials.probing(metrics, True), metrics, most)
 
     def converted(self, plan: Plan) -> ir.Model:
-        model = convert(self._layout.model, plan.in_floats())
+        model = convert(self._propagation.model, plan.in_floats())
         if self._calibration:
             quantise(model, self._calibration, self._calibration.layers_of(plan))
         return model
 
     def _calibrated(self, to: Scaled, saved: Plan | None) -> Calibration:
-        layout, trials = self._layout, self.trials
+        propagation, trials = self._propagation, self.trials
         if not self.split.judging and self.split.is_blind:
             raise InputError(
                 "At least 2 different samples are needed, one to calibrate with and one to judge "
                 "with. Give 32 or more that are like the real inputs."
             )
-        layers, refused = find_layers(layout.model, to, self._pins)
+        layers, refused = find_layers(propagation.model, to, self._pins)
         if not layers:
             raise nothing_to_quantise(to, refused, bool(self._pins))
         samples = spaced(self.split.planning, self.affordable(len(trials.cases), runs_each=1))
@@ -103,9 +103,9 @@ class Subject:
         wider = filling(samples, claimed_ranges([case.sample for case in trials.cases]))
         floors = spaced(wider, extra // 2), [case.sample for case in trials.probes]
         trials.cover_the_values()
-        (seen := Observer(layout.model, layers)).watch(self.survey.ranges, usual, rare, floors)
-        base = saved or layout.plan(*from_ranges(layout, self.survey, self._pins))
-        calibration = Calibration(layout.model, seen, to, base, refused)
+        (seen := Observer(propagation.model, layers)).watch(self.survey.ranges, usual, rare, floors)
+        base = saved or propagation.plan(*from_ranges(propagation, self.survey, self._pins))
+        calibration = Calibration(propagation.model, seen, to, base, refused)
         if not calibration.fitted:
             raise nothing_to_quantise(to, calibration.refused, bool(self._pins))
         return calibration

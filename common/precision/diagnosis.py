@@ -66,7 +66,7 @@ def _other_weights(
         usual = (np.abs(wanted) < _CLAMPED) & np.isfinite(given)
         ratio = found[value].peak / sketch.peak if sketch.peak and found[value].peak else 1
         scales = {1.0, 2.0 ** round(math.log2(ratio))} if "_fp" in str(value.name) else {1.0}
-        slack = narrow.step * np.abs(wanted) + _FLUSHED * (narrow != FP32)
+        slack = narrow.step * np.abs(wanted) + (_FLUSHED if narrow != FP32 else 0)
         if all((usual & (np.abs(given / scale - wanted) > slack)).any() for scale in scales):
             others.append((value, relative_l2(wanted[usual], given[usual])))
     if not others:

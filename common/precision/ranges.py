@@ -9,9 +9,9 @@ import onnx_ir as ir
 from enginesmith.common.graph.constants import constant
 from enginesmith.common.graph.products import BILINEAR
 from enginesmith.common.precision.formats import FP32, Format
-from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.operators import floats, is_exact
 from enginesmith.common.precision.plan import Choice, Rescale
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.runners.survey import Survey
 
 # Unseen inputs may drive a tensor this many times higher than any sample did.
@@ -43,21 +43,21 @@ def _is_exponential(value: ir.Value) -> bool:
 
 
 def from_ranges(
-    layout: Layout, survey: Survey, pins: Mapping[ir.Node, Choice]
+    propagation: Propagation, survey: Survey, pins: Mapping[ir.Node, Choice]
 ) -> tuple[dict[ir.Node, str], dict[ir.Node, Rescale]]:
     """The nodes that have to stay FP32 whatever the budget, and the products to rescale."""
-    kept, rescaled = layout.shape_arithmetic(), {}
-    for node in layout.slots:
+    kept, rescaled = propagation.shape_arithmetic(), {}
+    for node in propagation.slots:
         if node not in survey.reached:
             kept[node] = "no sample reaches it, so it was not measured"
-        elif found := rescale(node, survey, layout.narrow):
+        elif found := rescale(node, survey, propagation.narrow):
             rescaled[node] = found
-        elif reason := overflow(node, survey, layout.narrow):
+        elif reason := overflow(node, survey, propagation.narrow):
             kept[node] = reason
-    for node in layout.slots:
-        for endangered, reason in unseen_dangers(node, layout.narrow):
+    for node in propagation.slots:
+        for endangered, reason in unseen_dangers(node, propagation.narrow):
             kept.setdefault(endangered, reason)
-    if survey.share(sizes := layout.deciding_sizes()) <= _MOST_FOR_SIZES:
+    if survey.share(sizes := propagation.deciding_sizes()) <= _MOST_FOR_SIZES:
         kept = sizes | kept
     return kept | {node: pin.reason for node, pin in pins.items() if pin.format == FP32}, rescaled
 

@@ -42,7 +42,7 @@ def share_of(survey: Survey, narrow: Format) -> Share:
         counts[found.name] += work.get(node, 0)
     total = max(sum(work.values()), 1)
     shares = {name: count / total for name, count in counts.most_common() if count}
-    able = {FP32, narrow, *[FP16] * (narrow != FP32)}
+    able = {FP32, narrow, *([FP16] if narrow != FP32 else [])}
     standard = survey.share(n for n in survey.macs if is_product(n) and formats.get(n) in able)
     return Share(shares.get(narrow.name, 0.0), unit, standard, tuple(sorted(opaque)), shares)
 
@@ -95,10 +95,10 @@ def format_of(model: ir.Model) -> Format:
 def described(model: ir.Model) -> str:
     """Such as `FP16 ONNX (emulated rounding)`."""
     narrow, operators = format_of(model), {node.op_type for node in model.graph.all_nodes()}
-    kinds = [str(narrow)] * (narrow != FP32)
+    kinds = [str(narrow)] if narrow != FP32 else []
     if narrow not in (INT8, FP8) and any(word in op for op in operators for word in _QUANTISING):
         kinds.append("quantised")
-    return f"{', '.join(kinds) or FP32} ONNX" + " (emulated rounding)" * (narrow != FP32)
+    return f"{', '.join(kinds) or FP32} ONNX" + (" (emulated rounding)" if narrow != FP32 else "")
 
 
 def why_nothing_converts(model: ir.Model) -> str:

@@ -207,7 +207,7 @@ def _weight(value: ir.Value | None) -> tuple[object, np.ndarray | None]:
 def _readers(value: ir.Value) -> list[ir.Node | None]:
     """None stands for the graph's caller."""
     nodes = [node for node in value.consumers() if node.op_type not in READS_ONLY_SHAPE]
-    return [*nodes, *[None] * value.is_graph_output()]
+    return [*nodes, *([None] if value.is_graph_output() else [])]
 
 
 def _bias_slot(node: ir.Node, outputs: int) -> Slot | None:

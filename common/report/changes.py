@@ -35,10 +35,14 @@ def changes(
 
     `contracts` are those of each graph that both reports have.
     """
-    found = [Change("weights", f"{old.weights} -> {new.weights}")] * (old.weights != new.weights)
+    found = (
+        [Change("weights", f"{old.weights} -> {new.weights}")] if old.weights != new.weights else []
+    )
     found += [] if found else _content(old, new)
-    found += [Change("samples", "they differ, so the errors may for that reason")] * (
-        old.samples != new.samples
+    found += (
+        [Change("samples", "they differ, so the errors may for that reason")]
+        if old.samples != new.samples
+        else []
     )
     if list(old.graphs) != list(new.graphs):
         names = (", ".join(report.graphs) or "one" for report in (old, new))

@@ -88,7 +88,7 @@ class EngineFacts:
     """Who built an engine, where it runs, and what it needs there."""
 
     backend: str
-    product: str
+    product: str  # The edition: TensorRT, or TensorRT-RTX
     version: str
     runs_on: str
     weight_bytes: int | None

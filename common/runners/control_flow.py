@@ -17,7 +17,7 @@ MAX_ITERATIONS = 100_000
 
 def is_walked(node: ir.Node, opset: int) -> bool:
     """Any other node that has subgraphs is run whole, as is opset 8's Scan, which differs."""
-    return not node.domain and node.op_type in ("If", "Loop", *["Scan"] * (opset > 8))
+    return not node.domain and node.op_type in ("If", "Loop", *(["Scan"] if opset > 8 else []))
 
 
 def kernel(node: ir.Node, run: RunGraph) -> Kernel:

@@ -70,4 +70,4 @@ def _is_own(file: str) -> bool:
 
 
 def _called(module: object, name: str) -> str:
-    return type(module).__name__ + f" ({name})" * bool(name)
+    return type(module).__name__ + (f" ({name})" if name else "")

@@ -7,7 +7,7 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.models.doclayout.conventions import INPUT, ORDER
 from enginesmith.runtime.kinds import Kind, Settings, with_tensors
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.vectors import Strictness
+from enginesmith.runtime.verification.vectors import Strictness
 
 
 def _predictor(model: Model) -> Any:

@@ -22,7 +22,12 @@ class Original(nn.Module):
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
         found = self.detector(pixel_values=pixel_values)
-        return found.logits, found.pred_boxes, found.order_logits, *[found.out_masks] * self.masks
+        return (
+            found.logits,
+            found.pred_boxes,
+            found.order_logits,
+            *([found.out_masks] if self.masks else []),
+        )
 
 
 class Deployed(nn.Module):

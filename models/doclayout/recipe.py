@@ -58,10 +58,12 @@ def doclayout_recipe(
     if missing:
         raise lacking_error(source, missing)
     module = Deployed(detector, masks, graph.SIDE).eval()
-    outputs = [graph.LOGITS, graph.BOXES, graph.ORDER, *[graph.MASKS] * masks]
+    outputs = [graph.LOGITS, graph.BOXES, graph.ORDER, *([graph.MASKS] if masks else [])]
     run = PyTorch(module, outputs)
     at_least = judged_queries(run(sample.inputs) for sample in samples)
-    notes = [f"No page shows a region, so the {at_least} best queries are judged."] * bool(at_least)
+    notes = (
+        [f"No page shows a region, so the {at_least} best queries are judged."] if at_least else []
+    )
     labels = [str(name) for _, name in sorted(config.id2label.items())]
     return Recipe(
         name="doclayout",

@@ -31,6 +31,6 @@ def run_doclayout(path: Path, inputs: Sequence[Path], folder: Path, threshold: f
                     content | predictor.described(page.pixels, found),
                 )
                 overlay(page.pixels, found, predictor.labels).save(folder / f"{stem}_layout.png")
-                lines.append(f"{page.name}: {len(found)} region{'s' * (len(found) != 1)}")
+                lines.append(f"{page.name}: {len(found)} region{'' if len(found) == 1 else 's'}")
                 advance()
     return lines

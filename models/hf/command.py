@@ -122,11 +122,13 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, folder: Path) -> list[str]:
-    from enginesmith.models.hf.generation.writer import Wishes
-    from enginesmith.models.hf.run import run_hf
+    from enginesmith.models.hf.generation.writer import GenerationOptions
+    from enginesmith.models.hf.inference.run import run_hf
 
     options = {name: getattr(args, name) for name in ("max_new_tokens", "chat", "language")}
-    return run_hf(args.artifact, args.inputs, folder, args.trust_remote_code, Wishes(**options))
+    return run_hf(
+        args.artifact, args.inputs, folder, args.trust_remote_code, GenerationOptions(**options)
+    )
 
 
 def _count(text: str) -> int:

@@ -9,11 +9,11 @@ from enginesmith.common.gates.metrics import Metric, seen_through
 from enginesmith.models.hf.frames import in_models_terms
 from enginesmith.runtime.kinds import ChainRun, Kind, Settings
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.vectors import Strictness
+from enginesmith.runtime.verification.vectors import Strictness
 
 
 def _predictor(model: Model) -> Any:
-    from enginesmith.models.hf.predict import Predictor
+    from enginesmith.models.hf.inference.predict import Predictor
 
     return Predictor(model)
 
@@ -36,7 +36,7 @@ def _metrics(settings: Settings, strictness: Strictness) -> Sequence[Metric]:
 
 
 def _accuracy(model: Model, data: Data) -> Accuracy:
-    from enginesmith.models.hf.accuracy import hf_accuracy
+    from enginesmith.models.hf.inference.accuracy import hf_accuracy
 
     return hf_accuracy(model, data)
 

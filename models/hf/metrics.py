@@ -12,7 +12,7 @@ from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.gates import detections
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
 from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, worst_output
-from enginesmith.models.hf import neighbours
+from enginesmith.models.hf.embeddings import neighbours
 from enginesmith.models.hf.tasks import EMBEDDING, Task
 
 SCORE_THRESHOLD = 0.5
@@ -83,7 +83,7 @@ class TaskMetrics:
         self._index = np.concatenate([run(sample.inputs)[EMBEDDING] for sample in samples])
         unjudged = [kind for kind in neighbours.TIES if not self._neighbours(kind)]
         note = "The samples are too few or too alike to judge the order of neighbours"
-        return [f"{note} in {' and '.join(unjudged)}."] * bool(unjudged)
+        return [f"{note} in {' and '.join(unjudged)}."] if unjudged else []
 
     def _neighbours(self, kind: str, prefix: str = "") -> list[Metric]:
         tie, name = neighbours.TIES[kind], f"{prefix}neighbours_swapped"

@@ -1,7 +1,7 @@
 import numpy as np
 from absl.testing import absltest
 
-from enginesmith.common.gates.metrics import Comparison, with_known_limits
+from enginesmith.common.gates.metrics import Comparison
 from enginesmith.models.hf.metrics import TaskMetrics
 from enginesmith.models.hf.tasks import task_named
 
@@ -73,6 +73,3 @@ class DetectorTest(absltest.TestCase):
         self.assertNotIn("fp16_error", found)
         self.assertEqual(found["objects_error"], 0)
         self.assertAlmostEqual(found["all_queries_error"], 0.5**0.5)
-        metrics = TaskMetrics(task_named(task), 2, {name: name for name in reference}).for_fp16()
-        objects = with_known_limits(metrics, {"fp16_error": 0.5})[0]
-        self.assertEqual((objects.name, objects.limit), ("objects_error", 0.5))

@@ -12,21 +12,22 @@ from enginesmith.common.base.errors import EnginesmithError, InputError
 from enginesmith.common.export.recipe import BuiltIn, Recipe
 from enginesmith.common.export.recipe_set import RecipeSet
 from enginesmith.common.runners.pytorch import PyTorch
-from enginesmith.models.hf import companion, media, sentences, sizes
-from enginesmith.models.hf.annotation import Annotation, value_ranges
+from enginesmith.models.hf import manifest, media, sizes
 from enginesmith.models.hf.camera import CameraExport
 from enginesmith.models.hf.checkpoint import Checkpoint
-from enginesmith.models.hf.companion import Companion, Wording
+from enginesmith.models.hf.embeddings import sentences
 from enginesmith.models.hf.frames import BOXES
 from enginesmith.models.hf.generation.recipe import generation_recipe
-from enginesmith.models.hf.hierarchy import Hierarchy, tree_lines
-from enginesmith.models.hf.htp_report import HtpReport
+from enginesmith.models.hf.inference.overlay import compared
 from enginesmith.models.hf.inputs import Sources, make_samples, modalities, start_token
+from enginesmith.models.hf.manifest import Manifest, TextPreprocessing
 from enginesmith.models.hf.metrics import TaskMetrics
-from enginesmith.models.hf.overlay import compared
 from enginesmith.models.hf.processors import Processors
 from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.hf.tasks import EMBEDDING, SENTENCES, WITH_PAST, Task, choose_task
+from enginesmith.models.hf.winml.annotation import Annotation, value_ranges
+from enginesmith.models.hf.winml.hierarchy import Hierarchy, tree_lines
+from enginesmith.models.hf.winml.htp_report import HtpReport
 from enginesmith.models.hf.wrapper import TaskModel, settle_outputs
 
 
@@ -51,12 +52,16 @@ def recipe_or_set(settings: HfSettings, sources: Sources) -> Recipe | RecipeSet:
 
 def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources: Sources) -> Recipe:
     config, is_sentences = checkpoint.config, task.name == SENTENCES
-    head, wording, said = sentences.read_head(checkpoint) if is_sentences else (None, Wording(), [])
+    head, preprocessing, said = (
+        sentences.read_head(checkpoint) if is_sentences else (None, TextPreprocessing(), [])
+    )
     (model, missing), processors = checkpoint.load(task), checkpoint.processors()
     if is_sentences and modalities(model) != ["text"]:
         raise InputError(f"{SENTENCES} is for text, and this model reads {modalities(model)[-1]}.")
     if is_sentences and not sources.samples:
-        sources = dataclasses.replace(sources, texts=list(map(wording, media.texts(sources.texts))))
+        sources = dataclasses.replace(
+            sources, texts=list(map(preprocessing, media.texts(sources.texts)))
+        )
     camera = CameraExport(model, task, processors, settings, sources) if settings.camera else None
     samples = (
         camera.samples() if camera else make_samples(model, task, processors, settings, sources)
@@ -98,7 +103,7 @@ def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources:
         origin=checkpoint.origin,
         identity=checkpoint.identity(wrapper, settings) if resumes else None,
         notes=notes,
-        side_files=_side_files(model, task, processors, names, wording),
+        side_files=_side_files(model, task, processors, names, preprocessing),
         annotate=annotation,
         pictures=pictures if metrics.detects else None,
         describe=functools.partial(report, known=annotation.of_nodes)
@@ -125,21 +130,25 @@ def _pointers(checkpoint: Checkpoint, task: Task) -> list[str]:
 
 
 def _side_files(
-    model: Any, task: Task, processors: Processors, names: Mapping[str, str], wording: Wording
+    model: Any,
+    task: Task,
+    processors: Processors,
+    names: Mapping[str, str],
+    preprocessing: TextPreprocessing,
 ) -> dict[str, bytes]:
     reads = modalities(model)
-    saved = companion.saved(model, processors, reads, task.kind == "next token" or task.is_ctc)
+    saved = manifest.saved(model, processors, reads, task.kind == "next token" or task.is_ctc)
     stops = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    facts = Companion(
+    facts = Manifest(
         auto_class=task.auto_class,
         reads=reads,
         outputs=dict(names),
         labels=_labels(model.config, task),
         start_token=start_token(model),
         stop_tokens=[] if stops is None else np.ravel(stops).tolist(),
-        wording=wording,
+        wording=preprocessing,
     )
-    return companion.files(facts) | companion.folder_of(saved)
+    return manifest.files(facts) | manifest.folder_of(saved)
 
 
 def _labels(config: Any, task: Task) -> list[str]:

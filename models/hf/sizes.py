@@ -44,7 +44,7 @@ def positions(model: Any, axis: str) -> int | None:
     """How long a token sequence the model has position embeddings for, if it has a limit."""
     decoder = axis == "decoder_sequence_length"
     config = getattr(model.config, "decoder" if decoder else "text_config", None) or model.config
-    names = ("max_target_positions",) * decoder + ("max_position_embeddings",)
+    names = (("max_target_positions",) if decoder else ()) + ("max_position_embeddings",)
     limit = next((n for name in names if isinstance(n := getattr(config, name, None), int)), None)
     if limit is None or limit < 1:
         return None

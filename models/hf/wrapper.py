@@ -46,7 +46,7 @@ class TaskModel(nn.Module):
             "intermediate_",
             "init_",
             "enc_",
-            *("last_hidden_state",) * self._has_head,
+            *(("last_hidden_state",) if self._has_head else ()),
         )
         return {name: value for name, value in found.items() if not name.startswith(inner)}
 

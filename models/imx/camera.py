@@ -28,11 +28,11 @@ def instructions(card: Card) -> list[str]:
         return [packing, f"Read its outputs with picamera2's IMX500.get_outputs: {obstacle}."]
     if card.task == "classify":
         words = ["imx500_classification_demo.py --model network.rpk --labels", _DEMO_LABELS]
-        words += ["--softmax"] * card.gives_logits
+        words += ["--softmax"] if card.gives_logits else []
     else:
         words = ["imx500_object_detection_demo.py --model network.rpk --labels", _LABELS]
         words += ["--bbox-normalization --bbox-order xy"]
-    words += ["--preserve-aspect-ratio"] * (card.preprocessing.fit == "crop")
+    words += ["--preserve-aspect-ratio"] if card.preprocessing.fit == "crop" else []
     shows = "its boxes" if card.task in ("pose", "segment") else "it"
     lines = [packing, f"Then see {shows} with picamera2's demo: python3 {' '.join(words)}"]
     if card.task == "classify" and len(card.labels) <= _DEMO_SHOWS:

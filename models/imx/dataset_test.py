@@ -6,8 +6,8 @@ from PIL import Image
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.yolo.dataset import Dataset
-from enginesmith.models.imx import calibration
 from enginesmith.models.imx.card import Card, Framing
+from enginesmith.models.imx.quantisation import calibration
 
 
 class DatasetTest(parameterized.TestCase):

@@ -15,7 +15,7 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.common.runners.torch_failure import explained
 from enginesmith.models.imx.card import INPUT, Card
-from enginesmith.models.imx.layers import OPSET
+from enginesmith.models.imx.quantisation.layers import OPSET
 
 
 class Finished(nn.Module):

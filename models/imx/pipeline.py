@@ -12,11 +12,12 @@ from enginesmith.common.delivery.delivery import Delivery, delivering
 from enginesmith.common.gates.metrics import with_known_limits
 from enginesmith.common.inputs.text_file import one_to_a_line
 from enginesmith.common.report.report import Report
-from enginesmith.models.imx import calibration, camera, converter, tracing
-from enginesmith.models.imx.layers import require_supported
-from enginesmith.models.imx.memory import Memory, estimate
+from enginesmith.models.imx import camera, converter
 from enginesmith.models.imx.metrics import metrics_for
 from enginesmith.models.imx.options import ImxOptions
+from enginesmith.models.imx.quantisation import calibration, tracing
+from enginesmith.models.imx.quantisation.layers import require_supported
+from enginesmith.models.imx.quantisation.memory import Memory, estimate
 from enginesmith.models.imx.sources.find import load_subject
 from enginesmith.models.imx.sources.subject import Subject
 

@@ -20,12 +20,13 @@ from enginesmith.common.gates.trials import require_evidence
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.report.report import Report
-from enginesmith.models.imx import agreement, calibration
+from enginesmith.models.imx import agreement
 from enginesmith.models.imx.card import INPUT, as_input
 from enginesmith.models.imx.converter import Converter
-from enginesmith.models.imx.memory import CHIP_BYTES, Memory
 from enginesmith.models.imx.packaging import bits_per_layer, float_runner, write_onnx
-from enginesmith.models.imx.quantising import quantise
+from enginesmith.models.imx.quantisation import calibration
+from enginesmith.models.imx.quantisation.memory import CHIP_BYTES, Memory
+from enginesmith.models.imx.quantisation.quantising import quantise
 from enginesmith.models.imx.results import compared
 from enginesmith.models.imx.sources.subject import Subject
 from enginesmith.models.pipeline.stage import Stage

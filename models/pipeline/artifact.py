@@ -17,7 +17,7 @@ def open_artifact(path: Path, *kinds: Kind) -> Model:
     model = open_model(path, kinds=kinds)
     if not model.inputs:  # trtexec cannot tell them.
         model.side_file(".onnx")
-    for note in [*model.notes, *[f"Running {model}."] * is_report(path)]:
+    for note in [*model.notes, *([f"Running {model}."] if is_report(path) else [])]:
         progress.note(note)
     return model
 

@@ -11,7 +11,7 @@ from enginesmith.common.base import progress
 from enginesmith.common.export.recipe_set import Chain
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Case, Finding, Gate, judge, record
-from enginesmith.common.gates.independence import digest
+from enginesmith.common.gates.inputs.independence import digest
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import require_evidence
@@ -66,7 +66,7 @@ class ChainStage(Stage):
         evidence = Evidence(
             len({digest(case.sample.inputs) for case in self._cases}),
             margin=1 - max(used) if used and found.gate.status == "passed" else None,
-            remarks=(*self._chain.remarks, *[_PLANNED_AGAIN] * bool(self._new_plans)),
+            remarks=(*self._chain.remarks, *([_PLANNED_AGAIN] if self._new_plans else [])),
         )
         return Finding(replace(found.gate, evidence=evidence))
 

@@ -7,7 +7,7 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.export.recipe import Illustrator
 from enginesmith.common.gates.gate import Finding, Gate
-from enginesmith.runtime.gates import Examiner
+from enginesmith.runtime.verification.gates import DeviceGates
 from enginesmith.runtime.verified import cuda_gate
 from enginesmith.trt import machine
 
@@ -15,7 +15,7 @@ _ADVICE = "The GPU's kernels round otherwise than the emulation. Plan with a low
 
 
 def judge_on_cuda(
-    examiner: Examiner,
+    device_gates: DeviceGates,
     graph: tuple[Path, str],
     delivery: Delivery,
     required: bool,
@@ -30,7 +30,7 @@ def judge_on_cuda(
     if not machine.gpus() and not required:
         return
     try:
-        found = examiner.on_cuda(path, names=names)
+        found = device_gates.on_cuda(path, names=names)
     except StageError as error:
         if not required:
             delivery.report_of(part).notes.append(
@@ -42,6 +42,6 @@ def judge_on_cuda(
         delivery.report_of(part).details.illustrate(found, draw)
         is_over = found.cause == "limits" and bool(found.gate.figures)
         delivery.require(found.gate, _ADVICE * is_over, part)
-        delivery.has_passed(path, examiner.places[-1])
+        delivery.has_passed(path, device_gates.places[-1])
     elif required:
         delivery.require(replace(found.gate, status="failed"), graph=part)

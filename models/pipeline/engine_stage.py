@@ -12,7 +12,7 @@ from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.graph.files import load_model, types_in
 from enginesmith.common.report.report import EngineFacts, Report
 from enginesmith.models.pipeline.stage import Stage
-from enginesmith.runtime.gates import ENGINE_GATE, Examiner
+from enginesmith.runtime.verification.gates import ENGINE_GATE, DeviceGates
 from enginesmith.trt import machine, provenance
 from enginesmith.trt.build import build_engine, memory_gate
 from enginesmith.trt.capability import rtx_targets
@@ -78,9 +78,9 @@ class EngineStage(Stage):
             found = Finding(Gate(self.name, self.compares, "not run", reason=reason))
         else:
             narrow = None if self._graph == self._reference else self._graph
-            examiner = Examiner(self._reference, self._samples, self._criteria)
-            found = examiner.engine(self._engine, self._options.backend, self._profiles, narrow)
-            self.passed_at = next(((self._engine, place) for place in examiner.places), None)
+            device_gates = DeviceGates(self._reference, self._samples, self._criteria)
+            found = device_gates.engine(self._engine, self._options.backend, self._profiles, narrow)
+            self.passed_at = next(((self._engine, place) for place in device_gates.places), None)
         is_missed = self._options.require_gpu and found.gate.status == "not run"
         return Finding(replace(found.gate, status="failed")) if is_missed else found
 

@@ -175,7 +175,11 @@ class GraphGate:
             yield f"Only the results of {', '.join(fused)} were rounded, and not their insides."
         choices = list(map(label, _choices(survey)))
         if choices:
-            more = f", and {len(choices) - _CHOICES_NAMED} more" * (len(choices) > _CHOICES_NAMED)
+            more = (
+                f", and {len(choices) - _CHOICES_NAMED} more"
+                if len(choices) > _CHOICES_NAMED
+                else ""
+            )
             named = ", the ".join(choices[:_CHOICES_NAMED]) + more
             yield (
                 f"Rounding can flip the choice made by the {named}. An input with a near tie "

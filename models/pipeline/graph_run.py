@@ -25,9 +25,9 @@ from enginesmith.models.pipeline.onnx_stage import OnnxStage
 from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionStage
 from enginesmith.models.pipeline.stage import Stage
-from enginesmith.runtime.gates import Examiner
-from enginesmith.runtime.passes import here
-from enginesmith.runtime.recording import Subject
+from enginesmith.runtime.verification.gates import DeviceGates
+from enginesmith.runtime.verification.passes import here
+from enginesmith.runtime.verification.recording import Subject
 from enginesmith.trt.build import require_parsed
 from enginesmith.trt.engine_file import reported_profiles
 from enginesmith.trt.profiles import ranges_of, resolve_profiles
@@ -67,7 +67,7 @@ class GraphRun:
     def metrics(self) -> list[Metric]:
         """All those that this run may judge by."""
         rounds = self._rounds or self.options.precision in QUANTIZED
-        used = self._exact, *[self._rounded] * rounds
+        used = self._exact, *([self._rounded] if rounds else [])
         return [m for criteria in used for m in (*criteria.metrics, criteria.default) if m]
 
     def ending(self, own: str) -> str:
@@ -161,10 +161,12 @@ class GraphRun:
 
     def judge_on_cuda(self, delivery: Delivery) -> None:
         options, precision = self.options, self.options.precision
-        examiner = Examiner(delivery.path(self.endings["onnx"]), self.recipe.samples, self._rounded)
+        device_gates = DeviceGates(
+            delivery.path(self.endings["onnx"]), self.recipe.samples, self._rounded
+        )
         required = options.engine.require_gpu and options.until == precision
         graph = delivery.path(self.endings[precision]), precision
-        judge_on_cuda(examiner, graph, delivery, required, self.recipe.pictures, self.name)
+        judge_on_cuda(device_gates, graph, delivery, required, self.recipe.pictures, self.name)
 
 
 def _with_recipes_choices(run: ExportOptions, recipe: Recipe, graph: Path) -> Fp16Options:

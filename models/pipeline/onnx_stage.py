@@ -13,17 +13,17 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Runner, TensorSpec
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.base.memory import release_memory
-from enginesmith.common.export.branches import Branch
-from enginesmith.common.export.divergence import first_difference
 from enginesmith.common.export.fake_quantisation import breaking_ties_as
-from enginesmith.common.export.onnx_export import export_graph, require_dynamic
 from enginesmith.common.export.recipe import Recipe
-from enginesmith.common.export.traced_reads import Read
+from enginesmith.common.export.tracing.branches import Branch
+from enginesmith.common.export.tracing.divergence import first_difference
+from enginesmith.common.export.tracing.onnx_export import export_graph, require_dynamic
+from enginesmith.common.export.tracing.traced_reads import Read
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine
 from enginesmith.common.gates.gate import Case, Finding, Gate, record
+from enginesmith.common.gates.inputs.sizes import Sizes, spelled
 from enginesmith.common.gates.results import Results
-from enginesmith.common.gates.sizes import Sizes, spelled
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.contract import CARRIED_KEY, Contract, adopted
@@ -72,7 +72,7 @@ class OnnxStage(Stage):
         _refuse_frozen(exported.frozen)
         require_dynamic(exported.model, recipe.dynamic_axes)
         if trials := self._trials:
-            trials.remarks += [f"It was traced by TorchScript, since {why}."] * bool(why)
+            trials.remarks += [f"It was traced by TorchScript, since {why}."] if why else []
             trials.remarks += exported.remarks
             if lines := dict.fromkeys(f"{Path(r.file).name}:{r.line}" for r in exported.frozen):
                 trials.not_tried.append(f"the other side of the branches at {', '.join(lines)}")

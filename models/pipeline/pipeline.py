@@ -28,7 +28,7 @@ from enginesmith.models.pipeline.storing import require_matches, store_vectors
 from enginesmith.models.pipeline.vision import stages as vision
 from enginesmith.runtime.load import open_model
 from enginesmith.runtime.opening import open_engine
-from enginesmith.runtime.vectors import ENDINGS
+from enginesmith.runtime.verification.vectors import ENDINGS
 from enginesmith.trt.engine_file import as_profiles
 
 _DATA = ".data"  # After the name of a graph whose weights are in a file of their own
@@ -81,7 +81,7 @@ def _export(whole: RecipeSet, options: ExportOptions, quantised: set[str]) -> Re
                     left = options.stages[options.stages.index(name) :]
                     require_room(stem.parent, weights, left)
                 draw = own.recipe.pictures if own else None
-                stage.run(delivery, reuse, SKIPPED * options.skip_check, draw)
+                stage.run(delivery, reuse, (SKIPPED if options.skip_check else ""), draw)
                 if own:
                     own.note_results(stage)
                 if saved:

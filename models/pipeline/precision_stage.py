@@ -34,9 +34,9 @@ from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.carried import narrow_carried
 from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import BF16, FORMATS, FP16, FP32, Scaled
-from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
 from enginesmith.common.precision.plan import Choice, Plan, plan_as_json, plan_text, read_plan
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.precision.share import format_of, quantisation_of, why_nothing_converts
 from enginesmith.common.quantisation.writing import OPSET
 from enginesmith.common.report.kernels import KernelCount
@@ -45,7 +45,7 @@ from enginesmith.common.runners.interpreter import Interpreter
 from enginesmith.common.runners.survey import fill_in_types
 from enginesmith.models.pipeline.graph_gate import GraphGate, comparing
 from enginesmith.models.pipeline.stage import Stage
-from enginesmith.runtime.cuda_provider import emulating
+from enginesmith.runtime.gpu.cuda_provider import emulating
 from enginesmith.trt import machine
 from enginesmith.trt.build import kernels_of
 
@@ -113,20 +113,20 @@ class PrecisionStage(Stage):
 
     def make(self) -> None:
         model, options, pins = self._graph, self._options, self._choices()
-        layout = Layout(model, FP16 if self._is_scaled else self._narrow)
-        if not layout.nodes:
+        propagation = Propagation(model, FP16 if self._is_scaled else self._narrow)
+        if not propagation.nodes:
             raise InputError(f"There is nothing to convert: {why_nothing_converts(model)}.")
         self._how = {"strategy": "saved plan" if options.plan else options.strategy}
         if options.strategy == "blocklist":
             self._write(convert_by_blocklist(model, pins))
             return
         plan = (
-            _with_pins(read_plan(options.plan, model, self._narrow), pins, layout)
+            _with_pins(read_plan(options.plan, model, self._narrow), pins, propagation)
             if options.plan
             else None
         )
         if not plan or self._is_scaled:  # A plan holds no scales.
-            graphs = self._model, layout
+            graphs = self._model, propagation
             self._subject = Subject(graphs, self._narrow, self._samples, self._criteria, pins, plan)
             self._how["held_out"] = tuple(sample.name for sample in self._subject.split.judging)
         if self._subject and not plan:
@@ -275,12 +275,12 @@ class PrecisionStage(Stage):
                 return dict(zip((self.name, FP16.name), counts, strict=True))
 
 
-def _with_pins(plan: Plan, pins: Mapping[ir.Node, Choice], layout: Layout) -> Plan:
+def _with_pins(plan: Plan, pins: Mapping[ir.Node, Choice], propagation: Propagation) -> Plan:
     """A pin makes no node narrower than the saved plan has it."""
     if not pins:
         return plan
-    nodes = {str(node.name): node for node in layout.model.graph.all_nodes()}
+    nodes = {str(node.name): node for node in propagation.model.graph.all_nodes()}
     chosen = {nodes[name]: choice for name, choice in plan.chosen.items()}
     chosen |= {node: pin for node, pin in pins.items() if plan.format_of(node) != FP32}
     rescaled = {nodes[name]: rescale for name, rescale in plan.rescaled.items()}
-    return layout.plan_of(chosen, rescaled, plan.scaled)
+    return propagation.plan_of(chosen, rescaled, plan.scaled)

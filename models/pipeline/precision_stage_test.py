@@ -19,8 +19,8 @@ from enginesmith.common.planning.scores import Scores
 from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import BF16
-from enginesmith.common.precision.layout import Layout
 from enginesmith.common.precision.options import Fp16Options
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.choose import runner_for
@@ -121,7 +121,7 @@ class ConversionTest(StageCase):
             "g (float[4,16] x) => (float[4,16] y) { y = MatMul(x, u) }", u=W["u"]
         )
         x = testing.noise(9, 4, 16, scale=1e6)
-        found = runner_for(convert(model, Layout(model, BF16).plan({}, {})))({"x": x})["y"]
+        found = runner_for(convert(model, Propagation(model, BF16).plan({}, {})))({"x": x})["y"]
         self.assertBetween(relative_l2(x @ W["u"], found), 2**-11, 2**-7)
 
     def test_a_graph_that_is_fp16_already_is_refused(self):
@@ -231,8 +231,8 @@ class SearchTest(StageCase):
         body = f"h0 = Identity(x) {' '.join(steps)} y = Identity(h150)"
         model = self.graph(body, "float k = {3000}", small=W["u"] / 100)
         precision = self.convert(model, budget=0.01)
-        spots = [f"{end}{i}" for i in range(7, 150, 15) for end in ("up", "down")]
-        self.assertCountEqual(self.reasons(precision), spots)
+        faults = [f"{end}{i}" for i in range(7, 150, 15) for end in ("up", "down")]
+        self.assertCountEqual(self.reasons(precision), faults)
         self.assertEqual(precision.casts, 22)
 
     @parameterized.parameters((0.01, False), (0.0012, True))

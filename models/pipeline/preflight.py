@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from enginesmith.common.base.errors import InputError, StageError
-from enginesmith.common.export.opsets import require_opset
 from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.tracing.opsets import require_opset
 from enginesmith.common.graph import files
 from enginesmith.common.precision.formats import FORMATS
 from enginesmith.common.precision.plan import read_plan_file

@@ -13,9 +13,15 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.report.report import Report
-from enginesmith.runtime import vectors
-from enginesmith.runtime.recording import MOST_BYTES, Recorder, Subject
-from enginesmith.runtime.vectors import StoredMetric, Suite, Vector, VectorWriter, packed_size
+from enginesmith.runtime.verification import vectors
+from enginesmith.runtime.verification.recording import MOST_BYTES, Recorder, Subject
+from enginesmith.runtime.verification.vectors import (
+    StoredMetric,
+    Suite,
+    Vector,
+    VectorWriter,
+    packed_size,
+)
 
 _USUAL_COUNT = 8
 _ALL, _NONE = ("all",), ("none",)

@@ -53,7 +53,7 @@ def load_sharp(path: Path, config: Path | None) -> tuple[Sharp, Settings]:
     except ValueError as error:
         raise InputError(f"The checkpoint {path} cannot be used: {error}.") from error
     if left:
-        more = f" and {len(left) - 4} more" * (len(left) > 4)
+        more = f" and {len(left) - 4} more" if len(left) > 4 else ""
         raise InputError(
             f"The checkpoint {path} has unexpected keys, which SHARP has no use for: "
             f"{', '.join(sorted(left)[:4])}{more}."

@@ -84,7 +84,7 @@ def recipe(args: argparse.Namespace, _options: ExportOptions) -> Recipe:
     from enginesmith.models.sharp.photo import read_photo
 
     photos = [read_photo(file) for file in image_files(args.input_image)]
-    notes = [_LICENCE] * is_url(args.checkpoint)
+    notes = [_LICENCE] if is_url(args.checkpoint) else []
     for note in notes:
         progress.note(note)
     checkpoint = downloaded(args.checkpoint) if notes else Path(args.checkpoint)

@@ -8,7 +8,7 @@ from enginesmith.models.sharp.conventions import POSITIONS
 from enginesmith.models.sharp.metrics import metrics
 from enginesmith.runtime.kinds import Kind, Settings, with_tensors
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.vectors import Strictness
+from enginesmith.runtime.verification.vectors import Strictness
 
 
 def _predictor(model: Model) -> Any:

@@ -89,7 +89,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, folder: Path) -> list[str]:
-    from enginesmith.models.stereo.run import run_stereo
+    from enginesmith.models.stereo.inference.run import run_stereo
 
     calibration = args.intrinsics, args.baseline
     return run_stereo(args.artifact, args.left, args.right, folder, *calibration, args.truth)

@@ -9,11 +9,11 @@ from enginesmith.models.stereo import metrics
 from enginesmith.models.stereo.conventions import INPUTS, OUTPUT
 from enginesmith.runtime.kinds import Kind, Settings, with_tensors
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.vectors import Strictness
+from enginesmith.runtime.verification.vectors import Strictness
 
 
 def _predictor(model: Model) -> Any:
-    from enginesmith.models.stereo.predict import Predictor
+    from enginesmith.models.stereo.inference.predict import Predictor
 
     return Predictor(model)
 
@@ -25,7 +25,7 @@ def _metrics(settings: Settings, strictness: Strictness) -> Sequence[Metric]:
 
 
 def _accuracy(model: Model, data: Data) -> Accuracy:
-    from enginesmith.models.stereo.evaluation import stereo_accuracy
+    from enginesmith.models.stereo.inference.evaluation import stereo_accuracy
 
     return stereo_accuracy(model, data.path)
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from enginesmith.runtime.dlpack import GpuTensor
+from enginesmith.runtime.gpu.dlpack import GpuTensor
 from enginesmith.runtime.mocks.shared_library import load_library
 
 _INVALID_VALUE, _NO_DEVICE, _INVALID_CONTEXT, _INVALID_HANDLE = 1, 100, 201, 400

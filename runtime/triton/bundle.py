@@ -7,7 +7,7 @@ from pathlib import Path
 from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.files import load_model
-from enginesmith.runtime.cuda_provider import Settings
+from enginesmith.runtime.gpu.cuda_provider import Settings
 from enginesmith.runtime.kinds import IMX_KEY
 from enginesmith.runtime.triton.batching import largest_batch
 from enginesmith.runtime.triton.config import Served
@@ -79,8 +79,10 @@ def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, 
     backend = next((b for b in able if able[b] and options.backend in ("auto", b)), None)
     if backend is None or (file := able[backend]) is None:
         others = " or ".join(f"--backend {b}" for b in able if able[b]) or "--device cuda"
-        why = ", which cannot load an engine of TensorRT-RTX" * (
-            is_rtx and options.backend == "tensorrt"
+        why = (
+            ", which cannot load an engine of TensorRT-RTX"
+            if is_rtx and options.backend == "tensorrt"
+            else ""
         )
         raise InputError(
             f"{files.path} has no file for that back end and device{why}. Use {others}."
@@ -97,7 +99,7 @@ def _served(files: FileSet, name: str, options: BundleOptions) -> tuple[Served, 
     engine = files.report.engines.get(file.name)
     profiles = len(engine.profiles) if engine and backend == "tensorrt" else 0
     max_batch, why = largest_batch(contract, files.fp32 or files.narrow)
-    notes = [f"Requests are not batched: {why}."] * bool(why)
+    notes = [f"Requests are not batched: {why}."] if why else []
     if engine and backend == "tensorrt":
         notes.append(f"{file.name} runs on {engine.runs_on}.")
     if is_rtx and backend == "onnxruntime" and options.device != "cpu":

@@ -8,7 +8,7 @@ from google.protobuf.text_encoding import CEscape
 from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph.contract import Contract
-from enginesmith.runtime.cuda_provider import Settings
+from enginesmith.runtime.gpu.cuda_provider import Settings
 
 _TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 _TYPES |= {"object": "STRING", "bool": "BOOL"}
@@ -47,7 +47,7 @@ def _lines(served: Served) -> Iterator[str]:
             yield f"{side} {{ name: {_quoted(name)} {described} }}"
     if served.max_batch:
         yield "dynamic_batching { }"
-    group = [f"kind: KIND_{'GPU' if served.device == 'cuda' else 'CPU'}"] * bool(served.device)
+    group = [f"kind: KIND_{'GPU' if served.device == 'cuda' else 'CPU'}"] if served.device else []
     group += [f'profile: "{index}"' for index in range(served.profiles)]
     if group:
         yield f"instance_group {{ {' '.join(group)} }}"
@@ -72,7 +72,11 @@ def _described(name: str, spec: TensorSpec, is_batched: bool) -> str:
         )
     sides = [side if isinstance(side, int) else -1 for side in spec.shape[is_batched:]]
     # A tensor has at least one axis on the wire.
-    shape = f"dims: {sides}" if sides else "dims: [1]" + " reshape { shape: [] }" * is_batched
+    shape = (
+        f"dims: {sides}"
+        if sides
+        else "dims: [1]" + (" reshape { shape: [] }" if is_batched else "")
+    )
     return f"data_type: TYPE_{_TYPES[spec.dtype.name]} {shape}"
 
 

@@ -24,11 +24,11 @@ from PIL import Image
 
 from enginesmith.common.gates.metrics import relative_l2
 from enginesmith.common.inputs.yolo.offline import import_ultralytics
-from enginesmith.models.imx import memory, quantising
+from enginesmith.models.imx.quantisation import memory, quantising
 from enginesmith.models.imx.simulation import Simulation
 from enginesmith.models.imx.sources.yolo import yolo_subject
-from enginesmith.tests import commands, tiny_models
 from enginesmith.tests.imx import shapes, small_yolo
+from enginesmith.tests.support import commands, tiny_models
 
 RECIPE = """
 import torch

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from absl.testing import absltest
 
-from enginesmith.tests import commands
 from enginesmith.tests.imx import photos
+from enginesmith.tests.support import commands
 
 # Per cent. The gate itself passes from 80, and the last two stages simply set to 4 bits give 75.
 LEAST_AGREEMENT = 87

@@ -13,8 +13,8 @@ import numpy as np
 from absl.testing import parameterized
 
 from enginesmith.models.imx.simulation import Simulation
-from enginesmith.tests import commands
 from enginesmith.tests.imx import shapes, small_yolo
+from enginesmith.tests.support import commands
 
 NMS = [(300, 4), (300,), (300,)]
 SHAPES = {

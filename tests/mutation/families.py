@@ -39,8 +39,8 @@ from enginesmith.models.sharp.photo import bundled
 from enginesmith.models.sharp.recipe import sharp_recipe
 from enginesmith.models.stereo.recipe import stereo_recipe
 from enginesmith.models.stereo.settings import StereoSettings
-from enginesmith.tests import seeded_doclayout, sharp_reference, tiny_models
 from enginesmith.tests.mutation import damage, tasks
+from enginesmith.tests.support import seeded_doclayout, sharp_reference, tiny_models
 
 Moved = Callable[[Arrays, Arrays], bool]
 

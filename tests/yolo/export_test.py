@@ -13,8 +13,8 @@ from PIL import Image
 
 import enginesmith
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
-from enginesmith.tests import commands
 from enginesmith.tests.imx import shapes, small_yolo
+from enginesmith.tests.support import commands
 from enginesmith.tests.yolo import datasets, peer
 
 _KEPT = tempfile.TemporaryDirectory()

@@ -7,8 +7,8 @@ import numpy as np
 from absl.testing import parameterized
 
 import enginesmith
-from enginesmith.tests import commands
 from enginesmith.tests.imx import shapes, small_yolo
+from enginesmith.tests.support import commands
 from enginesmith.tests.yolo import datasets, peer
 
 CASES = list(

@@ -4,7 +4,7 @@ load("//tools/python:defs.bzl", "py_binary", "py_library")
 
 py_library(
     name = "benchmarks",
-    srcs = glob(["*.py"]),
+    srcs = glob(["**/*.py"]),
     data = glob(["*.txt"]),
     deps = [
         "//models",
@@ -17,7 +17,7 @@ py_library(
 [
     py_binary(
         name = name,
-        srcs = [name + ".py"],
+        srcs = glob(["**/{}.py".format(name)]),
         deps = [":benchmarks"],
     )
     for name in ("call_overhead", "detr", "doclayout", "fp16_depth", "hub_models", "kernels", "mutation", "on_gpu", "planner", "sharp", "stereo_accuracy", "stereo_graph")
@@ -27,7 +27,7 @@ py_library(
 [
     py_binary(
         name = name,
-        srcs = [name + ".py"],
+        srcs = glob(["**/{}.py".format(name)]),
         data = ["@enginesmith_{}//:lock.txt".format(peer)],
         env = {peer.upper() + "_LOCK": "$(rootpath @enginesmith_{}//:lock.txt)".format(peer)},
         tags = ["manual"],
@@ -43,7 +43,7 @@ py_library(
 
 py_binary(
     name = "imx",
-    srcs = ["imx.py"],
+    srcs = ["models/imx.py"],
     environment = QUANTISER,
     tags = ["manual"],
     tools = CONVERTER,
@@ -55,7 +55,7 @@ py_binary(
 
 py_binary(
     name = "yolo",
-    srcs = ["yolo.py"],
+    srcs = ["models/yolo.py"],
     environment = "@enginesmith_ultralytics//:lock.txt",
     tags = ["manual"],
     deps = [

@@ -11,14 +11,14 @@ from enginesmith.tools.benchmarks.measuring import Row, enginesmith, scratch_fol
 _WIDTH = 192
 
 
-def _graph(depth: int, spots: int) -> onnx.ModelProto:
-    """Residual layers. So many `spots` add and take away 3,000, which only a search can find."""
+def _graph(depth: int, faults: int) -> onnx.ModelProto:
+    """Residual layers. So many `faults` add and take away 3,000, which only a search can find."""
     scale, shape = (_WIDTH * depth) ** -0.5, f"float[{_WIDTH},{_WIDTH}]"
     weights = {f"w{i}": testing.noise(100 + i, _WIDTH, _WIDTH, scale=scale) for i in range(depth)}
     body = ""
     for i in range(depth):
         body += f" p{i} = MatMul(x{i}, w{i})  t{i} = Tanh(p{i})"
-        if i % (depth // spots) == depth // spots // 2:
+        if i % (depth // faults) == depth // faults // 2:
             body += f" s{i} = Add(t{i}, x{i})  f{i} = Add(s{i}, k)  x{i + 1} = Sub(f{i}, k)"
         else:
             body += f" x{i + 1} = Add(t{i}, x{i})"
@@ -30,12 +30,12 @@ def rows() -> Iterator[Row]:
     with scratch_folder() as folder:
         for seed in range(4):
             np.savez(folder / f"{seed}.npz", x0=testing.noise(seed, _WIDTH, _WIDTH))
-        for depth, spots in ((50, 1), (500, 1), (990, 30)):
-            graph = testing.saved(folder, _graph(depth, spots))
+        for depth, faults in ((50, 1), (500, 1), (990, 30)):
+            graph = testing.saved(folder, _graph(depth, faults))
             cost = enginesmith("fp16", graph, "--samples", folder, "-o", folder / "half.onnx")
             seconds, peak = f"{cost.cpu_seconds:.1f}", round(cost.peak_bytes / 1e6)
             found = cost.report["precision"]
-            row: Row = {"layers": depth, "spots": spots, "FP32 nodes": len(found["plan"]["fp32"])}
+            row: Row = {"layers": depth, "faults": faults, "FP32 nodes": len(found["plan"]["fp32"])}
             yield row | {"Casts": found["casts"], "CPU seconds": seconds, "peak MB": peak}
 
 

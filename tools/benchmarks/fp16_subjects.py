@@ -11,7 +11,7 @@ from PIL import Image
 from polygraphy.json import save_json
 from skimage import data
 
-from enginesmith.common.export.onnx_export import export_graph
+from enginesmith.common.export.tracing.onnx_export import export_graph
 from enginesmith.common.graph.files import save_model
 from enginesmith.models.hf import media
 from enginesmith.models.hf.inputs import Sources

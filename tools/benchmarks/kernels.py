@@ -11,8 +11,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from enginesmith.common.export.onnx_export import export_graph
 from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.tracing.onnx_export import export_graph
 from enginesmith.common.graph.files import load_model, save_model
 from enginesmith.common.graph.modules import pinned
 from enginesmith.common.graph.passes.opset import DYNAMO_OPSET
@@ -21,7 +21,7 @@ from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_product, multiply_adds
 from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16
-from enginesmith.common.precision.layout import Layout
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.runners.cost import stand_in
 from enginesmith.models.doclayout.recipe import doclayout_recipe
 from enginesmith.models.hf.recipe import hf_recipe
@@ -29,9 +29,9 @@ from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.sharp.recipe import sharp_recipe
 from enginesmith.models.stereo.recipe import stereo_recipe
 from enginesmith.models.stereo.settings import StereoSettings
-from enginesmith.tests import seeded_doclayout, sharp_reference, stereo_reference
+from enginesmith.tests.support import seeded_doclayout, sharp_reference, stereo_reference
 from enginesmith.tools.benchmarks.measuring import Row, measure, scratch_folder, show
-from enginesmith.tools.benchmarks.stereo_graph import ONE_RUN
+from enginesmith.tools.benchmarks.models.stereo_graph import ONE_RUN
 from enginesmith.trt.build import build_engine
 from enginesmith.trt.options import EngineOptions
 
@@ -68,7 +68,7 @@ _FOR_PASSES = ("pruned-2-steps", "dinov2-small-opset-20", "distilgpt2", "doclayo
 
 def _counts(model: ir.Model, recipe: Recipe, folder: Path) -> Row:
     save_model(model, folder / "m.onnx")
-    layout = Layout(model := prepare(load_model(folder / "m.onnx")), FP16)
+    layout = Propagation(model := prepare(load_model(folder / "m.onnx")), FP16)
     plan = layout.plan(layout.shape_arithmetic() | pinned(model, recipe.keep_fp32), {})
     files = save_model(convert(model, plan), folder / "half.onnx")
     engine = build_engine(folder / "half.onnx", folder / "m.engine", EngineOptions("rtx"))

@@ -65,7 +65,7 @@ def _make_stereo(subject: _Subject) -> None:
     from enginesmith.models.stereo.bundled import rendered_pairs
     from enginesmith.models.stereo.pairs import graph_inputs
     from enginesmith.models.stereo.settings import StereoSettings
-    from enginesmith.tests.stereo_reference import write_checkpoint
+    from enginesmith.tests.support.stereo_reference import write_checkpoint
 
     flags: list[str | Path] = ["--until=fp16", "-o", subject.folder / "model.onnx"]
     if subject.name == "pruned":  # Its seeded weights magnify rounding.

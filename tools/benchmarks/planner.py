@@ -15,7 +15,7 @@ from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.inputs.samples import read_samples
 from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16
-from enginesmith.common.precision.layout import Layout
+from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.report.kernels import KernelCount
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.tools.benchmarks import fp16_subjects, quantize
@@ -45,9 +45,9 @@ def _kernels(file: Path, case: Case) -> KernelCount:
 
 def _plain(folder: Path, case: Case) -> KernelCount:
     """Of the graph with every node in FP16 that has such a form."""
-    layout = Layout(prepare(load_model(folder / "model.onnx")), FP16)
-    plan = layout.plan(layout.shape_arithmetic(), {})
-    save_model(convert(layout.model, plan), folder / "plain.onnx")
+    propagation = Propagation(prepare(load_model(folder / "model.onnx")), FP16)
+    plan = propagation.plan(propagation.shape_arithmetic(), {})
+    save_model(convert(propagation.model, plan), folder / "plain.onnx")
     return _kernels(folder / "plain.onnx", case)
 
 

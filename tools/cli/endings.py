@@ -83,7 +83,7 @@ def _ended(error: tuple[str, str, int], said: str, as_json: bool, report: "Resul
 def _print(text: str, stream: TextIO) -> None:
     """A reader that has left, as `head` does, changes nothing about how the work went."""
     try:
-        print(text, file=stream, flush=True, end="\n" * bool(text))
+        print(text, file=stream, flush=True, end=("\n" if text else ""))
     except OSError as error:
         # Python would try again at exit, with what is left in the buffer.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

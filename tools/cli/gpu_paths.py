@@ -12,11 +12,11 @@ import onnx
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.precision.options import NARROW_FORMATS
-from enginesmith.runtime import trial
 from enginesmith.runtime.building import build_set
-from enginesmith.runtime.checking import check_set
 from enginesmith.runtime.load import open_model
 from enginesmith.runtime.timing import Workload, time_model
+from enginesmith.runtime.verification import trial
+from enginesmith.runtime.verification.checking import check_set
 from enginesmith.runtime.verified import FileSet
 from enginesmith.tools.cli import narrowing
 from enginesmith.tools.cli.summary import Lines

@@ -15,14 +15,14 @@ from types import FrameType
 from enginesmith.common.base import ledger
 from enginesmith.common.base.extras import naming_missing_libraries
 from enginesmith.common.base.paths import enter_users_folder
-from enginesmith.tools.cli import (
+from enginesmith.tools.cli import endings
+from enginesmith.tools.cli.commands import (
     bench,
     build,
     bundle,
     check,
     compare,
     doctor,
-    endings,
     eval,
     export,
     fp16,

@@ -27,9 +27,9 @@ def narrow(args: argparse.Namespace, command: str, precision: str) -> Result:
     from enginesmith.common.report.report import Report
     from enginesmith.models.pipeline.precision_stage import PLAN_ENDING, PrecisionStage
     from enginesmith.models.pipeline.storing import require_matches, store_vectors
-    from enginesmith.runtime.passes import here
-    from enginesmith.runtime.recording import Subject
-    from enginesmith.runtime.vectors import ENDINGS
+    from enginesmith.runtime.verification.passes import here
+    from enginesmith.runtime.verification.recording import Subject
+    from enginesmith.runtime.verification.vectors import ENDINGS
     from enginesmith.trt.differences import foreign_quantisation
 
     options, stem, model = flags.fp16_options(args), stem_of(args.output), load_model(args.model)

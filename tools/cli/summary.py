@@ -37,7 +37,7 @@ def as_text(result: Result, as_json: bool) -> str:
 def _report(report: Report) -> Iterator[str]:
     from enginesmith.common.report.kernels import megabytes
 
-    yield from [f"Model: {report.title}"] * bool(report.title)
+    yield from ([f"Model: {report.title}"] if report.title else [])
     yield from report.notes
     for name, part in report.graphs.items():
         yield from (f"{name}: {note}" for note in part.notes)
@@ -45,8 +45,8 @@ def _report(report: Report) -> Iterator[str]:
         yield f"Weights: {report.weights}"
     yield from gate_table(report.gates)
     for name, part in report.parts.items():
-        yield from [f"The {name}:"] * bool(name and (part.precision or part.engine))
-        yield from ("  " * bool(name) + line for line in _graph(part))
+        yield from ([f"The {name}:"] if name and (part.precision or part.engine) else [])
+        yield from (("  " if name else "") + line for line in _graph(part))
     if report.path and report.passed:
         for name, file in report.files.items():
             yield f"Wrote {report.path.parent / name} ({megabytes(file.bytes)})"
@@ -100,7 +100,7 @@ def gate_table(gates: Sequence[Gate]) -> Iterator[str]:
         yield f"{gate.status.upper():8} {gate.compares}{skipped}"
         for f in (figure for figure in gate.figures if figure.is_judged):
             remarks = ["" if f.predicted is None else f"  emulation: {f.predicted:.4g}"]
-            remarks += ["  OVER"] * (not f.passed)
+            remarks += ["  OVER"] if not f.passed else []
             limit = f"{f.limit:.4g} {f.unit}".rstrip()
             yield f"{'':11}{f.metric:{width}}  {f.value:>9.4g}  limit {limit}{''.join(remarks)}"
         for sentence in gate.evidence.summary() if gate.evidence else ():
@@ -116,5 +116,5 @@ def _precision(precision: Precision) -> str:
         parts.append(f"{len(precision.plan['rescaled'])} products rescaled")
     if precision.strategy == "measured":
         count, of = len(precision.held_out), "calibration" if precision.curve else "the search"
-        parts.append(f"{count or 'no'} sample{'s' * (count > 1)} held out of {of}")
+        parts.append(f"{count or 'no'} sample{'s' if count > 1 else ''} held out of {of}")
     return ", ".join(parts)

@@ -11,7 +11,7 @@ import pydantic
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays, Runner, Sample, TensorSpec
 from enginesmith.common.export.recipe_set import Chain
-from enginesmith.common.gates.independence import digest
+from enginesmith.common.gates.inputs.independence import digest
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.contract import Contract
 from enginesmith.models.hf.generation import metrics

@@ -92,7 +92,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.model, self._layers = model, layers
         self._follows = bool(model.config.is_encoder_decoder)
-        self._names, self._word = Names.of(self._follows), "decoder_" * self._follows
+        self._names, self._word = Names.of(self._follows), ("decoder_" if self._follows else "")
         takes = inspect.signature(model.forward).parameters
         self.takes_positions = f"{self._word}position_ids" in takes
 

@@ -17,8 +17,7 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.inputs.pretrained import lacking_error
 from enginesmith.common.inputs.samples import spooled
 from enginesmith.common.runners.pytorch import PyTorch, tensors
-from enginesmith.models.hf import companion
-from enginesmith.models.hf.annotation import Annotation, value_ranges
+from enginesmith.models.hf import manifest
 from enginesmith.models.hf.checkpoint import Checkpoint
 from enginesmith.models.hf.generation import lengths, metrics, modules, samples
 from enginesmith.models.hf.generation.chain import chain_of
@@ -34,11 +33,12 @@ from enginesmith.models.hf.generation.tensors import (
     cache_names,
     is_cross,
 )
-from enginesmith.models.hf.hierarchy import Hierarchy
 from enginesmith.models.hf.inputs import Sources, modalities, require_readable, singles
 from enginesmith.models.hf.processors import Processors
 from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.hf.tasks import Task
+from enginesmith.models.hf.winml.annotation import Annotation, value_ranges
+from enginesmith.models.hf.winml.hierarchy import Hierarchy
 
 _BATCH_TRIED = 4
 
@@ -54,7 +54,7 @@ def generation_recipe(
     prompts = _prompts(model, task, processors, settings, sources, axes)
     shapes = modules.cache_shapes(model, tensors(prompts[0].inputs))
     processors.tokenizer  # noqa: B018 - Its absence is better known now.
-    saved = companion.saved(model, processors, reads, writes=True)
+    saved = manifest.saved(model, processors, reads, writes=True)
     encoder, decoder = (
         modules.Encoder(model, len(shapes) // 2),
         modules.Decoder(model, len(shapes) // 2),
@@ -71,7 +71,7 @@ def generation_recipe(
     calls = spooled(samples.Calls(runners, takes, axes[names.new].largest).of(found, prompts))
 
     rules, identity = reference.rules, checkpoint.identity(model, settings)
-    facts = companion.Companion(task.auto_class, reads, {}, [], 0, [*rules.stops], generation=rules)
+    facts = manifest.Manifest(task.auto_class, reads, {}, [], 0, [*rules.stops], generation=rules)
 
     def graph(
         name: str, module: nn.Module, given: Sequence[Sample], judge: Callable[..., list[Metric]]
@@ -97,7 +97,7 @@ def generation_recipe(
             opset=settings.opset,
             exporter="dynamo" if settings.dynamo else "torchscript",
             optimize=settings.fold_constants,
-            side_files=companion.files(dataclasses.replace(facts, graph=name)),
+            side_files=manifest.files(dataclasses.replace(facts, graph=name)),
             annotate=Annotation(settings, tags, missing, value_ranges(model.config, given), stated),
             identity=identity,
             carried=[n for n in own if n.startswith((PAST, PRESENT))],
@@ -110,7 +110,7 @@ def generation_recipe(
         ]
         given = [prompts[0], *padded, *prompts[1:]]
         graphs["encoder"] = graph("encoder", encoder, given, metrics.of_encoder)
-    last = "decoder" * follows
+    last = "decoder" if follows else ""
     graphs[last] = graph(last, decoder, calls, functools.partial(metrics.of_decoder, names=names))
     notes = _notes(task, decoder, missing, reference.left_out)
     return RecipeSet(
@@ -119,7 +119,7 @@ def generation_recipe(
         chain_of(found, rules, takes),
         checkpoint.origin,
         notes,
-        companion.folder_of(saved),
+        manifest.folder_of(saved),
         checkpoint.title,
     )
 
@@ -165,7 +165,7 @@ def _decoder_inputs(
 ) -> dict[str, TensorSpec]:
     whole, floats = TensorSpec(np.dtype(np.int64), None), np.dtype(np.float32)
     takes = dict.fromkeys(
-        ["input_ids", names.mask, *["position_ids"] * decoder.takes_positions], whole
+        ["input_ids", names.mask, *(["position_ids"] if decoder.takes_positions else [])], whole
     )
     own = zip(cache_names(PAST, len(shapes) // 2, names.own), shapes, strict=True)
     takes |= {name: TensorSpec(floats, shape) for name, shape in own}

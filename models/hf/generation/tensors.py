@@ -18,9 +18,9 @@ class Names:
 
     @classmethod
     def of(cls, has_encoder: bool) -> "Names":
-        word = "decoder_" * has_encoder
+        word = "decoder_" if has_encoder else ""
         axes = f"{word}sequence_length", f"past_{word}sequence_length"
-        return cls(f"{word}attention_mask", *axes, "decoder." * has_encoder)
+        return cls(f"{word}attention_mask", *axes, ("decoder." if has_encoder else ""))
 
     @property
     def whole(self) -> str:

@@ -20,7 +20,7 @@ _CONTINUATION = 128  # Tokens. A base model may never stop by itself.
 
 
 @dataclass(frozen=True)
-class Wishes:
+class GenerationOptions:
     max_new_tokens: int | None = None
     chat: bool = False
     language: str | None = None
@@ -46,8 +46,8 @@ class Writer:
         self._decoder = _beside(model, graph, "decoder") if graph else model
         self._longest = size_range(self._decoder, self._names.mask, 1)[1]
 
-    def tokenised(self, text: str, tokenizer: Any, wishes: Wishes) -> Arrays:
-        if not wishes.chat:
+    def tokenised(self, text: str, tokenizer: Any, options: GenerationOptions) -> Arrays:
+        if not options.chat:
             tokens = tokenizer(text)["input_ids"]
         elif tokenizer.chat_template:
             turns = [{"role": "user", "content": text}]
@@ -64,17 +64,19 @@ class Writer:
         ids = np.array([tokens], np.int64)
         return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
 
-    def prompt(self, features: Arrays, wishes: Wishes) -> Prompt:
+    def prompt(self, features: Arrays, options: GenerationOptions) -> Prompt:
         start, languages = list(self._rules.prefix), dict(self._rules.languages)
-        if wishes.language is not None:
-            if wishes.language not in languages:
+        if options.language is not None:
+            if options.language not in languages:
                 known = ", ".join(sorted(languages)) or "none"
-                raise InputError(f"The model has no language {wishes.language!r}. It has: {known}.")
-            chosen = (languages[wishes.language],)
+                raise InputError(
+                    f"The model has no language {options.language!r}. It has: {known}."
+                )
+            chosen = (languages[options.language],)
             start = [chosen if place[0] in languages.values() else place for place in start]
         if not self.encoder:
             start = [(token,) for token in features["input_ids"][0].tolist()]
-        most = wishes.max_new_tokens or self._rules.max_new_tokens
+        most = options.max_new_tokens or self._rules.max_new_tokens
         if not most and (whole := self._rules.max_length) and (most := whole - len(start)) < 1:
             raise InputError(
                 f"The prompt has {len(start)} tokens, and the model's own max_length is {whole}. "

@@ -69,7 +69,7 @@ def _pictures(samples: np.ndarray, stated: Normalisation | None) -> np.ndarray:
         samples = (samples * deviation + mean).astype(np.float32)
     low, high = samples.min(), samples.max()
     if not -_SLACK <= low <= high <= 1 + _SLACK:
-        undone = " with that normalisation undone" * bool(stated)
+        undone = " with that normalisation undone" if stated else ""
         raise InputError(
             f"The camera gives RGB in 0..1, and the recipe's samples go from {low:.3g} to "
             f"{high:.3g}{undone}, so the network would be wrong on the chip. If a sample is "

@@ -11,7 +11,7 @@ from enginesmith.common.vision.predictor import Predictor
 from enginesmith.models.pipeline.artifact import size_range
 from enginesmith.runtime.kinds import Kind, Settings
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.vectors import Strictness
+from enginesmith.runtime.verification.vectors import Strictness
 
 
 def vision_kind(name: str) -> Kind:

@@ -1,0 +1,250 @@
+"""A recipe's module as an optimised FP32 ONNX graph."""
+
+import contextlib
+import re
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch import Tensor, nn
+
+from enginesmith.common.base import progress
+from enginesmith.common.base.errors import StageError
+from enginesmith.common.export.recipe import Axis, Recipe
+from enginesmith.common.export.sampling import contract_of
+from enginesmith.common.export.tracing.branches import Branch, ShapesOnly, Watcher
+from enginesmith.common.export.tracing.dynamic_ops import DynamicOps
+from enginesmith.common.export.tracing.exact_ops import TRANSLATIONS, ExactOps
+from enginesmith.common.export.tracing.hush import hushed
+from enginesmith.common.export.tracing.opsets import (
+    OPSETS,
+    OpsetError,
+    require_no_newer,
+    require_operators,
+)
+from enginesmith.common.export.tracing.traced_reads import Read, Reads
+from enginesmith.common.gates.inputs import sizes
+from enginesmith.common.graph.files import load_model
+from enginesmith.common.graph.passes.exact_sizes import exact_resizes
+from enginesmith.common.graph.passes.module_labels import label_modules
+from enginesmith.common.graph.passes.opset import DYNAMO_OPSET, lower_opset
+from enginesmith.common.graph.passes.optimize import optimize
+from enginesmith.common.graph.passes.portable import portable
+from enginesmith.common.runners.pytorch import tensors, with_names
+from enginesmith.common.runners.torch_failure import explained
+from enginesmith.common.runners.torch_state import restoring
+from enginesmith.common.runners.torch_wrapper import unwrapped
+from enginesmith.common.vision import nms
+
+_NODE_METADATA = 10  # The IR version that lets a node carry its module's path.
+_BRANCHES = re.compile("Converting a tensor to a Python|Using len|Iterating over")
+_PADDING = (
+    "At padded positions a TransformerEncoder gives what it gives in training. PyTorch's fast "
+    "path, which gives zeros there, was off."
+)
+_Export = Callable[..., Any]  # `torch.onnx.export`, given the module and its tensors
+
+
+@dataclass(frozen=True)
+class Exported:
+    model: ir.Model
+    branches: Sequence[Branch]
+    frozen: Sequence[Read]  # Values that TorchScript froze, and that may differ for other inputs
+    exporter: str
+    fallback_reason: str = ""  # Why that is not the recipe's
+    remarks: Sequence[str] = ()
+
+
+class _Positional(nn.Module):
+    """Gives the exporters flat inputs and outputs, whatever the module takes and returns."""
+
+    def __init__(self, recipe: Recipe, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self._inputs, self._outputs = recipe.module, inputs, outputs
+        self.axes = {
+            name: {index: axis.name for index, axis in recipe.dynamic_axes.get(name, {}).items()}
+            for name in inputs
+        }
+        self.watcher = Watcher(list(self.axes.values()))
+        self.reads: dict[Read, None] = {}
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        is_compiled = torch.compiler.is_dynamo_compiling()  # The exporter's last resort
+        given = dict(zip(self._inputs, inputs, strict=True))
+        if is_compiled:
+            result = self.model(**given)
+        else:
+            is_traced = torch.jit.is_tracing()
+            watching = Reads(inputs, self.reads) if is_traced else self.watcher.around(inputs)
+            with watching, ExactOps(), DynamicOps(any(map(any, self.axes.values()))):
+                result = self.model(**given)
+        results = with_names(result, self._outputs).values()
+        # An input that is returned as it is would lose its name to the output.
+        return tuple(t.clone() if any(t is given for given in inputs) else t for t in results)
+
+
+def export_graph(recipe: Recipe, outputs: Sequence[str], may_raise_opset: bool = False) -> Exported:
+    """Traces the first sample. The graph has the recipe's opset, and each node its module path."""
+    try:
+        return _by_either_exporter(recipe, outputs)
+    except OpsetError as error:
+        if not may_raise_opset or error.needed not in OPSETS[OPSETS.index(recipe.opset) + 1 :]:
+            raise
+        newer = export_graph(replace(recipe, opset=error.needed), outputs, may_raise_opset)
+        remark = f"The opset was raised to {error.needed}, for {error.operator}."
+        return replace(newer, remarks=[remark, *newer.remarks])
+
+
+def _by_either_exporter(recipe: Recipe, outputs: Sequence[str]) -> Exported:
+    is_recurrent = any(isinstance(part, nn.RNNBase) for part in recipe.module.modules())
+    if is_recurrent and recipe.dynamic_axes and recipe.exporter == "dynamo":
+        with contextlib.suppress(StageError):
+            traced = _export(replace(recipe, exporter="torchscript"), outputs)
+            why = "the other exporter fixes the length of a recurrent layer's sequence"
+            return replace(traced, fallback_reason=why)
+    return _export(recipe, outputs)
+
+
+def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
+    example = _example(recipe)
+    wrapper = _Positional(recipe, list(example), outputs).eval()
+    own = unwrapped(recipe.module)
+    trace = _dynamo if recipe.exporter == "dynamo" else _torchscript
+    ends: dict[str, Any] = {"input_names": list(example), "output_names": list(outputs)}
+    export: _Export = partial(torch.onnx.export, wrapper, tuple(example.values()), **ends)
+    try:
+        with (
+            torch.no_grad(),
+            hushed(),
+            restoring(recipe.module),
+            warnings.catch_warnings(record=True, action="always") as said,
+        ):
+            model = trace(export, wrapper.axes, recipe)
+    except Exception as error:  # The exporters pass on whatever the model's code raises.
+        require_no_newer(error)
+        other = (
+            "\n  The other exporter, --dynamo, may manage." if recipe.exporter != "dynamo" else ""
+        )
+        raise StageError(
+            f"PyTorch cannot export {recipe.name}: {explained(error, own)}{other}"
+        ) from error
+    require_operators(model)
+    label_modules(model, wrapper, next(n for n, part in wrapper.named_modules() if part is own))
+    exact_resizes(model)
+    try:
+        if recipe.optimize:
+            optimize(model)
+    except ir.passes.PassError as error:
+        raise StageError(
+            f"The graph of {recipe.name} cannot be simplified: {explained(error)}\n"
+            "  With optimize=False in its recipe, it is kept as it was traced."
+        ) from error
+    lower_opset(model, recipe.opset)
+    portable(model)
+    model.ir_version = max(model.ir_version, _NODE_METADATA)
+    model.metadata_props.update(recipe.metadata)
+    if recipe.annotate:
+        recipe.annotate(model)
+    reads = list(wrapper.reads)
+    frozen = [read for read in reads if read.is_of_values]
+    if recipe.dynamic_axes and _has_branched(said):
+        # The other exporter keeps a number symbolic, as in math.floor(height * 0.7).
+        is_known = _watch_symbols(wrapper, example)
+        told = {branch.where for branch in wrapper.watcher.branches}
+        numbers = [r for r in reads if r.is_the_users and not r.is_a_test and r.where not in told]
+        frozen += _on_dynamic_sizes(numbers if is_known else reads, wrapper, recipe)
+    deciding = [read for read in frozen if read.decides()]
+    pads = any(getattr(part, "use_nested_tensor", False) for part in own.modules())
+    return Exported(
+        model, wrapper.watcher.branches, deciding, recipe.exporter, "", ([_PADDING] if pads else [])
+    )
+
+
+def _has_branched(said: Sequence[warnings.WarningMessage]) -> bool:
+    return any(
+        warning.category is torch.jit.TracerWarning and _BRANCHES.match(str(warning.message))
+        for warning in said
+        if not Path(warning.filename).is_relative_to(Path(torch.__file__).parent)
+    )
+
+
+@contextlib.contextmanager
+def _trying(wrapper: _Positional) -> Iterator[None]:
+    """A run that only gathers facts, and may fail."""
+    with (
+        progress.task("Looking for branches on a dynamic size"),
+        contextlib.suppress(Exception),
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),
+        hushed(),
+        restoring(wrapper.model),
+    ):
+        yield
+
+
+def _watch_symbols(wrapper: _Positional, example: Mapping[str, Tensor]) -> bool:
+    """TorchScript does not know a branch's condition, so the other exporter is asked for it."""
+    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in wrapper.axes.values())
+    with _trying(wrapper), ShapesOnly():
+        torch.export.export(wrapper, tuple(example.values()), dynamic_shapes=(shapes,))
+    return wrapper.watcher.has_seen_all
+
+
+def _on_dynamic_sizes(reads: Sequence[Read], wrapper: _Positional, recipe: Recipe) -> list[Read]:
+    """Those whose sizes are other ones when the module is traced at other sizes."""
+    if not (reads := [read for read in reads if read.sizes]):
+        return []
+    contract = contract_of(recipe)
+    own = contract.sizes_in(_example(recipe))
+    other = {axis: sizes.round_size(contract, axis, 2 * size) for axis, size in own.items()}
+    other = {a: contract.axes[a][0] if size == own[a] else size for a, size in other.items()}
+    wrapper.reads = {}
+    with _trying(wrapper):
+        inputs = tensors(sizes.stretched(recipe.samples, contract, other).inputs)
+        torch.jit.trace(wrapper, tuple(inputs.values()), check_trace=False)
+    return [read for read in reads if read not in wrapper.reads]
+
+
+def _example(recipe: Recipe) -> dict[str, Tensor]:
+    example = tensors(recipe.samples[0].inputs)
+    # Tracing takes an axis of size 1 to be always 1, and the graph then fails at other sizes.
+    for name, axes in recipe.dynamic_axes.items():
+        for index in axes:
+            if example[name].shape[index] == 1:
+                example[name] = example[name].repeat_interleave(2, dim=index)
+    return example
+
+
+def _dynamo(export: _Export, names: Mapping[str, dict[int, str]], recipe: Recipe) -> ir.Model:
+    shapes = (tuple(names.values()),) if recipe.dynamic_axes else None
+    opset = max(recipe.opset, DYNAMO_OPSET)
+    how = {"opset_version": opset, "custom_translation_table": TRANSLATIONS | nms.TRANSLATIONS}
+    return export(dynamic_shapes=shapes, optimize=False, verbose=False, **how).model
+
+
+def _torchscript(export: _Export, names: Mapping[str, dict[int, str]], recipe: Recipe) -> ir.Model:
+    with tempfile.TemporaryDirectory() as folder:
+        path, axes = Path(folder) / "traced.onnx", {n: a for n, a in names.items() if a}
+        settings = {"opset_version": recipe.opset, "do_constant_folding": recipe.optimize}
+        export(str(path), dynamic_axes=axes, dynamo=False, **settings)
+        model = ir.external_data.load_to_model(load_model(path))
+    for value in model.graph.outputs if axes else ():
+        # This exporter may state the traced sizes, which the optimiser would then rely on.
+        value.shape = value.shape and ir.Shape([None] * len(value.shape))
+    return model
+
+
+def require_dynamic(model: ir.Model, axes: Mapping[str, Mapping[int, Axis]]) -> None:
+    for value in model.graph.inputs:
+        for index, axis in axes.get(str(value.name), {}).items():
+            if value.shape is not None and value.shape.is_static(index):
+                raise StageError(
+                    f"The axis {axis.name!r} of {value.name!r} was to be dynamic, but the model's "
+                    f"code fixes it at {value.shape[index]}. Export it with that axis static."
+                )

@@ -1,0 +1,134 @@
+"""Chooses the sizes at which a range is tried, and stretches samples to them."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from enginesmith.common.base.arrays import Sample
+from enginesmith.common.gates.inputs.roles import Roles
+from enginesmith.common.graph.contract import Contract
+
+Sizes = Mapping[str, int]  # By axis. One that is left out keeps the first sample's size.
+MOST_SWEPT = 256
+_LONGEST_STEP = 1024
+
+
+def ends(contract: Contract) -> tuple[Sizes, Sizes]:
+    """Every axis that has a range at its smallest, and at its largest."""
+    smallest, largest = ({axis: r[end] for axis, r in contract.axes.items()} for end in (0, 2))
+    return smallest, largest
+
+
+def other_ends(contract: Contract) -> Iterator[Sizes]:
+    """The parts of a sum cannot all be at their largest, so each has its turn."""
+    smallest, largest = ends(contract)
+    for parts in contract.sums().values():
+        for part in parts:
+            yield {**largest, **{p: smallest[p] for p in parts if p != part and p in smallest}}
+
+
+def consistent(contract: Contract, own: Sizes, sizes: Sizes) -> Sizes:
+    """With each sum set by its parts. They shrink to fit its range, the first one first."""
+    found = dict(sizes)
+    for axis, parts in contract.sums().items():
+        each = {part: sizes.get(part, own[part]) for part in parts}
+        for part in parts if axis in contract.axes else ():
+            excess = max(sum(each.values()) - contract.axes[axis][2], 0)
+            each[part] = max(each[part] - excess, contract.axes.get(part, (1,))[0])
+        found |= each | {axis: sum(each.values())}
+    return found
+
+
+def apart(contract: Contract) -> Iterator[Sizes]:
+    """Each axis at its largest while the others are at their smallest."""
+    smallest, largest = ends(contract)
+    yield from ({**smallest, axis: largest[axis]} for axis in largest if len(largest) > 1)
+
+
+def batch_and_rest(contract: Contract) -> tuple[list[str], list[str]]:
+    """The axes that have ranges. A row's result seldom depends on how many rows there are."""
+    places = contract.places()
+    batch = [axis for axis in contract.axes if all(index == 0 for _, index in places[axis])]
+    return batch, [axis for axis in contract.axes if axis not in batch]
+
+
+def sweep(contract: Contract) -> Iterator[Sizes]:
+    """Every size of one axis at a time, in a seeded order that any beginning is a fair part of."""
+    chance, each = np.random.default_rng(0), []
+    for axis in contract.axes:
+        sizes = contract.sizes_of(axis)
+        places = chance.choice(len(sizes), min(len(sizes), MOST_SWEPT), replace=False)
+        each.append([{axis: sizes[place]} for place in places])
+    return filter(None, itertools.chain(*itertools.zip_longest(*each)))
+
+
+def possible_steps(contract: Contract, axis: str, known: Collection[int]) -> list[int]:
+    """Those above the axis's own that reach its usual, its largest and the `known` sizes."""
+    smallest, own = contract.axes[axis][0], contract.steps.get(axis, 1)
+    whole = math.gcd(*(size - smallest for size in (*contract.axes[axis], *known)))
+    return [
+        step for step in range(2 * own, min(whole, _LONGEST_STEP) + 1, own) if whole % step == 0
+    ]
+
+
+def between(contract: Contract, own: Sizes) -> Iterator[Sizes]:
+    """Sizes that the model itself may refuse, as one that halves an image refuses odd sides."""
+    middle, odd = {}, {}
+    for axis, (smallest, _, largest) in contract.axes.items():
+        middle[axis] = round_size(contract, axis, math.sqrt(max(own[axis], smallest) * largest))
+        near = min(max(own[axis], smallest), largest)
+        odd[axis] = (near + 1) | 1 if (near + 1) | 1 < largest else max((near - 2) | 1, smallest)
+        if (step := contract.steps.get(axis, 1)) > 1:
+            odd[axis] = near + step if near + step < largest else max(near - step, smallest)
+    yield from (middle, odd)
+    endless = [axis for axis in own if axis not in contract.axes]
+    # A batch may be 1, but nobody means an image of one pixel.
+    is_batch = {axis: places[0][1] == 0 for axis, places in contract.places().items()}
+    yield {axis: 1 if is_batch[axis] else -(-own[axis] // 2) for axis in endless}
+    yield {axis: 2 * own[axis] for axis in endless}
+    for axis in own if len(own) > 1 else ():  # Axes that always move together could hide a mix-up.
+        yield {axis: odd.get(axis, 2 * own[axis])}
+
+
+def round_size(contract: Contract, axis: str, wanted: float) -> int:
+    """A size in the range that is a multiple of whatever the range's own three sizes are."""
+    smallest, usual, largest = contract.axes[axis]
+    step = contract.steps.get(axis) or max(math.gcd(smallest, usual, largest), 1)
+    return min(smallest + max(round((wanted - smallest) / step), 0) * step, largest)
+
+
+def stretched(samples: Sequence[Sample], contract: Contract, sizes: Sizes) -> Sample:
+    """The first sample, cut or repeated so that its values stay realistic."""
+    first, places = samples[0], contract.places()
+    inputs, own = dict(first.inputs), contract.sizes_in(first.inputs)
+    sizes = {axis: n for axis, n in consistent(contract, own, sizes).items() if n != own[axis]}
+    # A batch is filled with the other samples. Copies of one would hide rows that mix.
+    alike = [s for s in samples if all(a.shape == inputs[n].shape for n, a in s.inputs.items())]
+    for axis in (axis for axis in sizes if all(index == 0 for _, index in places[axis])):
+        some = alike[: max(sizes[axis], 1)]
+        inputs |= {n: np.concatenate([s.inputs[n] for s in some]) for n, _ in places[axis]}
+    masks = Roles.of(samples).masks
+    for axis, size in sizes.items():
+        along = {name: index for name, index in places[axis] if index}
+        real = next((_real(inputs[m], along[m]) for m in masks if m in along), None)
+        for name, index in places[axis]:
+            # Padding is left out, so that the longest text is really that long.
+            have = np.arange(inputs[name].shape[index]) if real is None else real
+            if len(have):
+                inputs[name] = inputs[name].take(np.resize(have, size), index)
+            else:
+                shape = (*inputs[name].shape[:index], size, *inputs[name].shape[index + 1 :])
+                inputs[name] = np.zeros(shape, inputs[name].dtype)
+    return Sample(f"{first.name} at {spelled(sizes)}" if sizes else first.name, inputs)
+
+
+def spelled(sizes: Sizes) -> str:
+    return " and ".join(f"{axis} {size}" for axis, size in sizes.items())
+
+
+def _real(mask: np.ndarray, index: int) -> np.ndarray | None:
+    """The places along an axis that are not padding in the first row."""
+    row = np.moveaxis(mask[:1], index, 0).reshape(mask.shape[index], -1)
+    return np.flatnonzero(row.any(axis=1)) if row.any() else None
