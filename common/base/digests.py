@@ -9,7 +9,7 @@ from pathlib import Path
 class FileRecord:
     sha256: str
     bytes: int
-    role: str = field(default="", compare=False)  # In its set; docs/report.md lists them.
+    role: str = field(default="", compare=False)  # In its set; docs/reference.md lists them.
 
     @classmethod
     def of(cls, path: Path, role: str = "") -> "FileRecord":

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
+from enginesmith.common.base.hush import hushed
+
 Condition = Sequence[tuple[Any, Collection[Any]]]  # Each of these sites has such an option.
 Options = Mapping[Any, Sequence[Any]]
 
@@ -53,13 +55,14 @@ def solve(
     costs[list(objective)] = np.minimum(np.array(list(objective.values())) / unit, 1e9)
     costs[-1] = (fixed - total(least, first)) / unit
     program.rows.append(({program.columns: 1}, 1, 1))
-    found = optimize.milp(
-        costs,
-        constraints=program.constraints(),
-        integrality=np.arange(len(costs)) < len(program.chosen),
-        bounds=optimize.Bounds(0, 1),
-        options={"mip_rel_gap": _GAP, "node_limit": _MOST_BRANCHES},
-    )
+    with hushed():
+        found = optimize.milp(
+            costs,
+            constraints=program.constraints(),
+            integrality=np.arange(len(costs)) < len(program.chosen),
+            bounds=optimize.Bounds(0, 1),
+            options={"mip_rel_gap": _GAP, "node_limit": _MOST_BRANCHES},
+        )
     if found.x is None:
         return None
     return first | dict(pair for pair, column in program.chosen.items() if found.x[column] > 0.5)

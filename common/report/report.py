@@ -128,7 +128,7 @@ class Pass:
 
 @dataclass
 class Report:
-    """Filled in stage by stage. docs/report.md describes the stored form."""
+    """Filled in stage by stage. docs/reference.md describes the stored form."""
 
     command: str
     model: str

@@ -71,7 +71,8 @@ class Branch:
         groups = itertools.groupby(ranges[axis], lambda size: self._holds(code, {axis: size}))
         runs = [list(run) for holds, run in groups if holds]
         spans = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-        return f"{axis} {', '.join(spans[:6]) or 'outside the range'}{', ...' if len(spans) > 6 else ''}"
+        listed = ", ".join(spans[:6]) or "outside the range"
+        return f"{axis} {listed}, ..." if len(spans) > 6 else f"{axis} {listed}"
 
     def _code(self) -> Any:
         return compile(PythonPrinter().doprint(self.condition), "<guard>", "eval")

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import StageError
+from enginesmith.common.base.hush import hushed
 from enginesmith.common.export.recipe import Axis, Recipe
 from enginesmith.common.export.sampling import contract_of
 from enginesmith.common.export.tracing.branches import Branch, ShapesOnly, Watcher
 from enginesmith.common.export.tracing.dynamic_ops import DynamicOps
 from enginesmith.common.export.tracing.exact_ops import TRANSLATIONS, ExactOps
-from enginesmith.common.export.tracing.hush import hushed
 from enginesmith.common.export.tracing.opsets import (
     OPSETS,
     OpsetError,

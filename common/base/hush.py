@@ -1,4 +1,4 @@
-"""Keeps the exporters from printing the whole graph when they fail."""
+"""Keeps libraries from printing: an exporter its whole graph, or the solver its steps."""
 
 import contextlib
 import ctypes
