@@ -159,6 +159,7 @@ class YoloTest(parameterized.TestCase):
         ("--camera=321x180 --pixels=nv12", "odd side"),
         ("--conf=0.5", "need --nms"),
         ("--imgsz=100", "multiple of 32"),
+        ("--imgsz=64000", "the limit is 4096"),
         ("--end2end", "is for YOLO26"),
         ("--nms --conf=1", "finds nothing in any sample"),
         ("--nms --max-det=4000", "TensorRT sorts 3840"),

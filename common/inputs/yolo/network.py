@@ -14,6 +14,7 @@ LICENCE = (
     "Ultralytics' code and its published weights are under AGPL-3.0, or its Enterprise licence. "
     "That may bind a product which ships this network."
 )
+_LONGEST_SIDE = 4096  # Over three times the largest that the networks are published for
 
 
 class Yolo(nn.Module):
@@ -55,6 +56,8 @@ class Checkpoint:
             raise InputError(
                 f"--imgsz must be a multiple of {self.stride}, not {size[0]}x{size[1]}."
             )
+        if max(size) > _LONGEST_SIDE:
+            raise InputError(f"--imgsz is {size[0]}x{size[1]}, and the limit is {_LONGEST_SIDE}.")
         return size
 
 
