@@ -1,7 +1,7 @@
 """One stage of the pipeline as a cached action. Its output is a folder: files and their report."""
 
 def _resources(_os, _inputs):
-    return {"cpu": 2, "memory": 4096}
+    return {"cpu": 1, "memory": 4096}
 
 def _stage(ctx):
     folder = ctx.actions.declare_directory(ctx.label.name + "_files")
