@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from enginesmith.common.inputs.images import whole_bytes
+
 _GOLDEN = 0.618  # Steps of this much round the hue circle keep neighbouring classes apart.
 
 
@@ -28,7 +30,7 @@ def corners(box: Sequence[float]) -> list[tuple[float, float]]:
 
 def outlined(pixels: np.ndarray, outlines: Iterable[Outline]) -> Image.Image:
     """`pixels` is (H, W, 3) on the 0..255 scale."""
-    picture = Image.fromarray(pixels.round().astype(np.uint8))
+    picture = Image.fromarray(whole_bytes(pixels))
     pen, size = ImageDraw.Draw(picture), max(max(picture.size) // 60, 11)
     font = ImageFont.load_default(size)
     for outline in outlines:

@@ -67,6 +67,11 @@ class Objects:
             mask[top:bottom, left:right] = stretched(self._logits(row), self.extent, window) > 0
         return mask
 
+    def masks(self, height: int, width: int) -> np.ndarray:
+        """All of them, (N, height, width)."""
+        each = [self.mask(row, height, width) for row in range(len(self))]
+        return np.array(each, bool).reshape(-1, height, width)
+
     def _logits(self, rows: int | slice) -> np.ndarray:
         assert self.coefficients is not None and self.prototypes is not None
         return np.tensordot(self.coefficients[rows], self.prototypes, 1)

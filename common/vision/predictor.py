@@ -43,8 +43,7 @@ class Predictor:
         result = self._read(self._outputs(fed), at, threshold)
         found: dict[str, Any] = {"results": self.entries(result)}
         if isinstance(result, Objects) and result.prototypes is not None:
-            masks = [result.mask(row, *at.photo) for row in range(len(result))]
-            found["masks"] = np.array(masks, bool).reshape(-1, *at.photo)
+            found["masks"] = result.masks(*at.photo)
         return found | ({"classes": result} if isinstance(task, Segmentation) else {})
 
     def frames(self, video: Video, threshold: float | None) -> Iterator[tuple[np.ndarray, Result]]:

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.inputs.images import resized
+from enginesmith.common.inputs.images import resized, whole_bytes
 from enginesmith.common.inputs.pretrained import loading
 from enginesmith.models.hf.media import PAIR_MARK
 
@@ -92,7 +92,7 @@ class Processors:
         return tokenizer
 
     def _processed(self, pixels: np.ndarray, **options: bool) -> Features:
-        picture = Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))
+        picture = Image.fromarray(whole_bytes(pixels))
         found: Mapping[str, Any] = self.image_processor(picture, return_tensors="pt", **options)
         return {name: value.numpy() for name, value in found.items() if hasattr(value, "numpy")}
 

@@ -5,7 +5,6 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from enginesmith.common.base import progress
 from enginesmith.common.export.recipe_set import Chain
@@ -54,9 +53,6 @@ class ChainStage(Stage):
             self._new_plans += 1
             self._results = Results()
             self.plan_again(tightening(used, AIM))
-
-    def adopt(self, source: Path) -> None:
-        raise NotImplementedError
 
     def judge(self) -> Finding:
         if self._unable:

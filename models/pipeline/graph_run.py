@@ -174,9 +174,8 @@ def _with_recipes_choices(run: ExportOptions, recipe: Recipe, graph: Path) -> Fp
     # A saved plan is applied as it stands, and the blocklist has no use for a recipe's regions.
     searches = options.strategy == "measured" and not options.plan
     own = recipe.keep_fp32 if searches else ()
-    if (
-        recipe.kind and own and not recipe.task
-    ):  # Some checkpoints, and older graphs, lack some of those modules.
+    # Some checkpoints, and older graphs, lack some of a built-in model's modules.
+    if recipe.kind and own and not recipe.task:
         nodes = list(load_model(graph).graph.all_nodes())
         own = [pattern for pattern in own if any(matches(node, pattern) for node in nodes)]
     pins = (*own, *options.keep_fp32)

@@ -81,7 +81,7 @@ def _export(whole: RecipeSet, options: ExportOptions, quantised: set[str]) -> Re
                     left = options.stages[options.stages.index(name) :]
                     require_room(stem.parent, weights, left)
                 draw = own.recipe.pictures if own else None
-                stage.run(delivery, reuse, (SKIPPED if options.skip_check else ""), draw)
+                stage.run(delivery, reuse, SKIPPED if options.skip_check else "", draw)
                 if own:
                     own.note_results(stage)
                 if saved:

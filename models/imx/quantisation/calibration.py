@@ -9,7 +9,7 @@ import numpy as np
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.inputs.images import read_rgb
+from enginesmith.common.inputs.images import read_bytes
 from enginesmith.models.imx.card import Card
 
 _MOST_PHOTOS = 256  # Ranges and means have long settled by then.
@@ -38,7 +38,7 @@ def from_photos(files: Sequence[Path], card: Card) -> Images:
     count = -(-wanted // max(len(files) // _HELD_OUT, 1))
     views: dict[bytes, tuple[str, np.ndarray]] = {}  # A copy of a photo would not be held out.
     for file in progress.track(files, "Reading the images"):
-        pixels = read_rgb(file).round().astype(np.uint8)
+        pixels = read_bytes(file)
         each = np.stack([card.fitted(_view(pixels, i, len(views))) for i in range(count)])
         views.setdefault(hashlib.sha256(each[0].tobytes()).digest(), (file.name, each))
     return _split(list(views.values()))

@@ -45,8 +45,7 @@ def _photo(reader: Predictor, file: Path, stem: Path, threshold: float | None) -
         Path(f"{stem}.json"), {"input": file.name, "results": (found := reader.entries(result))}
     )
     if isinstance(result, Objects) and result.prototypes is not None:
-        masks = np.array([result.mask(row, *pixels.shape[:2]) for row in range(len(result))], bool)
-        np.savez_compressed(f"{stem}_masks.npz", masks=masks.reshape(-1, *pixels.shape[:2]))
+        np.savez_compressed(f"{stem}_masks.npz", masks=result.masks(*pixels.shape[:2]))
     elif isinstance(result, np.ndarray) and result.ndim == 2:
         kind = (
             np.uint8 if len(task.labels) < 256 else np.uint16

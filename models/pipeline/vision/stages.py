@@ -22,7 +22,7 @@ from enginesmith.runtime.model import Model
 
 def limit_names(recipe: Recipe, options: ExportOptions) -> dict[str, float]:
     """Those that `--limit` may name for these gates."""
-    losses = {name: options.limits[name] for name in accuracy.LIMITS if name in options.limits}
+    losses = _losses(options)
     if losses and not (recipe.data and options.narrows):
         raise InputError(f"--limit {min(losses)} needs --data, and a second graph to compare.")
     return camera_gate.camera_limits(recipe) | losses
@@ -32,11 +32,14 @@ def stages_after(
     name: str, recipe: Recipe, options: ExportOptions, graphs: Mapping[str, Path]
 ) -> Iterator[Stage]:
     """`name` is a stage's, and `graphs` are the run's by role."""
-    losses = {key: limit for key, limit in options.limits.items() if key in accuracy.LIMITS}
     if name == "onnx" and recipe.camera:
         yield _CameraStage(recipe, graphs["fp32"], options.limits)
-    if name == options.precision and losses:
+    if name == options.precision and (losses := _losses(options)):
         yield _AccuracyStage(recipe, graphs, losses)
+
+
+def _losses(options: ExportOptions) -> dict[str, float]:
+    return {name: limit for name, limit in options.limits.items() if name in accuracy.LIMITS}
 
 
 class _CameraStage(Stage):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from enginesmith.common.inputs.images import whole_bytes
 from enginesmith.common.inputs.ply_file import write_elements
 
 
@@ -34,7 +35,7 @@ def cloud_of(
     rows, columns = np.nonzero(np.isfinite(depth) & (np.arange(depth.shape[1]) >= disparity))
     rays = np.linalg.solve(camera.matrix, np.stack([columns, rows, np.ones_like(rows)]))
     points = (rays * depth[rows, columns]).T.astype(np.float32, order="C")
-    return points, photo[rows, columns].round().astype(np.uint8)
+    return points, whole_bytes(photo[rows, columns])
 
 
 def write_cloud(path: Path, points: np.ndarray, colours: np.ndarray) -> None:
