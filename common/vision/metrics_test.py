@@ -46,6 +46,11 @@ class ListTest(parameterized.TestCase):
     def test_only_what_a_tie_explains_is_excused(self, rows, expected):
         self.assertEqual(missed(self.metrics, listed(CAR, VAN), listed(*rows)), expected)
 
+    def test_another_class_fails_in_a_list_that_no_suppression_made(self):
+        relabelled = listed(CAR, [*VAN[:5], 2])
+        self.assertEqual(missed(box_metrics(), listed(CAR, VAN), relabelled), ["score_error"])
+        self.assertEmpty(missed(box_metrics(), listed(CAR, VAN), listed(VAN, CAR)))
+
     def test_two_empty_lists_are_no_evidence_about_boxes(self):
         self.assertTrue(math.isnan(figures(self.metrics, listed(), listed())["box_px"]))
 

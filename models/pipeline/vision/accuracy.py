@@ -31,6 +31,8 @@ def opened(
                 try:
                     model = Choice(files, path, role, device).open("auto", kinds)
                 except (InputError, StageError) as error:
+                    if (role, device) == ("fp32", "cpu"):  # No other file may be the reference.
+                        raise
                     skipped[path.name] = str(error)
                     continue
                 skipped.pop(path.name, None)
