@@ -24,66 +24,37 @@ py_library(
     ],
 )
 
-[
-    py_test(
-        name = name,
-        size = "large",
-        srcs = [name + ".py"],
-        data = data,
-        deps = [":support"],
-    )
-    for name, data in {
-        "graphs/any_graph_test": [],
-        "deploy/bundle_test": [],
-        "models/checkpoint_fuzz_test": [],
-        "project/command_test": [],
-        "deploy/compare_test": [],
-        "graphs/contract_test": [],
-        "models/doclayout_test": [],
-        "models/download_test": [],
-        "export/endings_test": [],
-        "export/evidence_test": [],
-        "export/export_function_test": [],
-        "export/faithful_export_test": [],
-        "export/faults_test": [],
-        "models/generation_test": [],
-        "models/hf_test": [],
-        "deploy/mock_cuda_test": [],
-        "models/mock_hub_test": [],
-        "project/launcher_test": ["//tools:bazel"],
-        "deploy/load_test": [],
-        "export/ordinary_modules_test": [],
-        "graphs/others_graphs_test": [],
-        "export/nms_test": [],
-        "export/own_model_test": [],
-        "export/pytorch_habits_test": [],
-        "graphs/quantize_check_test": [],
-        "export/quantize_export_test": [],
-        "graphs/quantize_test": [],
-        "export/ranges_test": [],
-        "export/recipe_set_test": [],
-        "project/released_test": [],
-        "export/reuse_test": [],
-        "deploy/report_test": [],
-        "models/sentences_test": [],
-        "models/sharp_test": [],
-        "models/stereo_input_test": [],
-        "models/stereo_parity_test": [],
-        "models/stereo_starter_test": ["//models/stereo:fp16"],
-        "graphs/traps_test": [],
-        "project/tutorial_test": ["//:manual"],
-        "graphs/unusual_inputs_test": [],
-        "export/vision_test": [],
-        "project/wheel_test": [
-            "//:LICENSE",
-            "//:README.md",
-            "//:light.txt",
-            "//:lint_sources",
-            "//:py.typed",
-            "//:pyproject.toml",
-        ],
-    }.items()
+_MANUAL = [
+    "deploy/browser_test",
+    "graphs/large_model_test",
+    "graphs/onnx_nodes_test",
+    "models/sharp_fp16_test",
+    "models/sharp_full_test",
+    "models/stereo_int8_test",
 ]
+
+_WITH_A_RULE = [
+    "deploy/gpu_test",
+    "deploy/hand_over_test",
+    "deploy/triton_test",
+    "graphs/trained_models_test",
+    "models/detr_test",
+    "project/manual_test",
+]
+
+_DATA = {
+    "models/stereo_starter_test": ["//models/stereo:fp16"],
+    "project/launcher_test": ["//tools:bazel"],
+    "project/tutorial_test": ["//:manual"],
+    "project/wheel_test": [
+        "//:LICENSE",
+        "//:README.md",
+        "//:light.txt",
+        "//:lint_sources",
+        "//:py.typed",
+        "//:pyproject.toml",
+    ],
+}
 
 py_test(
     name = "deploy/hand_over_test",
@@ -140,24 +111,6 @@ py_test(
     deps = [":support"],
 )
 
-[
-    py_test(
-        name = name,
-        size = "enormous",
-        srcs = [name + ".py"],
-        tags = ["manual"],
-        deps = [":support"],
-    )
-    for name in (
-        "deploy/browser_test",
-        "graphs/large_model_test",
-        "graphs/onnx_nodes_test",
-        "models/sharp_fp16_test",
-        "models/sharp_full_test",
-        "models/stereo_int8_test",
-    )
-]
-
 py_binary(
     name = "workspaces",
     srcs = ["project/workspaces.py"],
@@ -187,5 +140,19 @@ py_test(
     tags = ["manual"],
     deps = [":support"],
 )
+
+# Every other test file.
+[
+    py_test(
+        name = name,
+        size = "enormous" if name in _MANUAL else "large",
+        srcs = [name + ".py"],
+        data = _DATA.get(name, []),
+        tags = ["manual"] if name in _MANUAL else [],
+        deps = [":support"],
+    )
+    for name in [file.removesuffix(".py") for file in glob(["*/*_test.py"])]
+    if name not in _WITH_A_RULE
+]
 
 lint_sources()
