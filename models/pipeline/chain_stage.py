@@ -3,48 +3,75 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from enginesmith.common.base import progress
+from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.export.recipe_set import Chain
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Case, Finding, Gate, judge, record
 from enginesmith.common.gates.inputs.independence import digest
-from enginesmith.common.gates.metrics import Metric
+from enginesmith.common.gates.metrics import Metric, with_limits
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import require_evidence
 from enginesmith.common.planning.split import split
 from enginesmith.common.planning.trial import AIM, MOST_TIGHTER, USUAL_TRIALS, tightening
+from enginesmith.common.precision.options import QUANTIZED
+from enginesmith.models.pipeline.graph_run import GraphRun
+from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.pipeline.stage import Stage
+from enginesmith.runtime.load import open_model
 from enginesmith.runtime.model import Model
+from enginesmith.runtime.opening import open_engine
+from enginesmith.trt.engine_file import as_profiles
 
 _PLANNED_AGAIN = "The first plans missed these limits together, so they were tightened."
 
 
-class ChainStage(Stage):
-    # Makes each graph again, with its error times a factor; None if the plans are not ours
-    plan_again: Callable[[float], None] | None = None
-    _new_plans = 0
+def limited_metrics(
+    chain: Chain, options: ExportOptions
+) -> tuple[Sequence[Metric], Sequence[Metric]]:
+    """Those of the FP32 files and of the narrow ones, with the user's limits."""
+    rounded = chain.quantized_metrics if options.precision in QUANTIZED else chain.fp16_metrics
+    return with_limits(chain.onnx_metrics, options.limits), with_limits(rounded, options.limits)
 
+
+def chain_metrics(chain: Chain, stage: str, options: ExportOptions) -> Sequence[Metric]:
+    exact, rounded = limited_metrics(chain, options)
+    return rounded if stage != "onnx" and (options.narrows or options.engine.tf32) else exact
+
+
+class ChainStage(Stage):
     def __init__(
-        self,
-        chain: Chain,
-        files: tuple[str, str],
-        openers: Mapping[str, Callable[[], Model]],
-        metrics: Sequence[Metric],
-        unable: str = "",
+        self, chain: Chain, after: str, runs: Sequence[GraphRun], delivery: Delivery
     ) -> None:
-        """`files` are their stage's name and their description. `unable` is why none can run."""
-        self.name, self.compares = f"{files[0]}_{chain.name}", chain.compares.format(files[1])
-        self._chain, self._openers, self._metrics, self._unable = chain, openers, metrics, unable
-        self._results = Results()
-        self.settings = metrics, chain.run, [digest(sample.inputs) for sample in chain.samples]
+        """`after` is the stage whose files it runs, or `cuda` for the narrow ones on a GPU."""
+        self._chain, self._after, self._runs, self._delivery = chain, after, runs, delivery
+        narrow = f"{runs[0].options.precision.upper()} ONNX"
+        files = {"onnx": "FP32 ONNX", "cuda": f"{narrow} on the GPU", "engine": "the engines"}
+        self.name = f"{after}_{chain.name}"
+        self.compares = chain.compares.format(files.get(after, f"{narrow} (emulated rounding)"))
+        if after != "onnx":
+            self.advice = (
+                "Each graph is within its own limits. Lower those, so that more stays wide."
+            )
+        self._metrics = chain_metrics(chain, after, runs[0].options)
+        self.settings = self._metrics, chain.run, [digest(s.inputs) for s in chain.samples]
+        gates = (gate for part in delivery.report.parts.values() for gate in part.gates)
+        self._unable = next(
+            (g.reason for g in gates if (g.name, g.status) == (after, "not run")), ""
+        )
+        self._results, self._new_plans = Results(), 0
 
     def make(self) -> None:
         """Errors that each graph may have can add up, so the plans are also tried together."""
+        plans = (part.precision for part in self._delivery.report.parts.values())
+        are_ours = all(plan and plan.strategy == "measured" for plan in plans)
+        if self._after != self._runs[0].options.precision or self._unable or not are_ours:
+            return
         planning = split(self._chain.samples).planning
-        while self.plan_again and not self._unable and self._new_plans + 1 < USUAL_TRIALS:
+        while self._new_plans + 1 < USUAL_TRIALS:
             figures = self._judged([c for c in self._cases if c.sample in planning]).gate.figures
             used = max((f.limit_used for f in figures if not math.isnan(f.value)), default=0)
             if not AIM < used <= MOST_TIGHTER:
@@ -52,7 +79,8 @@ class ChainStage(Stage):
             progress.note(f"Together the files use {used:.0%} of a limit. Planning again.")
             self._new_plans += 1
             self._results = Results()
-            self.plan_again(tightening(used, AIM))
+            for run in self._runs:
+                run.plan_again(self._delivery, tightening(used, AIM))
 
     def judge(self) -> Finding:
         if self._unable:
@@ -74,10 +102,18 @@ class ChainStage(Stage):
 
     def _judged(self, cases: Sequence[Case]) -> Finding:
         with contextlib.ExitStack() as stack:
-            models = {name: stack.enter_context(opened()) for name, opened in self._openers.items()}
+            models = {run.name: stack.enter_context(self._opened(run)) for run in self._runs}
             for model in models.values():
                 model.holds_to_ranges = False  # A sample may lie outside them.
             run = functools.partial(
                 self._chain.run, {n: m.with_own_floats for n, m in models.items()}
             )
             return judge(self.name, self.compares, cases, self._results.keeping(run), self._metrics)
+
+    def _opened(self, run: GraphRun) -> Model:
+        path = run.file_of(self._after, self._delivery)
+        if self._after != "engine":
+            return open_model(path, "cuda" if self._after == "cuda" else "cpu")
+        report = self._delivery.report_of(run.name)
+        profiles = as_profiles(report.engine.profiles if report.engine else ())
+        return open_engine(path, run.options.engine.backend, report.narrow_contract(), profiles)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from enginesmith.common.base import ledger
@@ -32,36 +32,35 @@ from enginesmith.trt.build import require_parsed
 from enginesmith.trt.engine_file import reported_profiles
 from enginesmith.trt.profiles import ranges_of, resolve_profiles
 
-_ROLES = ("fp32", "narrow", "plan", "engine")  # In the order of a graph's endings
 OTHERS = "other_outputs_error"  # The metric of the outputs that the recipe's do not read
 
 
-class QuantisedError(Exception):
-    """The module has fake quantisation, so that its first graph is an 8-bit one."""
-
-    def __init__(self, graph: str) -> None:
-        super().__init__(graph)
-        self.graph = graph
-
-
+@dataclass
 class GraphRun:
-    def __init__(
-        self, name: str, recipe: Recipe, options: ExportOptions, is_8_bit: bool = False
-    ) -> None:
-        """A lone graph has no name. One that `is_8_bit` is so from its first stage on."""
-        self.name, self.recipe, self.options = name, recipe, options
-        self.contract = _contract(recipe, options)
-        self._exact, self._rounded = _criteria(recipe, options, is_8_bit)
-        self._is_8_bit = is_8_bit
-        self._rounds = options.narrows or options.engine.tf32 or self._is_8_bit
-        self._way_on = f"For the ONNX files alone, use --until {options.stages[-2:][0]}."
-        self._results = Stage.results
-        precision = options.precision if options.narrows else FP16.name
-        graphs = ("_fp32.onnx", ".onnx") if options.only_fp16 else (".onnx", f"_{precision}.onnx")
-        kinds = zip(
-            ("onnx", precision, "plan", "engine"), (*graphs, PLAN_ENDING, ".engine"), strict=True
-        )
-        self.endings = {kind: self.ending(ending) for kind, ending in kinds}
+    name: str  # A lone graph has none.
+    recipe: Recipe
+    options: ExportOptions
+    is_8_bit: bool = False  # From its first stage on, as that of a module with fake quantisation is
+
+    def __post_init__(self) -> None:
+        self._contract, self._results = _contract(self.recipe, self.options), Stage.results
+
+    @property
+    def endings(self) -> dict[str, str]:
+        """By the role of each file."""
+        options = self.options
+        fp32, narrow = ".onnx", f"_{options.precision if options.narrows else FP16.name}.onnx"
+        if options.only_fp16:
+            fp32, narrow = "_fp32.onnx", ".onnx"
+        own = {"fp32": fp32, "narrow": narrow, "plan": PLAN_ENDING, "engine": ".engine"}
+        return {role: self.ending(ending) for role, ending in own.items()}
+
+    def ending(self, own: str) -> str:
+        """What follows the run's stem, in the name of a file that follows this graph's."""
+        return f"_{self.name}{own}" if self.name else own
+
+    def file_of(self, stage: str, delivery: Delivery) -> Path:
+        return delivery.path(self.endings[_role(stage)])
 
     @property
     def metrics(self) -> list[Metric]:
@@ -70,52 +69,36 @@ class GraphRun:
         used = self._exact, *([self._rounded] if rounds else [])
         return [m for criteria in used for m in (*criteria.metrics, criteria.default) if m]
 
-    def ending(self, own: str) -> str:
-        """What follows the run's stem, in the name of a file that follows this graph's."""
-        return f"_{self.name}{own}" if self.name else own
+    @property
+    def _rounds(self) -> bool:
+        return self.options.narrows or self.options.engine.tf32 or self.is_8_bit
+
+    @property
+    def _exact(self) -> Criteria:
+        rest = relative_error(EXPORT_BUDGET, f"onnx_{OTHERS}")
+        *own, rest = with_limits([*self.recipe.onnx_metrics, rest], self.options.limits)
+        return Criteria(tuple(own), rest, rounds=False)
+
+    @property
+    def _rounded(self) -> Criteria:
+        metrics = [*self.recipe.fp16_metrics, relative_error(FP16_BUDGET, OTHERS)]
+        if self.options.precision in QUANTIZED or self.is_8_bit:
+            metrics = [*self.recipe.metrics_for_8_bits, relative_error(EIGHT_BIT_BUDGET, OTHERS)]
+        *own, rest = with_limits(metrics, self.options.limits)
+        return Criteria(tuple(own), rest)
 
     def protect_reused(self, stem: Path) -> None:
         """A file may be gated where it lies, and may not be replaced by another stage's."""
         for stage, file in self.options.reuse.items():
-            if os.path.realpath(file) != os.path.realpath(f"{stem}{self.endings[stage]}"):
+            if os.path.realpath(file) != os.path.realpath(f"{stem}{self.endings[_role(stage)]}"):
                 ledger.enter_inputs(*([file] if stage == "engine" else files_of(file)))
-
-    def declare(self, delivery: Delivery) -> None:
-        for ending, role in zip(self.endings.values(), _ROLES, strict=True):
-            delivery.declare(ending, role, self.name)
-
-    def enter_passes(self, delivery: Delivery) -> None:
-        """Those on the CPU. A stage that runs on a GPU enters its own."""
-        for gate in delivery.report_of(self.name).gates:
-            if gate.status == "passed" and gate.name in ("onnx", self.options.precision):
-                delivery.has_passed(delivery.path(self.endings[gate.name]), here("cpu"))
-
-    def subject(self, delivery: Delivery) -> Subject:
-        """For its test vectors."""
-        graph, narrow, *_ = map(delivery.path, self.endings.values())
-        options, kind = self.options, self.recipe.kind
-        return Subject(
-            graph,
-            narrow if options.narrows else None,
-            Contract.from_stored(delivery.report_of(self.name).contract or {}),
-            self._rounded if self._is_8_bit else self._exact,
-            self._rounded,
-            "quantized" if options.precision in QUANTIZED else "fp16",
-            kind.settings if kind else None,
-            keeps_fp32=not options.only_fp16,
-            results=self._results,
-        )
-
-    def note_results(self, stage: Stage) -> None:
-        """The FP32 graph's own gate ran it as `load` does, so its results are preferred."""
-        self._results = self._results[0] or stage.results[0], stage.results[1] or self._results[1]
 
     def stage(self, name: str, delivery: Delivery) -> Stage:
         graph, narrow, plan, engine = map(delivery.path, self.endings.values())
         recipe, options = self.recipe, self.options
         stage: Stage
         if name == "onnx":
-            stage = OnnxStage(recipe, graph, self.contract, self._exact, not options.skip_check)
+            stage = OnnxStage(recipe, graph, self._contract, self._exact, not options.skip_check)
             stage.may_raise_opset = options.opset is None and recipe.opset == Recipe.opset
             stage.preflight = self._preflight
         elif name == "engine":
@@ -123,23 +106,30 @@ class GraphRun:
             criteria = self._rounded if self._rounds else self._exact
             given = options.reuse.get(options.precision if options.narrows else "onnx")
             # The graph's own ranges may end early, at what a CPU could try.
-            asked = dataclasses.replace(options.engine, axes=self.contract.axes)
+            asked = dataclasses.replace(options.engine, axes=self._contract.axes)
             stage = EngineStage(files, asked, recipe.samples, criteria, given)
-            stage.way_on = self._way_on
+            stage.way_on = self._way_on(options.narrows)
         else:
             choices = _with_recipes_choices(options, recipe, graph)
             files = graph, narrow, plan
             stage = PrecisionStage(name, files, recipe.samples, self._rounded, choices)
             stage.may_raise_opset = options.opset is None
-        stage.graph = self.name
+        stage.graph, stage.reuse = self.name, options.reuse.get(name)
+        stage.settings, stage.pictures = (stage.settings, options.only_fp16), recipe.pictures
         return stage
 
     def _preflight(self, graph: Path, is_quantised: bool) -> None:
-        options = self.options
-        if is_quantised and not self._is_8_bit:
-            raise QuantisedError(self.name)
+        options, narrows = self.options, self.options.narrows and not is_quantised
         if "engine" in options.stages and "engine" not in options.reuse:
-            require_parsed(graph, options.engine, options.narrows, self._way_on)
+            require_parsed(graph, options.engine, narrows, self._way_on(narrows))
+
+    def _way_on(self, narrows: bool) -> str:
+        last = self.options.precision if narrows else "onnx"
+        return f"For the ONNX files alone, use --until {last}."
+
+    def note_results(self, stage: Stage) -> None:
+        """The FP32 graph's own gate ran it as `load` does, so its results are preferred."""
+        self._results = self._results[0] or stage.results[0], stage.results[1] or self._results[1]
 
     def plan_again(self, delivery: Delivery, factor: float) -> None:
         """Replaces the narrow file and its verdict, by one with `factor` times its error."""
@@ -151,22 +141,50 @@ class GraphRun:
         stage.aim *= factor * (1 - (margin or 0)) or 1
         delivery.withdraw(name, self.name)
         release_memory()
-        stage.run(delivery, draw=self.recipe.pictures)
+        stage.run(delivery)
         self.note_results(stage)
-
-    def given(self, stage: str) -> Sequence[Path | None]:
-        """The user's files that decide a stage's result."""
-        plan = self.options.fp16.plan if stage == self.options.precision else None
-        return self.options.reuse.get(stage), plan
 
     def judge_on_cuda(self, delivery: Delivery) -> None:
         options, precision = self.options, self.options.precision
-        device_gates = DeviceGates(
-            delivery.path(self.endings["onnx"]), self.recipe.samples, self._rounded
-        )
+        gates = DeviceGates(self.file_of("onnx", delivery), self.recipe.samples, self._rounded)
         required = options.engine.require_gpu and options.until == precision
-        graph = delivery.path(self.endings[precision]), precision
-        judge_on_cuda(device_gates, graph, delivery, required, self.recipe.pictures, self.name)
+        graph = self.file_of(precision, delivery), precision
+        judge_on_cuda(gates, graph, delivery, required, self.recipe.pictures, self.name)
+
+    def subject(self, delivery: Delivery) -> Subject:
+        """For its test vectors."""
+        options, kind = self.options, self.recipe.kind
+        return Subject(
+            self.file_of("onnx", delivery),
+            self.file_of(options.precision, delivery) if options.narrows else None,
+            Contract.from_stored(delivery.report_of(self.name).contract or {}),
+            self._rounded if self.is_8_bit else self._exact,
+            self._rounded,
+            "quantized" if options.precision in QUANTIZED else "fp16",
+            kind.settings if kind else None,
+            keeps_fp32=not options.only_fp16,
+            results=self._results,
+        )
+
+    def finish(self, stem: Path, delivery: Delivery) -> None:
+        """Enters its passes on the CPU, and writes what the recipe has to say of the files."""
+        recipe, options, graph = self.recipe, self.options, self.file_of("onnx", delivery)
+        for gate in delivery.report_of(self.name).gates:
+            if gate.status == "passed" and gate.name in ("onnx", options.precision):
+                delivery.has_passed(self.file_of(gate.name, delivery), here("cpu"))
+        if recipe.instructions:
+            last = self.file_of(options.precision, delivery) if options.narrows else graph
+            delivery.report.instructions += recipe.instructions(last.name)
+        if recipe.describe:
+            own_stem = stem.with_name(stem.name + self.ending(""))
+            for ending, content in recipe.describe(graph, own_stem).items():
+                delivery.write(self.ending(ending), content)
+        for file in files_of(graph) if options.only_fp16 else ():
+            file.unlink()
+
+
+def _role(stage: str) -> str:
+    return {"onnx": "fp32", "engine": "engine"}.get(stage, "narrow")
 
 
 def _with_recipes_choices(run: ExportOptions, recipe: Recipe, graph: Path) -> Fp16Options:
@@ -181,16 +199,6 @@ def _with_recipes_choices(run: ExportOptions, recipe: Recipe, graph: Path) -> Fp
     pins = (*own, *options.keep_fp32)
     min_share = own_share if options.min_share is None else options.min_share
     return dataclasses.replace(options, keep_fp32=pins, min_share=min_share)
-
-
-def _criteria(recipe: Recipe, options: ExportOptions, is_8_bit: bool) -> tuple[Criteria, Criteria]:
-    """Those of FP32 and of the narrow graph, with the user's limits."""
-    exact = [*recipe.onnx_metrics, relative_error(EXPORT_BUDGET, f"onnx_{OTHERS}")]
-    rounded = [*recipe.fp16_metrics, relative_error(FP16_BUDGET, OTHERS)]
-    if options.precision in QUANTIZED or is_8_bit:
-        rounded = [*recipe.metrics_for_8_bits, relative_error(EIGHT_BIT_BUDGET, OTHERS)]
-    first, second = (with_limits(metrics, options.limits) for metrics in (exact, rounded))
-    return Criteria(first[:-1], first[-1], rounds=False), Criteria(second[:-1], second[-1])
 
 
 def _contract(recipe: Recipe, options: ExportOptions) -> Contract:

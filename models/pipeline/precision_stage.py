@@ -71,6 +71,7 @@ class PrecisionStage(Stage):
         self.name, self._narrow = precision, FORMATS[precision]
         self.compares, self.settings = comparing(self._narrow), (criteria, options)
         options.require_fit_for(precision)
+        self.plan = options.plan
         self._source, self._target, self._plan_file = files
         self._samples, self._criteria, self._options, self._axes = samples, criteria, options, axes
         self._is_scaled = isinstance(self._narrow, Scaled)

@@ -16,6 +16,10 @@ class Stage(abc.ABC):
     advice = ""  # For a file that fails
     settings: object = None  # The choices that decide its file and verdict, for resuming
     graph = ""  # Its name, if the run has several
+    reuse: Path | None = None  # The user's file, which is taken in place of making one
+    plan: Path | None = None  # The user's file that says how to make it
+    skip = ""  # A reason not to judge it
+    pictures: Illustrator | None = None  # Draws its worst sample, for the report's page
     # What its gate has seen of the FP32 graph and of the narrow one
     results: tuple[Results | None, Results | None] = None, None
     passed_at: tuple[Path, Place] | None = None  # Its file, if that was judged on a GPU
@@ -39,15 +43,10 @@ class Stage(abc.ABC):
         """Adds the stage's own facts to the report, and returns the gate to record."""
         return gate
 
-    def run(
-        self,
-        delivery: Delivery,
-        reuse: Path | None = None,
-        skip: str = "",
-        draw: Illustrator | None = None,
-    ) -> None:
-        """Raises GateError if the file fails. `skip` is a reason not to judge it."""
-        self.adopt(reuse) if reuse else self.make()
+    def run(self, delivery: Delivery, skip: str = "", draw: Illustrator | None = None) -> None:
+        """Raises GateError if the file fails."""
+        skip, draw = skip or self.skip, draw or self.pictures
+        self.adopt(self.reuse) if self.reuse else self.make()
         report = delivery.report_of(self.graph)
         for gate in self.inspect():
             delivery.require(self.enter(report, gate), self.advice, self.graph)

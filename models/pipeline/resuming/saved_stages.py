@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from enginesmith.common.base import progress
@@ -17,7 +17,7 @@ from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.graph.files import origin_of_graph
 from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.report.report import Report, library_versions
-from enginesmith.models.pipeline.fingerprint import fingerprint
+from enginesmith.models.pipeline.resuming.fingerprint import fingerprint
 from enginesmith.models.pipeline.stage import Stage
 
 
@@ -33,7 +33,7 @@ def resuming(
     with contextlib.ExitStack() as stack:
         saved = None
         with contextlib.suppress(BlockingIOError, FileNotFoundError):
-            if all(recipe.identity is not None for recipe in recipes):
+            if recipes and all(recipe.identity is not None for recipe in recipes):
                 (folder / "files").mkdir(parents=True, exist_ok=True)
                 stack.enter_context(locked(folder, wait=False))
                 saved = SavedStages(folder, recipes, delivery.report)
@@ -69,14 +69,14 @@ class SavedStages:
                 self._history.update(repr((sample.name, name, array.shape, array.dtype)).encode())
                 self._history.update(as_bytes(array))
         for part in ("common", "models", "runtime", "trt"):
-            for source in sorted((Path(__file__).parents[2] / part).rglob("*.py")):
+            for source in sorted((Path(__file__).parents[3] / part).rglob("*.py")):
                 self._history.update(source.read_bytes())
 
-    def restore(self, stage: Stage, given: Iterable[Path | None], settings: object) -> bool:
+    def restore(self, stage: Stage) -> bool:
         """Takes the stage up if it can. Otherwise run it, and then call `keep`."""
         name = f"{stage.graph} {stage.name}".strip()
-        files = [_described(path) for path in given if path and path.is_file()]
-        self._history.update(fingerprint((name, stage.settings, settings, files)).encode())
+        files = [_described(path) for path in (stage.reuse, stage.plan) if path and path.is_file()]
+        self._history.update(fingerprint((name, stage.settings, stage.skip, files)).encode())
         self._record = self._folder / f"{stage.name}-{self._history.hexdigest()[:32]}.json"
         if self._has_worked or not self._restore(self._record):
             self._has_worked = True
@@ -86,12 +86,14 @@ class SavedStages:
         self._records.append(self._record)
         return True
 
-    def keep(self) -> None:
+    def keep(self, stage: Stage) -> None:
+        """A pass on a GPU holds only on that machine, so it is never taken up."""
         new = (path for path in self.files.iterdir() if path.name not in self.finished)
         so_far = dataclasses.replace(self._report, files={p.name: FileRecord.of(p) for p in new})
-        self._record.write_text(so_far.as_json(whole=True), encoding="utf-8")
         self.finished |= so_far.files.keys()
-        self._records.append(self._record)
+        if not stage.passed_at:
+            self._record.write_text(so_far.as_json(whole=True), encoding="utf-8")
+            self._records.append(self._record)
 
     def drop_unfinished(self) -> None:
         if self._has_worked:

@@ -1,6 +1,6 @@
 from absl.testing import parameterized
 
-from enginesmith.models.pipeline.fingerprint import fingerprint
+from enginesmith.models.pipeline.resuming.fingerprint import fingerprint
 
 USERS_FILE = """
 import functools, numpy as np

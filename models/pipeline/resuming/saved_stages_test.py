@@ -8,12 +8,17 @@ from absl.testing import parameterized
 
 from enginesmith.common.export.module_recipe import recipe_for
 from enginesmith.common.export.recipe import Axis
+from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.gates.metrics import Metric, worst_output
 from enginesmith.common.graph import files
 from enginesmith.common.report.failure import GateError
+from enginesmith.common.report.report import Report
 from enginesmith.models.pipeline import onnx_stage, pipeline
+from enginesmith.models.pipeline.driver import Pipeline
 from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
+from enginesmith.models.pipeline.stage import Stage
+from enginesmith.runtime.verification.passes import here
 
 
 class ResumeTest(parameterized.TestCase):
@@ -72,3 +77,42 @@ class ResumeTest(parameterized.TestCase):
         (weights,) = self.folder.rglob("*.data")
         weights.write_bytes(bytes(weights.stat().st_size))
         self.assertTrue(self.exports_again())
+
+
+class Writing(Stage):
+    compares = "nothing"
+
+    def __init__(self, name, delivery, made):
+        self.name, self._path, self._made = name, delivery.path(f".{name}"), made
+
+    def make(self):
+        self._made.append(self.name)
+        self._path.write_text(self.name)
+
+    def judge(self):
+        self.passed_at = (self._path, here("cpu")) if self.name == "mock_gpu" else None
+        return Finding(Gate(self.name, self.compares, "passed"))
+
+
+class TwoStages(Pipeline):
+    endings = ()
+
+    def __init__(self, stem, is_interrupted):
+        self.stem, self.report, self.made = stem, Report("export", "m"), []
+        self.recipes = [recipe_for(torch.nn.Identity(), [torch.ones(1)], identity="a")]
+        self._is_interrupted = is_interrupted
+
+    def stages(self, delivery):
+        yield from (Writing(name, delivery, self.made) for name in ("host", "mock_gpu"))
+        if self._is_interrupted:
+            raise KeyboardInterrupt
+
+
+class PassTest(parameterized.TestCase):
+    def test_a_stage_that_passed_on_a_device_is_run_again_and_its_pass_is_entered(self):
+        stem = Path(self.create_tempdir(), "m")
+        self.assertRaises(KeyboardInterrupt, TwoStages(stem, is_interrupted=True).run)
+        report = (again := TwoStages(stem, is_interrupted=False)).run()
+        self.assertEqual(again.made, ["mock_gpu"])
+        self.assertEqual([each.file for each in report.passes], ["m.mock_gpu"])
+        self.assertCountEqual(report.files, ["m.host", "m.mock_gpu"])
