@@ -54,9 +54,11 @@ class Costs:
         survey, site = self._survey, self._sites.of
         count = sum(survey.calls[head] for head in set(self._heads.values())) / survey.runs
         yield Term(KERNEL * count, [[]])
-        for first, *_, last in self._attentions:  # With a product in FP32 it is three kernels.
-            scores = survey.written[first.outputs[0]] / survey.runs
-            yield Term(2 * (KERNEL + scores), [[(site(first), _WIDE)], [(site(last), _WIDE)]])
+        for first, *_, last in self._attentions:
+            # With a product in FP32, the other product, the Softmax and a Transpose are kernels too.
+            unfused = 3 * KERNEL + 2 * survey.written[first.outputs[0]] / survey.runs
+            unfused *= 2 if _is_padded(first.outputs[0]) else 1
+            yield Term(unfused, [[(site(first), _WIDE)], [(site(last), _WIDE)]])
         for value in dict.fromkeys([*self._readers, *self._outputs]):
             yield from self._of_tensor(value, survey.written[value] / survey.runs)
 
@@ -137,3 +139,9 @@ def _behind_views(value: ir.Value | None) -> ir.Value | None:
     while value is not None and (node := value.producer()) and node.op_type in VIEWS:
         value = node.inputs[0]
     return value
+
+
+def _is_padded(scores: ir.Value) -> bool:
+    """The builder copies a product's tensors to and from rows of a multiple of eight values."""
+    keys = scores.shape[-1] if scores.shape else None
+    return isinstance(keys, int) and keys % 8 != 0
