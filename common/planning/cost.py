@@ -55,7 +55,7 @@ class Costs:
         count = sum(survey.calls[head] for head in set(self._heads.values())) / survey.runs
         yield Term(KERNEL * count, [[]])
         for first, *_, last in self._attentions:
-            # With a product in FP32, the other product, the Softmax and a Transpose are kernels too.
+            # With a product in FP32, the other product, the Softmax and a Transpose are kernels.
             unfused = 3 * KERNEL + 2 * survey.written[first.outputs[0]] / survey.runs
             unfused *= 2 if _is_padded(first.outputs[0]) else 1
             yield Term(unfused, [[(site(first), _WIDE)], [(site(last), _WIDE)]])
@@ -94,7 +94,7 @@ class Costs:
 
         # A kernel that is no product can quantise what it writes. A product has to be 8-bit itself.
         apart: list[Condition] = []
-        if head and (is_counted(head) or head.op_type.endswith(_APART)):
+        if head and _begins_a_kernel(head):
             apart = [[(sites.of(head), _FLOAT)]]
         if maker:
             yield Term(size / 4, [[]])
@@ -119,12 +119,7 @@ class Costs:
             heads[node] = self._inside.get(node, node)
             values = filter(None, map(_behind_views, node.inputs))
             made = {value: heads[n] for value in values if (n := value.producer()) and n in heads}
-            if (
-                node in self._inside
-                or is_counted(node)
-                or node.op_type.endswith(_APART)
-                or not made
-            ):
+            if node in self._inside or _begins_a_kernel(node) or not made:
                 continue
             last, head = max(made.items(), key=lambda pair: order[pair[1]])
             if not is_counted(head):
@@ -133,6 +128,10 @@ class Costs:
                 is_epilogue = all(reader.op_type in _ELEMENTWISE for reader in self._readers[last])
                 heads[node] = head if is_epilogue else node
         return heads
+
+
+def _begins_a_kernel(node: ir.Node) -> bool:
+    return is_counted(node) or node.op_type.endswith(_APART)
 
 
 def _behind_views(value: ir.Value | None) -> ir.Value | None:

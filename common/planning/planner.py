@@ -6,7 +6,7 @@ solver picks the cheapest plan whose score is lower by as much as the trial was 
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +17,10 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.gate import Case, Figure
 from enginesmith.common.gates.probing import NARROW_SLACK
 from enginesmith.common.planning.cost import Costs
+from enginesmith.common.planning.problem import Problem
 from enginesmith.common.planning.scores import Scores
 from enginesmith.common.planning.sites import Formats, Site
 from enginesmith.common.planning.solver import Term, solve, total
-from enginesmith.common.planning.subject import Subject
 from enginesmith.common.planning.trial import (
     AIM,
     MOST_TIGHTER,
@@ -48,22 +48,30 @@ class _Attempt:
     cost: float
 
 
+@dataclass(frozen=True)
+class Search:
+    """The plan that was chosen, and what the trials showed."""
+
+    plan: Plan
+    has_held: bool  # Whether it is within the limits on all that it was tried on
+    obstacle: Figure | None  # What the dearest of the cheaper plans missed
+    curve: tuple[Point, ...]  # The error at each share that was tried
+
+
 class Planner:
     def __init__(
-        self, subject: Subject, min_share: float, runner: Callable[[Plan], Runner]
+        self, problem: Problem, min_share: float, runner: Callable[[Plan], Runner]
     ) -> None:
         """`runner` converts the graph by a plan, and emulates it."""
-        self._subject, self._min_share, self._runner = subject, min_share, runner
-        self._panel, self._scores = subject.panel(), Scores()
-        self.has_held = False  # Whether the plan is within the limits on all that it was tried on
-        self.obstacle: Figure | None = None  # What the dearest of the cheaper plans missed
+        self._problem, self._min_share, self._runner = problem, min_share, runner
+        self._panel, self._scores = problem.panel(), Scores()
         self._measured: list[Case] = []
         self._attempts: list[_Attempt] = []
-        self._has_tape = subject.survey.written.total() / subject.survey.runs <= _LARGEST_TAPE
+        self._has_tape = problem.survey.written.total() / problem.survey.runs <= _LARGEST_TAPE
         self._read_the_ranges()
 
-    def plan(self, aim: float = AIM) -> Plan:
-        """One within `aim` of the limits, or else the best that has the least share asked for."""
+    def search(self, aim: float = AIM) -> Search:
+        """For a plan within `aim` of the limits, or else the best with the least share."""
 
         def rank(attempt: _Attempt) -> tuple[float, ...]:
             trial = attempt.trial
@@ -78,20 +86,18 @@ class Planner:
             elif best and best.trial.pooled is None:
                 self._panel.complete(best.trial, self._runner(best.plan), aim)
             elif best:
-                self.has_held = best.trial.worst <= 1
-                cheaper = (a for a in self._attempts if a.cost < best.cost)
-                figures = (a.trial.figure for a in sorted(cheaper, key=lambda a: -a.cost))
-                self.obstacle = next((figure for figure in figures if not figure.passed), None)
-                return best.plan
+                return self._ending_with(best)
 
-    def curve(self) -> list[Point]:
-        """The error at each share that was tried."""
+    def _ending_with(self, best: _Attempt) -> Search:
+        cheaper = sorted((a for a in self._attempts if a.cost < best.cost), key=lambda a: -a.cost)
+        obstacle = next((a.trial.figure for a in cheaper if not a.trial.figure.passed), None)
         points = {}
         for attempt in self._attempts:
             own = (site for site, to in attempt.formats.items() if to == self._sites.target)
-            share, f = round(sum(map(self._subject.survey.share, own)), 4), attempt.trial.figure
+            share, f = round(sum(map(self._problem.survey.share, own)), 4), attempt.trial.figure
             points[share] = Point(share, f.metric, f.value, f.limit)
-        return sorted(points.values(), key=lambda point: point.share)
+        curve = tuple(points[share] for share in sorted(points))
+        return Search(best.plan, best.trial.worst <= 1, obstacle, curve)
 
     def _next(self, best: _Attempt | None, aim: float) -> Formats | None:
         """What to try after the `best` so far, if anything is worth it."""
@@ -102,43 +108,46 @@ class Planner:
             return None
         if self._attempts[-1] in misses and self._learn_from(self._attempts[-1]):
             return self._solved(math.inf)
-        if holds := best not in misses:  # It may be more careful than it has to be.
-            looser = (miss for miss in misses if self._score(miss) > self._score(best))
-            ends = best, min(looser, key=self._score, default=best)
-            errors = np.clip([end.trial.likely for end in ends], 1e-9, MOST_TIGHTER * aim)
-            scores = np.log([self._score(end) + 1e-300 for end in ends])
-            most = math.exp(np.interp(math.log(UNDER * aim), np.log(errors), scores))
-        else:
-            last = min(misses, key=self._score)
-            # With no scores, the few trials that there is time for go to the longest step.
-            factor = tightening(last.trial.likely if self._has_tape else math.inf, aim)
-            most = self._score(last) * factor**2
-        formats = self._solved(most)
+        formats = self._tighter(misses, aim) if best in misses else self._looser(best, misses, aim)
+        return None if any(attempt.formats == formats for attempt in self._attempts) else formats
+
+    def _tighter(self, misses: Sequence[_Attempt], aim: float) -> Formats:
+        """With no scores, the few trials that there is time for go to the longest step."""
+        last = min(misses, key=self._score)
+        factor = tightening(last.trial.likely if self._has_tape else math.inf, aim)
+        return self._solved(self._score(last) * factor**2)
+
+    def _looser(self, best: _Attempt, misses: Sequence[_Attempt], aim: float) -> Formats | None:
+        """A plan that holds may be too careful. This one lies between it and the nearest miss."""
+        looser = (miss for miss in misses if self._score(miss) > self._score(best))
+        ends = best, min(looser, key=self._score, default=best)
+        errors = np.clip([end.trial.likely for end in ends], 1e-9, MOST_TIGHTER * aim)
+        scores = np.log([self._score(end) + 1e-300 for end in ends])
+        formats = self._solved(math.exp(np.interp(math.log(UNDER * aim), np.log(errors), scores)))
         saved, extra = best.cost - total(self._cost, formats), best.cost - self._attempts[0].cost
-        is_idle = holds and saved <= _WORTH_A_TRIAL * extra
-        return None if is_idle or any(a.formats == formats for a in self._attempts) else formats
+        return formats if saved > _WORTH_A_TRIAL * extra else None
 
     def _learn_from(self, miss: _Attempt) -> bool:
         """Scores the sites on its worst inputs. Returns whether it only needed wider ranges."""
-        errors, subject = miss.trial.errors, self._subject
+        errors, problem = miss.trial.errors, self._problem
         worst = sorted(errors, key=errors.__getitem__, reverse=True)
         if worst[0] in self._measured:
             return False
         if worst[0] not in self._panel.cases:  # Those have been surveyed.
             before = self._settled()
             with contextlib.suppress(InputError):
-                subject.survey.ranges(worst[0].sample.inputs)
+                problem.survey.ranges(worst[0].sample.inputs)
             self._read_the_ranges()
             if self._settled() != before:
                 self._attempts.clear()
                 return True
-        count = 1 if self._measured else subject.affordable(_MOST_PASSES, runs_each=5)
+        count = 1 if self._measured else problem.affordable(_MOST_PASSES, runs_each=5)
         cases = (worst * count)[:count]
         self._measured += cases
         if self._has_tape:
             for case in progress.track(cases, "Scoring the sites"):
                 weight = NARROW_SLACK**-2 if case in self._panel.probing.cases else 1
-                self._scores.measure(subject.survey.interpreter, self._sites, case, weight)
+                self._scores.measure(problem.survey.interpreter, self._sites, case, weight)
         self._read_the_scores()
         return False
 
@@ -146,8 +155,8 @@ class Planner:
         return self._sites.options, {node: r.shifts for node, r in self._sites.rescaled.items()}
 
     def _read_the_ranges(self) -> None:
-        sites = self._sites = self._subject.sites()
-        costs, survey = Costs(sites, self._subject.survey), self._subject.survey
+        sites = self._sites = self._problem.sites()
+        costs, survey = Costs(sites, self._problem.survey), self._problem.survey
         self._cost = [*costs.of_kernels(), *costs.of_arithmetic()]
         self._read_the_scores()
         able = {s: formats[1:] for s, formats in sites.options.items() if sites.target in formats}
@@ -186,6 +195,6 @@ class Planner:
             measured = f"{to} here moves the output by {error:.2g} of the budget"
             reasons[site] = measured if 0 < error < math.inf else reason
             if isinstance(to, Scaled):
-                share = self._subject.survey.share(site)
+                share = self._problem.survey.share(site)
                 reasons[site] += f", for {100 * share:.2g} % of the multiply-adds"
         return reasons

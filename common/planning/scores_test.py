@@ -12,9 +12,9 @@ from enginesmith.common.gates.metrics import relative_error, worst_output
 from enginesmith.common.graph import testing
 from enginesmith.common.planning import backward
 from enginesmith.common.planning.cost import Costs
+from enginesmith.common.planning.problem import Problem
 from enginesmith.common.planning.scores import Scores
 from enginesmith.common.planning.solver import solve, total
-from enginesmith.common.planning.subject import Subject
 from enginesmith.common.precision.formats import BF16, FP8, FP16, INT8, Scaled
 from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.runners.choose import runner_for
@@ -28,18 +28,18 @@ WEIGHTS = {name: testing.noise(seed, 64, 64, scale=0.15) for seed, name in enume
 def subject_of(model, to, shape):
     propagation = Propagation(model, FP16 if isinstance(to, Scaled) else to)
     samples = testing.noise_samples({"x": shape}, 8)
-    return Subject((model, propagation), to, samples, Criteria([relative_error(1)]), {})
+    return Problem((model, propagation), to, samples, Criteria([relative_error(1)]), {})
 
 
-def scored(subject, sites):
+def scored(problem, sites):
     scores = Scores()
-    for case in subject.trials.cases:
-        scores.measure(subject.survey.interpreter, sites, case)
+    for case in problem.trials.cases:
+        scores.measure(problem.survey.interpreter, sites, case)
     return scores.terms(sites)
 
 
-def costs_of(subject, sites):
-    costs = Costs(sites, subject.survey)
+def costs_of(problem, sites):
+    costs = Costs(sites, problem.survey)
     return [*costs.of_kernels(), *costs.of_arithmetic()]
 
 
@@ -49,15 +49,15 @@ class BruteForceTest(parameterized.TestCase):
 
     @parameterized.parameters(FP16, BF16, INT8, FP8)
     def test_scores_predict_each_plans_error_and_the_solver_picks_a_cheapest(self, to):
-        subject = subject_of(self.model, to, (32, 64))
-        errors, costs = scored(subject, sites := subject.sites()), costs_of(subject, sites)
+        problem = subject_of(self.model, to, (32, 64))
+        errors, costs = scored(problem, sites := problem.sites()), costs_of(problem, sites)
         options = {site: formats[:2] for site, formats in sites.options.items()}
         every = [dict(zip(options, f, strict=True)) for f in itertools.product(*options.values())]
 
         def measured(formats):
             plan = sites.plan(formats, collections.defaultdict(str))
-            run = runner_for(subject.converted(plan))
-            return np.mean([worst_output(case.compared(run)) for case in subject.trials.cases])
+            run = runner_for(problem.converted(plan))
+            return np.mean([worst_output(case.compared(run)) for case in problem.trials.cases])
 
         real = np.array(list(map(measured, every[:-1])))  # The last may have no rounding.
         predicted = np.sqrt([total(errors, formats) for formats in every[:-1]])
@@ -71,10 +71,10 @@ class BruteForceTest(parameterized.TestCase):
         self.assertLessEqual(total(costs, found), min(total(costs, formats) for formats in sure))
 
     def test_tensors_that_wait_on_the_disk_give_the_same_scores(self):
-        subject = subject_of(self.model, FP16, (32, 64))
-        expected = scored(subject, sites := subject.sites())
+        problem = subject_of(self.model, FP16, (32, 64))
+        expected = scored(problem, sites := problem.sites())
         with mock.patch.object(backward, "_IN_MEMORY", 0):
-            self.assertEqual(scored(subject, sites), expected)
+            self.assertEqual(scored(problem, sites), expected)
 
 
 class CostTest(parameterized.TestCase):
@@ -84,6 +84,6 @@ class CostTest(parameterized.TestCase):
         text = f"""g ({kind} x) => ({kind} y) {{
             p = MaxPool<kernel_shape=[1,1]>(x)  y = Conv<pads=[1,1,1,1]>(p, k) }}"""
         model = testing.prepared(text, 19, k=testing.noise(0, channels, channels, 3, 3, scale=0.1))
-        subject = subject_of(model, INT8, (1, channels, 32, 32))
-        found = solve((sites := subject.sites()).options, costs_of(subject, sites))
+        problem = subject_of(model, INT8, (1, channels, 32, 32))
+        found = solve((sites := problem.sites()).options, costs_of(problem, sites))
         self.assertEqual(found[sites.of(model.graph[-1])], wanted)

@@ -38,15 +38,10 @@ class Sites:
         fitted = [tuple(layer.nodes) for layer in calibration.fitted] if calibration else []
         layers = {site: None for site in fitted if all(node.name not in wide for node in site)}
         self._of = {node: site for site in layers for node in site}
-        for node in propagation.slots:
-            if (
-                node not in propagation.pass_throughs
-                and node.name not in wide
-                and node not in self._of
-            ):
-                unit = tuple(
-                    n for n in propagation.unit_of(node) if n not in propagation.pass_throughs
-                )
+        rounding = (node for node in propagation.slots if node not in propagation.pass_throughs)
+        for node in rounding:
+            if node.name not in wide and node not in self._of:
+                unit = propagation.unit_of(node)
                 self._of |= dict.fromkeys(unit, unit)
         # Each site's formats, the narrowest first
         self.options: dict[Site, list[Format]] = {OUTSIDE: [FP32]}
@@ -82,9 +77,8 @@ class Sites:
         """The sites that computed a tensor's values."""
         found, pending, seen = dict[Site, None](), [value], {value}
         while pending:
-            if (
-                node := (value := pending.pop()).producer()
-            ) in self.propagation.pass_throughs and node:
+            node = (value := pending.pop()).producer()
+            if node and node in self.propagation.pass_throughs:
                 fresh = [v for v in self.propagation.narrow_inputs(node) if v not in seen]
                 seen.update(fresh)
                 pending += fresh

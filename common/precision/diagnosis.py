@@ -28,7 +28,7 @@ from enginesmith.common.runners.survey import peak
 _SKETCH = 4096  # Values kept of each tensor.
 _JUMP = 10  # A node that multiplies its inputs' error by this much is where the fault begins.
 _ROUNDING = 2e-3  # A few roundings' worth: an input this close is not to blame.
-_CLAMPED, _FLUSHED = 1e4, 2e-7
+_CLAMPED, _FLUSHED = 1e4, 2e-7  # Converters may clamp a weight to 10,000, or raise it to 1e-7.
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,6 @@ def _other_weights(
         if not value.is_initializer() or value.const_value is None or sketch.whole is None:
             continue
         wanted, given = (np.asarray(a, np.float32) for a in (sketch.whole, found[value].whole))
-        # Converters clamp to as little as 10,000 and to as much as 1e-7.
         usual = (np.abs(wanted) < _CLAMPED) & np.isfinite(given)
         ratio = found[value].peak / sketch.peak if sketch.peak and found[value].peak else 1
         scales = {1.0, 2.0 ** round(math.log2(ratio))} if "_fp" in str(value.name) else {1.0}

@@ -11,7 +11,7 @@ _FROM_SUM_TO_LENGTH = {"Add", "Cast", "Clip", "Expand", "Max", "Pow", "Reciproca
 _AROUND_SOFTMAX = {"Add", "Div", "Mul", "Sub"}
 _CURVES = {"Erf", "Sigmoid", "Tanh"}
 _POINTWISE = {"Add", "Div", "Mul", "Pow"}
-_LONGEST_CHAIN = 8
+_LONGEST_CHAIN = 8  # Nodes. A GELU by Tanh is the longest that exporters write.
 
 
 def fused_groups(model: ir.Model) -> list[list[ir.Node]]:

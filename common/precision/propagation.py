@@ -55,9 +55,10 @@ class Propagation:
             return floats(node.inputs)
         return floats(node.inputs[index] for index in self.slots[node][0])
 
-    def unit_of(self, node: ir.Node) -> list[ir.Node]:
-        """The nodes that change precision together with it."""
-        return [member for member in self.fused.get(node, [node]) if member in self.slots]
+    def unit_of(self, node: ir.Node) -> tuple[ir.Node, ...]:
+        """The nodes that round, and change precision together with it."""
+        able = (member for member in self.fused.get(node, [node]) if member in self.slots)
+        return tuple(member for member in able if member not in self.pass_throughs)
 
     def shape_arithmetic(self) -> dict[ir.Node, str]:
         """Nodes that no input's content reaches: they cost little, and feed sizes and indices."""

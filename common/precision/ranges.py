@@ -68,20 +68,21 @@ def overflow(node: ir.Node, survey: Survey, narrow: Format) -> str | None:
         for value in floats(values):
             peak = survey.peaks.get(value, 0.0)
             if peak > _ceiling(value, narrow):
-                near = f", within {HEADROOM}x of the limit"
-                near = ", and grows exponentially" if _is_exponential(value) else near
-                return f"its {role} reaches {number(peak)}{near * (peak <= narrow.largest)}"
+                reason = f"its {role} reaches {number(peak)}"
+                if peak > narrow.largest:
+                    return reason
+                if _is_exponential(value):
+                    return f"{reason}, and grows exponentially"
+                return f"{reason}, within {HEADROOM}x of the limit"
     # The emulation sums in FP32, and so cannot show what a kernel that does not would make of it.
     if (terms := survey.terms.get(node, 0)) > narrow.largest:
         return f"it averages {terms:,} values, which is more than {narrow} can count"
     if node.op_type in _SQUARING or node.op_type.endswith(("LayerNormalization", "GroupNorm")):
         # A vendor's norm may add its inputs up first.
-        roots = (
-            node.outputs if node.op_type == "ReduceL2" else node.inputs[: 2 if node.domain else 1]
-        )
-        if (
-            peak := max(survey.peaks.get(v, 0.0) for v in roots if v)
-        ) ** 2 > narrow.largest / HEADROOM:
+        roots = node.inputs[: 2 if node.domain else 1]
+        roots = node.outputs if node.op_type == "ReduceL2" else roots
+        peak = max(survey.peaks.get(value, 0.0) for value in roots if value)
+        if peak**2 > narrow.largest / HEADROOM:
             return f"the squares inside it reach {number(peak**2)}"
     return None
 

@@ -13,7 +13,8 @@ from enginesmith.common.precision.formats import FP16, FP32, Scaled
 from enginesmith.common.precision.plan import Plan
 from enginesmith.common.quantisation.fitting import Fitted, fit, scale_for
 from enginesmith.common.quantisation.layers import Layer, residuals
-from enginesmith.common.quantisation.observation import SAMPLED, Observer
+from enginesmith.common.quantisation.observation import Observer
+from enginesmith.common.quantisation.reach import SAMPLED
 from enginesmith.common.runners.kernels import Kernel
 
 

@@ -20,7 +20,7 @@ from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.kernels import Kernel
 
 _LEFT_WITHOUT = 0.7  # With this much of the error left once no tensor is quantised, none is blamed.
-_COARSE, _OTHER = 0.05, 0.6  # A stored weight's relative error
+_COARSE, _OTHER = 0.05, 0.6  # A weight's relative error: past good steps', and past any steps'
 
 
 def diagnose_quantised(reference: ir.Model, candidate: ir.Model, inputs: Arrays) -> str | None:

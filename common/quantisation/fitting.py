@@ -9,21 +9,20 @@ import onnx_ir as ir
 
 from enginesmith.common.gates.metrics import relative_l2
 from enginesmith.common.precision.formats import FP8, FP16, Format, Scaled
+from enginesmith.common.precision.ranges import HEADROOM
 from enginesmith.common.quantisation.layers import Layer, Weight
-from enginesmith.common.quantisation.observation import SAMPLED, Observer
-from enginesmith.common.quantisation.reach import Smoothing, reach
+from enginesmith.common.quantisation.observation import Observer
+from enginesmith.common.quantisation.reach import SAMPLED, Smoothing, reach
 from enginesmith.common.quantisation.rounding import compensated
 
-_FP8_ROOM = 3  # Its steps are relative, so more room costs nothing.
-_DAMPING = 0.2
-_STRENGTHS = (0.5, 0.8, 1.0)  # How much of a channel's excess smoothing moves into the weights
-_WORTH_SMOOTHING = 0.9  # Of the error without it
-_RANGE_ROOM = 1.1
-# A probe has ten times the limits, so its largest values may be clipped.
-_PROBES_HELD, _MOST_FOR_PROBES = 0.5, 2
-_MOST_SHRINKING = 256
-_ROWS_TRIED = 512
-_MOST_COMPENSATED, _MOST_GROUPS = 8192, 64  # Inputs of one output, and groups
+_DAMPING = 0.2  # Of the inputs' variance. A few photos' rows are far from every input's.
+# How much of a channel's excess smoothing moves into the weights. With the first alone, the errors
+# of resnet-50 and dinov2-small are a seventh to a quarter higher.
+_STRENGTHS = (0.5, 0.8, 1.0)
+_WORTH_SMOOTHING = 0.9  # Of the error without it. A smaller gain does not carry to other inputs.
+_MOST_SHRINKING = 256  # A weight has no more steps than this to grow into.
+# These bound the time: the rows that try a strength, and a compensated output's inputs and groups.
+_ROWS_TRIED, _MOST_COMPENSATED, _MOST_GROUPS = 512, 8192, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +52,8 @@ def scale_for(
     peaks: np.ndarray, to: Scaled, around: Format, smoothing: Smoothing = np.ones_like
 ) -> float:
     """Of a tensor with these `peaks` (blocks, ...), as an `Observer` records them."""
-    usual, factors = reach(peaks[SAMPLED], smoothing), smoothing(peaks[SAMPLED].max(axis=0))
-    whole_range, on_probes = (float((block * factors).max()) for block in peaks[SAMPLED.stop :])
-    usual = max(usual, _RANGE_ROOM * whole_range)
-    for_probes = min(_PROBES_HELD * on_probes, _MOST_FOR_PROBES * usual)
-    largest = max(usual * (_FP8_ROOM if to == FP8 else 1), for_probes)
+    # FP8's steps are relative, so more room costs it nothing.
+    largest = reach(peaks, smoothing) * (HEADROOM if to == FP8 else 1)
     return float(_scales(np.float32(min(largest, around.largest)), to, around))
 
 

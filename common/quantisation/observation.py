@@ -18,10 +18,9 @@ from enginesmith.common.quantisation.layers import Layer, sums
 from enginesmith.common.runners.interpreter import Hook
 from enginesmith.common.runners.kernels import Kernel
 
-# A row is all the values that one output position reads.
+# A row is all the values that one output position reads. These bound the memory that rows take.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 4096, 256, 2**27
 _BLOCKS = 8  # Of neighbouring samples, each with its own peaks
-SAMPLED = slice(0, -2)  # The other two blocks set floors.
 _KEPT_AS = ml_dtypes.bfloat16  # Its steps are finer than those that are chosen with it.
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-_BLOCK = 64
+_BLOCK = 64  # Rows whose errors are passed on by one matrix product. It changes only the speed.
 
 
 def compensated(

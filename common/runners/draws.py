@@ -68,6 +68,6 @@ def drawn(node: ir.Node, draws: Draws, arguments: Sequence[Any]) -> list[Any]:
 
 
 def _dropout(draws: Draws, data: np.ndarray, ratio: Any, training: np.ndarray) -> list[Any]:
-    kept = 1 - (0.5 if ratio is None else float(ratio)) * bool(training)
+    kept = 1 - (0.5 if ratio is None else float(ratio)) if training else 1
     mask = np.asarray(draws.uniform(data.shape) < kept) if kept < 1 else np.ones(data.shape, bool)
     return [np.asarray(data.astype(np.float64) * mask / kept).astype(data.dtype), mask]

@@ -41,7 +41,7 @@ def judge_on_cuda(
     if found.gate.status != "not run":
         delivery.report_of(part).details.illustrate(found, draw)
         is_over = found.cause == "limits" and bool(found.gate.figures)
-        delivery.require(found.gate, _ADVICE * is_over, part)
+        delivery.require(found.gate, _ADVICE if is_over else "", part)
         delivery.has_passed(path, device_gates.places[-1])
     elif required:
         delivery.require(replace(found.gate, status="failed"), graph=part)

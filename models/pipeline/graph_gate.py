@@ -1,7 +1,7 @@
 """Judges a graph, whoever made it, against an FP32 one, with real rounding."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,6 +37,12 @@ _CHOICES_NAMED = 3
 
 def comparing(narrow: Format) -> str:
     return f"{narrow} ONNX (emulated rounding) against FP32 ONNX"
+
+
+def with_remarks(found: Finding, remarks: Iterable[str]) -> Finding:
+    assert found.gate.evidence is not None
+    evidence = replace(found.gate.evidence, remarks=(*found.gate.evidence.remarks, *remarks))
+    return replace(found, gate=replace(found.gate, evidence=evidence))
 
 
 class GraphGate:
@@ -101,10 +107,7 @@ class GraphGate:
         self._worst = found.inputs if found.gate.status == "failed" else None
         if found.gate.status == "failed":
             return found
-        assert found.gate.evidence is not None
-        remarks = (*found.gate.evidence.remarks, *self._remarks(survey, claims, trials.contract))
-        evidence = replace(found.gate.evidence, remarks=remarks)
-        return replace(found, gate=replace(found.gate, evidence=evidence))
+        return with_remarks(found, self._remarks(survey, claims, trials.contract))
 
     def _invalidity(self) -> str | None:
         if self._ours and (problem := checker_rejection(self._path)):
@@ -112,11 +115,8 @@ class GraphGate:
                 return problem
             self._inherited = problem
         problem = runtime_rejection(self._path)
-        if (
-            problem
-            and "NOT_IMPLEMENTED" in problem
-            and BF16.dtype in types_in(load_model(self._path))
-        ):
+        lacks_a_kernel = problem and "NOT_IMPLEMENTED" in problem
+        if lacks_a_kernel and BF16.dtype in types_in(load_model(self._path)):
             return None  # Its CPU provider has hardly any BF16 kernel. The emulation runs the file.
         if problem and self._ours and (theirs := runtime_rejection(self._source)):
             raise InputError(theirs)
@@ -173,14 +173,9 @@ class GraphGate:
             yield f"As its source does, {self._inherited.rstrip('.')}. ONNX Runtime runs both."
         if fused := sorted({node.op_type for node in rounding if not is_standard(node)}):
             yield f"Only the results of {', '.join(fused)} were rounded, and not their insides."
-        choices = list(map(label, _choices(survey)))
-        if choices:
-            more = (
-                f", and {len(choices) - _CHOICES_NAMED} more"
-                if len(choices) > _CHOICES_NAMED
-                else ""
-            )
-            named = ", the ".join(choices[:_CHOICES_NAMED]) + more
+        if choices := list(map(label, _choices(survey))):
+            named, more = ", the ".join(choices[:_CHOICES_NAMED]), choices[_CHOICES_NAMED:]
+            named += f", and {len(more)} more" if more else ""
             yield (
                 f"Rounding can flip the choice made by the {named}. An input with a near tie "
                 "there may be far outside the limits."

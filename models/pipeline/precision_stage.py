@@ -17,7 +17,7 @@ from enginesmith.common.base.arrays import Runner, Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.memory import release_memory
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.gate import Figure, Finding, Gate
+from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import Trials, trials_of
 from enginesmith.common.graph.contract import Contract, Range, adopted, carried_in
@@ -27,12 +27,13 @@ from enginesmith.common.graph.passes.portable import portable
 from enginesmith.common.graph.passes.raise_opset import raised
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_product
-from enginesmith.common.planning.planner import Planner
-from enginesmith.common.planning.subject import Subject
+from enginesmith.common.planning.planner import Planner, Search
+from enginesmith.common.planning.problem import Problem
 from enginesmith.common.planning.trial import AIM
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.carried import narrow_carried
 from enginesmith.common.precision.convert import convert
+from enginesmith.common.precision.curve import Point
 from enginesmith.common.precision.formats import BF16, FORMATS, FP16, FP32, Scaled
 from enginesmith.common.precision.options import MIN_FP16_SHARE, Fp16Options
 from enginesmith.common.precision.plan import Choice, Plan, plan_as_json, plan_text, read_plan
@@ -43,7 +44,7 @@ from enginesmith.common.report.kernels import KernelCount
 from enginesmith.common.report.report import Report
 from enginesmith.common.runners.interpreter import Interpreter
 from enginesmith.common.runners.survey import fill_in_types
-from enginesmith.models.pipeline.graph_gate import GraphGate, comparing
+from enginesmith.models.pipeline.graph_gate import GraphGate, comparing, with_remarks
 from enginesmith.models.pipeline.stage import Stage
 from enginesmith.runtime.gpu.cuda_provider import emulating
 from enginesmith.trt import machine
@@ -75,13 +76,13 @@ class PrecisionStage(Stage):
         self._source, self._target, self._plan_file = files
         self._samples, self._criteria, self._options, self._axes = samples, criteria, options, axes
         self._is_scaled = isinstance(self._narrow, Scaled)
-        self._subject: Subject | None = None
+        self._problem: Problem | None = None
         self._gate: GraphGate | None = None  # Of the file as it now is
         self._plan: Plan | None = None
-        self._has_held = False
-        self._obstacle: Figure | None = None
+        self._search: Search | None = None
         self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
-        self._how: dict[str, Any] = {}  # For the report
+        self._strategy: str = "saved plan" if options.plan else options.strategy
+        self._stored_plan: dict[str, Any] | None = None
 
     @functools.cached_property
     def _model(self) -> ir.Model:
@@ -117,37 +118,29 @@ class PrecisionStage(Stage):
         propagation = Propagation(model, FP16 if self._is_scaled else self._narrow)
         if not propagation.nodes:
             raise InputError(f"There is nothing to convert: {why_nothing_converts(model)}.")
-        self._how = {"strategy": "saved plan" if options.plan else options.strategy}
         if options.strategy == "blocklist":
             self._write(convert_by_blocklist(model, pins))
             return
-        plan = (
-            _with_pins(read_plan(options.plan, model, self._narrow), pins, propagation)
-            if options.plan
-            else None
-        )
+        plan = None
+        if options.plan:
+            plan = _with_pins(read_plan(options.plan, model, self._narrow), pins, propagation)
         if not plan or self._is_scaled:  # A plan holds no scales.
             graphs = self._model, propagation
-            self._subject = Subject(graphs, self._narrow, self._samples, self._criteria, pins, plan)
-            self._how["held_out"] = tuple(sample.name for sample in self._subject.split.judging)
-        if self._subject and not plan:
-            planner = Planner(self._subject, self._min_share, self._emulation)
-            plan = planner.plan(self.aim)
-            self._has_held, self._obstacle = planner.has_held, planner.obstacle
-            self._how["curve"] = tuple(planner.curve()) if self._is_scaled else ()
-        assert plan is not None
+            self._problem = Problem(graphs, self._narrow, self._samples, self._criteria, pins, plan)
+            if not plan:
+                planner = Planner(self._problem, self._min_share, self._emulation)
+                self._search = planner.search(self.aim)
+                plan = self._search.plan
         self._apply(plan)
-        self._how["plan"] = plan_as_json(plan, model)
-        self._plan_file.write_text(plan_text(self._how["plan"]), encoding="utf-8")
+        self._stored_plan = plan_as_json(plan, model)
+        self._plan_file.write_text(plan_text(self._stored_plan), encoding="utf-8")
 
     def _emulation(self, plan: Plan) -> Runner:
         """On a GPU if one is seen. The gate is on the CPU, so that its verdict is repeatable."""
         gate = self._apply(plan)
-        return (
-            Interpreter(prepare(load_model(self._target)), emulating)
-            if machine.gpus()
-            else gate.run
-        )
+        if machine.gpus():
+            return Interpreter(prepare(load_model(self._target)), emulating)
+        return gate.run
 
     def _apply(self, plan: Plan) -> GraphGate:
         if self._gate is None or plan is not self._plan:
@@ -160,7 +153,7 @@ class PrecisionStage(Stage):
         return self._gate
 
     def _converted(self, plan: Plan) -> ir.Model:
-        return self._subject.converted(plan) if self._subject else convert(self._graph, plan)
+        return self._problem.converted(plan) if self._problem else convert(self._graph, plan)
 
     def _choices(self) -> dict[ir.Node, Choice]:
         """Those that the user's patterns make."""
@@ -178,6 +171,7 @@ class PrecisionStage(Stage):
                 f"--reuse-{self.name} needs an {self._narrow} graph, and {source} is {found}: none "
                 f"of its tensors is {self._narrow}."
             )
+        self._strategy = "given"
         self._trials.sweep_the_ranges()  # Our own conversions change no arithmetic on sizes.
         self._write(model)
 
@@ -195,8 +189,8 @@ class PrecisionStage(Stage):
     @functools.cached_property
     def _trials(self) -> Trials:
         """Their reference is the user's own graph, at its own opset."""
-        if self._subject:
-            return self._subject.trials
+        if self._problem:
+            return self._problem.trials
         trials = trials_of(self._model, self._samples, Contract.of(self._model))
         if self._is_scaled:
             trials.cover_the_values()
@@ -210,57 +204,65 @@ class PrecisionStage(Stage):
             # Unless a share was asked for, no blame falls on what no plan can convert.
             able = 1 if self._options.min_share is not None else gate.share.convertible
             found = gate.with_share(found, self._min_share * able)
-        self.advice = self._advice(found, gate) if found.gate.status == "failed" else ""
-        if self.advice or not self._obstacle or not found.gate.evidence or gate.share.value > 0.5:
-            return found
-        remark = (
-            f"Most of it is not {self._narrow}, because a cheaper plan missed: {self._obstacle} "
-            f"on {self._obstacle.sample}."
-        )
-        evidence = found.gate.evidence
-        evidence = dataclasses.replace(evidence, remarks=(*evidence.remarks, remark))
-        return dataclasses.replace(found, gate=dataclasses.replace(found.gate, evidence=evidence))
+        if found.gate.status == "failed":
+            self.advice = self._advice(found, gate)
+        elif self._search and (missed := self._search.obstacle) and gate.share.value <= 0.5:
+            why = f"a cheaper plan missed: {missed} on {missed.sample}"
+            return with_remarks(found, [f"Most of it is not {self._narrow}, because {why}."])
+        return found
+
+    @property
+    def _held_out(self) -> tuple[str, ...]:
+        return tuple(sample.name for sample in self._problem.split.judging) if self._problem else ()
+
+    @property
+    def _curve(self) -> tuple[Point, ...]:
+        return self._search.curve if self._search and self._is_scaled else ()
 
     def _advice(self, found: Finding, gate: GraphGate) -> str:
         if found.cause == "share" and (node := gate.largest_unconverted):
-            plan = self._how.get("plan", {})
-            kept = ((f, e) for f in (FP32, FP16) for e in plan.get(f.name, ()))
-            why = (f"{f}: {entry['reason']}" for f, entry in kept if entry["node"] == node.name)
-            state = next(why, f"not {self._narrow}")
+            choice = self._plan.chosen.get(str(node.name)) if self._plan else None
+            state = f"{choice.format}: {choice.reason}" if choice else f"not {self._narrow}"
             return f"The {label(node)} is {state}. To accept that, lower --min-share."
-        if self._how.get("strategy") != "measured":
-            return "Let the planner search instead." if self._how else ""
+        if not self._search:
+            return "" if self.reuse else "Let the planner search instead."
         # No limit excuses an overflow that only the gate's derived samples cause.
         is_lost = found.gate.figures and re.search("holds (NaN|an infinity)", found.gate.reason)
-        if found.cause != "limits" or (self._has_held and is_lost):
+        if found.cause != "limits" or (self._search.has_held and is_lost):
             return "The samples and the budget are not the cause. Pin the node with --keep-fp32."
-        needed = (f for f in found.gate.figures if not f.passed and f.value < math.inf)
-        limits = " and ".join(f"{f.value / AIM:.2g} for {f.metric}" for f in needed)
-        advice = [
+        advice = (
             f"That is the best that was found with {self._min_share:.0%} of multiply-adds in "
             f"{self._narrow}. Use a larger budget or limit, or FP32."
-        ]
-        if self._has_held and found.sample in self._how["held_out"]:
-            advice = [
+        )
+        if self._search.has_held and found.sample in self._held_out:
+            advice = (
                 f"{found.sample} was held out of the plan, and is harder than the samples that "
                 "made it. Put it first, and add others like it."
-            ]
-        advice += [f"A limit of {limits} can be met."] if limits else []
-        if points := [f"{p.metric} {p.value:.2g} at {p.share:.0%}" for p in self._how["curve"]]:
-            advice.append(f"The trials gave, by {self._narrow} share: {', '.join(points)}.")
-        return " ".join(advice)
+            )
+        needed = (f for f in found.gate.figures if not f.passed and f.value < math.inf)
+        if limits := " and ".join(f"{f.value / AIM:.2g} for {f.metric}" for f in needed):
+            advice += f" A limit of {limits} can be met."
+        if points := ", ".join(f"{p.metric} {p.value:.2g} at {p.share:.0%}" for p in self._curve):
+            advice += f" The trials gave, by {self._narrow} share: {points}."
+        return advice
 
     def enter(self, report: Report, gate: Gate) -> Gate:
-        gate = self._gate.enter(report, gate) if self._gate else gate
-        report.contract = self._trials.contract.stored()
-        if self._gate and gate.status == "passed":
+        assert self._gate is not None
+        gate, report.contract = self._gate.enter(report, gate), self._trials.contract.stored()
+        if has_passed := gate.status == "passed":
             self.results = exact, _ = Results(), self._gate.results
             for case in (*self._trials.cases, *self._trials.others, *self._trials.probes):
                 exact.add(case.sample.inputs, case.expected)
-        if report.precision:
-            if self._plan and self._is_scaled and gate.status == "passed":
-                self._how["engines"] = self._engines(self._plan)
-            report.precision = dataclasses.replace(report.precision, **self._how)
+        if facts := report.precision:
+            if self._plan and self._is_scaled and has_passed:
+                facts = dataclasses.replace(facts, engines=self._engines(self._plan))
+            report.precision = dataclasses.replace(
+                facts,
+                strategy=self._strategy,
+                plan=self._stored_plan,
+                held_out=self._held_out,
+                curve=self._curve,
+            )
         return gate
 
     def _engines(self, plan: Plan) -> dict[str, KernelCount | None]:

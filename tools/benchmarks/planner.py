@@ -16,11 +16,17 @@ from enginesmith.common.inputs.samples import read_samples
 from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.propagation import Propagation
-from enginesmith.common.report.kernels import KernelCount
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.tools.benchmarks import fp16_subjects, quantize
 from enginesmith.tools.benchmarks.fp16_subjects import ONLY_REPORTED, SUBJECTS
-from enginesmith.tools.benchmarks.measuring import ENGINESMITH, ContenderError, Row, measure, show
+from enginesmith.tools.benchmarks.measuring import (
+    ENGINESMITH,
+    ContenderError,
+    Cost,
+    Row,
+    measure,
+    show,
+)
 from enginesmith.trt.build import kernels_of
 
 _BUDGETS = {
@@ -36,19 +42,20 @@ def _within(cases: Sequence[Case], file: Path, limit: float) -> tuple[str, str]:
     return f"{(errors <= limit).sum()} of {len(errors)}", f"{errors.max():.2g}"
 
 
-def _kernels(file: Path, case: Case) -> KernelCount:
+def _kernels(file: Path, case: Case) -> np.ndarray:
+    """Their number, and the bytes that they write."""
     count = kernels_of(file, {name: array.shape for name, array in case.sample.inputs.items()})
     if count is None:
         raise ContenderError(f"{file} does not build.")
-    return count
+    return np.array([count.kernels, count.written_bytes or np.nan])
 
 
-def _plain(folder: Path, case: Case) -> KernelCount:
-    """Of the graph with every node in FP16 that has such a form."""
+def _plain(folder: Path) -> Path:
+    """The graph with every node in FP16 that has such a form."""
     propagation = Propagation(prepare(load_model(folder / "model.onnx")), FP16)
     plan = propagation.plan(propagation.shape_arithmetic(), {})
     save_model(convert(propagation.model, plan), folder / "plain.onnx")
-    return _kernels(folder / "plain.onnx", case)
+    return folder / "plain.onnx"
 
 
 def _row(folder: Path, precision: str, args: argparse.Namespace) -> Row:
@@ -61,19 +68,29 @@ def _row(folder: Path, precision: str, args: argparse.Namespace) -> Row:
     except ContenderError as error:
         return row | {"refused": " ".join(str(error).split())[-700:]}
     cases = record(runner_for(source), read_samples([folder / args.inputs], None), "")
-    row["within"], row["worst"] = _within(cases, file, budget * _SLACK[precision])
-    row["share"] = f"{ours.report['precision']['shares'].get(precision, 0):.1%}"
-    count, plain = _kernels(file, cases[0]), _plain(folder, cases[0])
-    row["kernels"] = f"{count.kernels / plain.kernels:.2f}"
-    row["bytes"] = f"{(count.written_bytes or np.nan) / (plain.written_bytes or np.nan):.2f}"
-    row["CPU s"] = round(ours.cpu_seconds)
+    plain = _kernels(_plain(folder), cases[0])
+
+    def quality(file: Path, cost: Cost) -> Row:
+        within, worst = _within(cases, file, budget * _SLACK[precision])
+        kernels, written = (f"{ratio:.2f}" for ratio in _kernels(file, cases[0]) / plain)
+        share = f"{cost.report['precision']['shares'].get(precision, 0):.1%}"
+        return {
+            "within": within,
+            "worst": worst,
+            "share": share,
+            "kernels": kernels,
+            "bytes": written,
+        }
+
+    row |= quality(file, ours) | {"CPU s": round(ours.cpu_seconds)}
     if args.baseline:
-        file = folder / f"baseline_{precision}.onnx"
+        plan, file = file.with_suffix(".plan.json"), folder / f"baseline_{precision}.onnx"
         old = measure([*words, "--json", "-o", file], {"PYTHONPATH": str(args.baseline.parent)})
+        applied = measure([*words, "--plan", plan, "-o", folder / "applied.onnx"])
         row["CPU, ratio"] = f"{ours.cpu_seconds / old.cpu_seconds:.2f}"
+        row["with no search"] = f"{applied.cpu_seconds / old.cpu_seconds:.2f}"
         row["peak, ratio"] = f"{ours.peak_bytes / old.peak_bytes:.2f}"
-        row["its within"], _ = _within(cases, file, budget * _SLACK[precision])
-        row["its share"] = f"{old.report['precision']['shares'].get(precision, 0):.1%}"
+        row |= {f"its {title}": value for title, value in quality(file, old).items()}
     return row
 
 

@@ -32,7 +32,7 @@ _DERIVED = 16  # With four samples, enough to show the error that one input in t
 _CALIBRATED = 24  # Inputs, for steady peaks. Derived samples make up the number.
 
 
-class Subject:
+class Problem:
     def __init__(
         self,
         graphs: tuple[ir.Model, Propagation],
