@@ -1,15 +1,17 @@
 """A graph that is to be planned, with all that is measured of it before any plan is tried."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import onnx_ir as ir
 
 from enginesmith.common.base.arrays import Arrays, Sample, spaced
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
+from enginesmith.common.gates.gate import record
 from enginesmith.common.gates.inputs.values import claimed_ranges, filling
 from enginesmith.common.gates.inputs.variants import variants
-from enginesmith.common.gates.trials import trials_of
+from enginesmith.common.gates.results import Results
+from enginesmith.common.gates.trials import Trials, graph_reference
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.planning.sites import Sites
 from enginesmith.common.planning.split import split
@@ -24,12 +26,31 @@ from enginesmith.common.quantisation.layers import find_layers, nothing_to_quant
 from enginesmith.common.quantisation.observation import Observer
 from enginesmith.common.quantisation.writing import quantise
 from enginesmith.common.runners import cost
-from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.survey import Survey
 
 _WORK = 30 * cost.WORK_PER_SECOND  # Each part of planning takes fewer inputs past this.
 _DERIVED = 16  # With four samples, enough to show the error that one input in ten exceeds
 _CALIBRATED = 24  # Inputs, for steady peaks. Derived samples make up the number.
+
+Measuring = Callable[[Arrays], Arrays | None]  # Sees each sample and size, and may give its result
+
+
+def fp32_trials(
+    model: ir.Model, samples: Sequence[Sample], known: Results, measuring: Measuring | None = None
+) -> Trials:
+    """What an earlier gate has `known` of the graph is not run again, but by `measuring`."""
+    run, nudged = graph_reference(model)
+
+    def reference(inputs: Arrays) -> Arrays:
+        return known.get(inputs) or run(inputs)
+
+    def measured(inputs: Arrays) -> Arrays:
+        return (measuring and measuring(inputs)) or reference(inputs)
+
+    cases = record(measured, samples, "Running the FP32 graph")
+    trials = Trials(cases, (reference, nudged), Contract.of(model), model)
+    trials.cover_the_ranges(measured)
+    return trials
 
 
 class Problem:
@@ -41,25 +62,25 @@ class Problem:
         criteria: Criteria,
         pins: Mapping[ir.Node, Choice],
         saved: Plan | None = None,
+        known: Results | None = None,
     ) -> None:
         """`graphs` are the user's and the one to convert. A `saved` plan needs only scales."""
         (source, self._propagation), self._criteria, self._pins = graphs, criteria, pins
         self.split, self.survey = split(samples), Survey(self._propagation.model)
-        reference = runner_for(source)
         is_scaled = isinstance(to, Scaled)
-        # Calibration runs the planning samples itself.
-        surveyed = [sample.inputs for sample in self.split.planning[: 1 if is_scaled else None]]
+        # Calibration runs the planning samples and the other sizes itself.
+        surveyed = self.split.planning[: 1 if is_scaled else None]
 
-        def measuring(inputs: Arrays) -> Arrays:
-            if any(inputs is own for own in surveyed):
+        def measuring(inputs: Arrays) -> Arrays | None:
+            if any(inputs is sample.inputs for sample in surveyed):
                 found = self.survey(inputs)
             elif is_scaled or any(inputs is sample.inputs for sample in samples):
-                return reference(inputs)
+                return None
             else:
                 found = self.survey.ranges(inputs)
-            return found if source is self._propagation.model else reference(inputs)
+            return found if source is self._propagation.model else None
 
-        self.trials = trials_of(source, samples, Contract.of(source), measuring)
+        self.trials = fp32_trials(source, samples, known or Results(), measuring)
         self.trials.used = self.split.planning if self.split.is_blind else None
         self._calibration = self._calibrated(to, saved) if isinstance(to, Scaled) else None
 

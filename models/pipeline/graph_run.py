@@ -114,6 +114,7 @@ class GraphRun:
             files = graph, narrow, plan
             stage = PrecisionStage(name, files, recipe.samples, self._rounded, choices)
             stage.may_raise_opset = options.opset is None
+            stage.known = self._results[0] or stage.known
         stage.graph, stage.reuse = self.name, options.reuse.get(name)
         stage.settings, stage.pictures = (stage.settings, options.only_fp16), recipe.pictures
         return stage
@@ -128,8 +129,8 @@ class GraphRun:
         return f"For the ONNX files alone, use --until {last}."
 
     def note_results(self, stage: Stage) -> None:
-        """The FP32 graph's own gate ran it as `load` does, so its results are preferred."""
-        self._results = self._results[0] or stage.results[0], stage.results[1] or self._results[1]
+        """For the later stages, and the test vectors."""
+        self._results = stage.results[0] or self._results[0], stage.results[1] or self._results[1]
 
     def plan_again(self, delivery: Delivery, factor: float) -> None:
         """Replaces the narrow file and its verdict, by one with `factor` times its error."""

@@ -19,7 +19,7 @@ from enginesmith.common.base.memory import release_memory
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.gates.results import Results
-from enginesmith.common.gates.trials import Trials, trials_of
+from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.contract import Contract, Range, adopted, carried_in
 from enginesmith.common.graph.files import load_model, save_model, subgraphs
 from enginesmith.common.graph.modules import label, pinned
@@ -28,7 +28,7 @@ from enginesmith.common.graph.passes.raise_opset import raised
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.planning.planner import Planner, Search
-from enginesmith.common.planning.problem import Problem
+from enginesmith.common.planning.problem import Problem, fp32_trials
 from enginesmith.common.planning.trial import AIM
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.carried import narrow_carried
@@ -76,6 +76,7 @@ class PrecisionStage(Stage):
         self._source, self._target, self._plan_file = files
         self._samples, self._criteria, self._options, self._axes = samples, criteria, options, axes
         self._is_scaled = isinstance(self._narrow, Scaled)
+        self.known = Results()  # What an earlier stage has seen of the FP32 graph
         self._problem: Problem | None = None
         self._gate: GraphGate | None = None  # Of the file as it now is
         self._plan: Plan | None = None
@@ -125,8 +126,10 @@ class PrecisionStage(Stage):
         if options.plan:
             plan = _with_pins(read_plan(options.plan, model, self._narrow), pins, propagation)
         if not plan or self._is_scaled:  # A plan holds no scales.
-            graphs = self._model, propagation
-            self._problem = Problem(graphs, self._narrow, self._samples, self._criteria, pins, plan)
+            graphs, to = (self._model, propagation), self._narrow
+            self._problem = Problem(
+                graphs, to, self._samples, self._criteria, pins, plan, self.known
+            )
             if not plan:
                 planner = Planner(self._problem, self._min_share, self._emulation)
                 self._search = planner.search(self.aim)
@@ -191,7 +194,7 @@ class PrecisionStage(Stage):
         """Their reference is the user's own graph, at its own opset."""
         if self._problem:
             return self._problem.trials
-        trials = trials_of(self._model, self._samples, Contract.of(self._model))
+        trials = fp32_trials(self._model, self._samples, self.known)
         if self._is_scaled:
             trials.cover_the_values()
         return trials
@@ -250,9 +253,9 @@ class PrecisionStage(Stage):
         assert self._gate is not None
         gate, report.contract = self._gate.enter(report, gate), self._trials.contract.stored()
         if has_passed := gate.status == "passed":
-            self.results = exact, _ = Results(), self._gate.results
+            self.results = self.known, self._gate.results
             for case in (*self._trials.cases, *self._trials.others, *self._trials.probes):
-                exact.add(case.sample.inputs, case.expected)
+                self.known.add(case.sample.inputs, case.expected)
         if facts := report.precision:
             if self._plan and self._is_scaled and has_passed:
                 facts = dataclasses.replace(facts, engines=self._engines(self._plan))
