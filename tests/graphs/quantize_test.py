@@ -57,6 +57,7 @@ class FormTest(QuantizeCase):
 
     def test_the_verdict_sets_the_engine_beside_fp16s_and_says_if_it_runs_more(self):
         self.draw(lambda seed: testing.noise(seed, *IMAGE))
+        self.mock_builder.close()
         stored = self.passing(residual())["engines"]
         self.assertGreater(stored["int8"]["kernels"], stored["fp16"]["kernels"])
         self.assertEqual([{*stored[n]["formats"].values()} for n in stored], [{"int8"}, {"fp16"}])

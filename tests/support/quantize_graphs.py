@@ -1,8 +1,10 @@
 """Small networks for `enginesmith quantize`, and a test case that runs it on them."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 from enginesmith.common.gates.metrics import relative_l2
 from enginesmith.common.graph import testing
+from enginesmith.models.pipeline import precision_stage
 from enginesmith.tests.support import commands
 from enginesmith.tests.support.graph_commands import GraphCase
 
@@ -61,6 +64,11 @@ class QuantizeCase(GraphCase):
     def setUp(self) -> None:
         super().setUp()
         self.output = self.folder / "q.onnx"
+        # Two engines take longer than the rest of a run. A test of their counts closes this.
+        self.mock_builder = self.enter_context(contextlib.ExitStack())
+        self.mock_builder.enter_context(
+            mock.patch.object(precision_stage, "kernels_of", return_value=None)
+        )
         self.draw(lambda seed: testing.noise(seed, *ROWS))
 
     def draw(self, one: Callable[[int], np.ndarray]) -> None:

@@ -52,7 +52,10 @@ def _python_environment(ctx):
         return
     python = python_of(ctx, base) if base else _interpreter(ctx)
     run_step(ctx, "Making a virtual environment", [python, "-m", "venv", "venv"])
-    run_step(ctx, "Installing the locked packages (a few minutes, once)", _INSTALL)
+    run_step(ctx, "Installing the locked packages (a few minutes, once)", _INSTALL + ["--no-compile"])
+
+    # pip would compile on one core, and each package's tests too. A file that fails is not imported.
+    ctx.execute(["venv/bin/python", "-m", "compileall", "-qq", "-j0", "-x", "/tests/", "venv/lib"], timeout = _SECONDS)
     if base:
         site = run_step(ctx, "Finding the packages", ["venv/bin/python", "-c", _SITE])
         under = run_step(ctx, "Finding the base's packages", [python, "-c", _SITE])
