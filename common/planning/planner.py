@@ -68,10 +68,22 @@ class Planner:
         self._measured: list[Case] = []
         self._attempts: list[_Attempt] = []
         self._has_tape = problem.survey.written.total() / problem.survey.runs <= _LARGEST_TAPE
+        self._most_attempts = _MOST_TRIALS if self._has_tape else USUAL_TRIALS
         self._read_the_ranges()
 
-    def search(self, aim: float = AIM) -> Search:
-        """For a plan within `aim` of the limits, or else the best with the least share."""
+    def search(self, tighter: float = 1) -> Search:
+        """For a plan within the limits, or else the best that has the least share asked for.
+
+        Where errors of several graphs add up, one is wanted with `tighter` times that one's error.
+        """
+        best = self._within(AIM)
+        if tighter < 1 and best.trial.likely:
+            self._most_attempts += len(self._attempts)
+            best = self._within(tighter * min(best.trial.likely, AIM))
+        return self._ending_with(best)
+
+    def _within(self, aim: float) -> _Attempt:
+        """`aim` is a share of the limits."""
 
         def rank(attempt: _Attempt) -> tuple[float, ...]:
             trial = attempt.trial
@@ -86,7 +98,7 @@ class Planner:
             elif best and best.trial.pooled is None:
                 self._panel.complete(best.trial, self._runner(best.plan), aim)
             elif best:
-                return self._ending_with(best)
+                return best
 
     def _ending_with(self, best: _Attempt) -> Search:
         cheaper = sorted((a for a in self._attempts if a.cost < best.cost), key=lambda a: -a.cost)
@@ -104,7 +116,7 @@ class Planner:
         if best is None:
             return self._solved(math.inf)
         misses = [attempt for attempt in self._attempts if attempt.trial.likely > aim]
-        if not misses or len(self._attempts) >= (_MOST_TRIALS if self._has_tape else USUAL_TRIALS):
+        if not misses or len(self._attempts) >= self._most_attempts:
             return None
         if self._attempts[-1] in misses and self._learn_from(self._attempts[-1]):
             return self._solved(math.inf)

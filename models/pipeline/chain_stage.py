@@ -70,7 +70,7 @@ class ChainStage(Stage):
         are_ours = all(plan and plan.strategy == "measured" for plan in plans)
         if self._after != self._runs[0].options.precision or self._unable or not are_ours:
             return
-        planning = split(self._chain.samples).planning
+        planning, tighter = split(self._chain.samples).planning, 1.0
         while self._new_plans + 1 < USUAL_TRIALS:
             figures = self._judged([c for c in self._cases if c.sample in planning]).gate.figures
             used = max((f.limit_used for f in figures if not math.isnan(f.value)), default=0)
@@ -78,9 +78,9 @@ class ChainStage(Stage):
                 return
             progress.note(f"Together the files use {used:.0%} of a limit. Planning again.")
             self._new_plans += 1
-            self._results = Results()
+            self._results, tighter = Results(), tighter * tightening(used, AIM)
             for run in self._runs:
-                run.plan_again(self._delivery, tightening(used, AIM))
+                run.plan_again(self._delivery, tighter)
 
     def judge(self) -> Finding:
         if self._unable:

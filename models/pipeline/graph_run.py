@@ -132,15 +132,12 @@ class GraphRun:
         """For the later stages, and the test vectors."""
         self._results = stage.results[0] or self._results[0], stage.results[1] or self._results[1]
 
-    def plan_again(self, delivery: Delivery, factor: float) -> None:
-        """Replaces the narrow file and its verdict, by one with `factor` times its error."""
-        name = self.options.precision
-        old = next(gate for gate in delivery.report_of(self.name).gates if gate.name == name)
-        margin = old.evidence.margin if old.evidence else None
-        stage = self.stage(name, delivery)
+    def plan_again(self, delivery: Delivery, tighter: float) -> None:
+        """Replaces the narrow file and its verdict, by one with `tighter` times its first error."""
+        stage = self.stage(self.options.precision, delivery)
         assert isinstance(stage, PrecisionStage)
-        stage.aim *= factor * (1 - (margin or 0)) or 1
-        delivery.withdraw(name, self.name)
+        stage.tighter = tighter
+        delivery.withdraw(stage.name, self.name)
         release_memory()
         stage.run(delivery)
         self.note_results(stage)

@@ -57,7 +57,9 @@ _SURVEYED = 4  # Samples, for the share and the ranges. Such a run is node by no
 
 class PrecisionStage(Stage):
     may_raise_opset = True  # To one that has the format
-    aim = AIM  # The share of the limits that the planner may use. The gate has them whole.
+    tighter = (
+        1.0  # The error that is wanted, over that of the plan that the limits alone would give
+    )
 
     def __init__(
         self,
@@ -132,7 +134,7 @@ class PrecisionStage(Stage):
             )
             if not plan:
                 planner = Planner(self._problem, self._min_share, self._emulation)
-                self._search = planner.search(self.aim)
+                self._search = planner.search(self.tighter)
                 plan = self._search.plan
         self._apply(plan)
         self._stored_plan = plan_as_json(plan, model)

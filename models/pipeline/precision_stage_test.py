@@ -48,12 +48,14 @@ class StageCase(parameterized.TestCase):
         }
         return testing.proto(text, opset, **used)
 
-    def convert(self, model, samples=SAMPLES, budget=0.002, **options):
+    def convert(self, model, samples=SAMPLES, budget=0.002, tighter=1, **options):
         report = Report("fp16", "m")
         with delivering(self.folder / "half", [], report) as delivery:
             files = testing.saved(self.folder, model), *map(delivery.path, (".onnx", ".plan.json"))
             metrics = Criteria([relative_error(budget)])
-            PrecisionStage("fp16", files, samples, metrics, Fp16Options(**options)).run(delivery)
+            stage = PrecisionStage("fp16", files, samples, metrics, Fp16Options(**options))
+            stage.tighter = tighter
+            stage.run(delivery)
         self.half, self.gate = onnx.load(self.folder / "half.onnx"), report.gates[-1]
         onnx.checker.check_model(self.half, full_check=True)
         return report.precision
@@ -244,6 +246,14 @@ class SearchTest(StageCase):
         ):
             precision = self.convert(self.graph(body, "float k = {12}"), budget=budget)
         self.assertEqual(("up" in self.reasons(precision), precision.fp16_share), (wider, 1))
+
+    def test_a_tighter_plan_is_so_beside_the_usual_one_however_wide_the_budget(self):
+        model = self.graph("a = MatMul(x, u)  s = Add(a, k)  y = Sub(s, k)", "float k = {30}")
+        errors = []
+        for tighter in (1, 0.5):
+            self.convert(model, budget=0.5, tighter=tighter)
+            errors.append(self.error_on(model, testing.noise(99, 4, 16)))
+        self.assertLess(errors[1], 0.5 * errors[0])
 
     def test_a_held_out_sample_fails_the_gate_and_changes_no_plan(self):
         """Its two columns are nearly equal, as no other input's are."""
