@@ -9,10 +9,10 @@ from typing import Literal
 
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.base.extras import naming_missing_libraries
+from enginesmith.runtime.building import open_with_engines
 from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.load import is_report, open_model
 from enginesmith.runtime.model import Model
-from enginesmith.runtime.on_demand import with_engines
 
 _MODELS = ("imx", "hf", "stereo", "sharp", "doclayout", "yolo", "custom")
 
@@ -43,7 +43,7 @@ def load(
         raise InputError("build=True is for a report, and for a GPU.")
     with naming_missing_libraries():
         if build:
-            return with_engines(Path(path), device, kinds())
+            return open_with_engines(Path(path), device, kinds())
         return open_model(Path(path), device, kinds=kinds())
 
 

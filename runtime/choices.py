@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enginesmith.common.base.errors import StageError
-from enginesmith.runtime.kinds import Kind
+from enginesmith.runtime.kinds import Kind, kind_named
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.opening import open_engine, open_graph
 from enginesmith.runtime.verification.gates import ENGINE_GATE
@@ -45,13 +45,12 @@ class Choice:
         if self.role == "engine":
             facts = self.files.report.engines.get(self.path.name)
             claims = self.files.report.narrow_contract() or self.files.contract()
-            model = open_engine(
-                self.path, backend, claims, as_profiles(facts.profiles if facts else ())
-            )
+            profiles = as_profiles(facts.profiles if facts else ())
+            model = open_engine(self.path, backend, claims, profiles)
         else:
             model = open_graph(self.path, self.device, kinds)
-        named = [kind for kind in kinds if kind.name == self.files.whole.kind]
-        model.kinds = [dataclasses.replace(k, recognises=lambda _: True) for k in named] or kinds
+        kind = kind_named(self.files.whole.kind, kinds)
+        model.kinds = [dataclasses.replace(kind, recognises=lambda _: True)] if kind else kinds
         model.stems = [self.files.stem]
         return model
 

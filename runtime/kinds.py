@@ -31,5 +31,9 @@ class Kind:
     accuracy: Callable[["Model", "Data"], "Accuracy"] | None = None
 
 
+def kind_named(name: str, kinds: Sequence[Kind]) -> Kind | None:
+    return next((kind for kind in kinds if kind.name == name), None)
+
+
 def with_tensors(*names: str) -> Callable[["Model"], bool]:
     return lambda model: {*model.inputs, *model.outputs} >= set(names)

@@ -8,8 +8,8 @@ from enginesmith.runtime.choices import Choice, choices
 from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.opening import open_engine, open_graph
-from enginesmith.runtime.verification.passes import in_turn, place_of
-from enginesmith.runtime.verification.proving import NoVectorsError, Prover, memo_of
+from enginesmith.runtime.verification.passes import CachedPass, in_turn, place_of
+from enginesmith.runtime.verification.vector_gate import NoVectorsError, VectorGate
 from enginesmith.runtime.verified import FileSet
 from enginesmith.trt import machine
 from enginesmith.trt.engine_file import is_engine
@@ -68,11 +68,11 @@ def _best(
 ) -> Model:
     if not wanted:
         raise InputError(f"{files.path} has nothing that runs on {device}: an engine needs a GPU.")
-    prover, notes = Prover(files, kinds), list[str]()
+    gate, notes = VectorGate(files, kinds), list[str]()
     for choice in wanted:
         try:
             model = choice.open(backend, kinds)
-            own = _require_pass(choice, model, prover, is_asked_for=device is not None)
+            own = _require_pass(choice, model, gate, is_asked_for=device is not None)
         except NoVectorsError:
             raise
         except EnginesmithError as error:
@@ -82,25 +82,26 @@ def _best(
             continue
         model.notes = [*notes, *own, *model.notes]
         return model
-    raise StageError(
-        "\n  ".join([f"No file of {files.path} runs on {device or 'this machine'}.", *notes])
-    )
+    nothing = f"No file of {files.path} runs on {device or 'this machine'}."
+    raise StageError("\n  ".join([nothing, *notes]))
 
 
-def _require_pass(choice: Choice, model: Model, prover: Prover, is_asked_for: bool) -> list[str]:
+def _require_pass(
+    choice: Choice, model: Model, vectors: VectorGate, is_asked_for: bool
+) -> list[str]:
     """Runs the vectors unless the file has passed here. Returns notes."""
-    files, memo = choice.files, memo_of(choice.files, model)
-    if place_of(model) in files.whole.places_of(choice.path.name) or memo:
+    files, cached = choice.files, CachedPass(choice.files, model)
+    if place_of(model) in files.whole.places_of(choice.path.name) or cached:
         return []
     if choice.device == "cpu" and not files.whole.named("vectors"):  # It is its own reference.
         skipped = (g for g in files.report.gates if g.status == "not run" and g.name != "engine")
         return [f"Its gate never ran: {gate.compares} ({gate.reason})." for gate in skipped]
-    with in_turn(memo.folder):
-        if memo:
+    with in_turn(cached.folder):
+        if cached:  # Another loader has just done it.
             return []
-        gate = prover.judge(choice.gate, model, choice.rounds)
+        gate = vectors.judge(choice, model)
         if gate.status == "passed":
-            return [*filter(None, [memo.keep()])]
+            return [*filter(None, [cached.keep()])]
     if gate.status == "failed":
         raise StageError(f"It fails its test vectors on {place_of(model)}: {gate.reason}.")
     has_better = choice.device == "cuda" and files.fp32 and files.fp32.exists()

@@ -150,12 +150,9 @@ class Model:
             raise InputError(f"{self.path.name} {what}. Its inputs are {', '.join(self.inputs)}.")
         tensors = {n: dlpack.taken(n, value, self.session.stream) for n, value in given.items()}
         for name, spec in self.inputs.items():
-            tensor = tensors[name]
-            if (
-                spec.dtype.kind == "O"
-                and isinstance(tensor, np.ndarray)
-                and tensor.dtype.kind == "U"
-            ):
+            tensor: Any = tensors[name]
+            is_text = isinstance(tensor, np.ndarray) and tensor.dtype.kind == "U"
+            if is_text and spec.dtype.kind == "O":
                 tensor = tensors[name] = tensor.astype(object)
             if tensor.dtype != spec.dtype or not spec.admits(tensor.shape):
                 found = TensorSpec(tensor.dtype, tensor.shape)

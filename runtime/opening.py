@@ -1,11 +1,9 @@
 """Opens one graph or one engine on a device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from enginesmith.common.base.arrays import TensorSpec
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model, weight_bytes
@@ -74,24 +72,19 @@ def open_engine(
         outputs = list(graph.outputs) if graph else []
         return Model(path, Trtexec(file, profiles or reported_profiles(path), outputs), graph)
     engine = Engine(file)
-    own = Contract(engine.inputs or {}, engine.outputs or {})
+    own = Contract(engine.inputs, engine.outputs)
     return Model(path, engine, _with_names(own, graph) if graph else own)
 
 
 def _with_names(own: Contract, graph: Contract) -> Contract:
     """The engine's tensors, with the graph's axes if it is of that graph."""
-
-    def named(specs: Mapping[str, TensorSpec], theirs: Mapping[str, TensorSpec]) -> Any:
-        return {name: replace(spec, shape=theirs[name].shape) for name, spec in specs.items()}
-
-    is_alike = (
-        own.inputs.keys() == graph.inputs.keys() and own.outputs.keys() == graph.outputs.keys()
-    )
-    if not is_alike or not all(spec.is_within(graph.inputs[n]) for n, spec in own.inputs.items()):
+    if own.inputs.keys() != graph.inputs.keys() or own.outputs.keys() != graph.outputs.keys():
         return own
-    return replace(
-        graph, inputs=named(own.inputs, graph.inputs), outputs=named(own.outputs, graph.outputs)
-    )
+    if not all(spec.is_within(graph.inputs[name]) for name, spec in own.inputs.items()):
+        return own
+    inputs = {n: replace(spec, shape=graph.inputs[n].shape) for n, spec in own.inputs.items()}
+    outputs = {n: replace(spec, shape=graph.outputs[n].shape) for n, spec in own.outputs.items()}
+    return replace(graph, inputs=inputs, outputs=outputs)
 
 
 def _contract_beside(engine: Path) -> Contract | None:

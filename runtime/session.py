@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays, Runner, TensorSpec
+from enginesmith.common.base.arrays import Arrays, Runner
 from enginesmith.trt.layers import Layer
 from enginesmith.trt.options import Profile
+
+PROFILED_RUNS = 9  # Of which each layer's median time is taken
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,6 @@ class Session(abc.ABC):
     backend: str
     tensorrt = ""  # The edition and version that run an engine
     stream: int | None = None  # Of one that takes tensors on the GPU
-    inputs: Mapping[str, TensorSpec] | None = None  # As an engine states them
-    outputs: Mapping[str, TensorSpec] | None = None
     profiles: Sequence[Profile] = ()
     notes: Sequence[str] = ()
 

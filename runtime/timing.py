@@ -18,16 +18,6 @@ _ANY = -np.inf, np.inf
 
 
 @dataclass(frozen=True)
-class Workload:
-    """The first of `samples` is timed; with none, seeded noise of the usual or given shapes."""
-
-    samples: Sequence[Path]
-    shapes: Mapping[str, Shape]
-    warm_up: int
-    runs: int
-
-
-@dataclass(frozen=True)
 class Timing:
     """Latencies are those of whole calls, with their copies, unless the name says otherwise."""
 
@@ -45,10 +35,8 @@ class Timing:
     notes: list[str]
 
 
-def time_model(model: Model, workload: Workload) -> Timing:
-    inputs = model.checked(timed_inputs(model, workload))
-    times = model.session.times(inputs, workload.warm_up, workload.runs)
-    is_engine = model.backend != "ONNX Runtime" and model.device == "cuda"
+def time_model(model: Model, inputs: Arrays, warm_up: int, runs: int) -> Timing:
+    times, is_engine = model.session.times(inputs, warm_up, runs), bool(model.session.tensorrt)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     device = next(map(str, machine.gpus()), "the GPU") if model.device == "cuda" else "the CPU"
     return Timing(
@@ -71,27 +59,27 @@ def _median_ms(seconds: Sequence[float]) -> float | None:
     return 1000 * float(np.median(seconds)) if seconds else None
 
 
-def timed_inputs(model: Model, workload: Workload) -> Arrays:
-    """None for an engine that nothing describes; trtexec then makes its own noise."""
+def timed_inputs(model: Model, samples: Sequence[Path], shapes: Mapping[str, Shape]) -> Arrays:
+    """The first of `samples`, or else seeded noise of the given or the usual shapes.
+
+    None for an engine that nothing describes; trtexec then makes its own noise.
+    """
     specs, profiles = model.inputs, model.session.profiles
-    if workload.samples:
-        if workload.shapes:
+    if samples:
+        if shapes:
             raise InputError("--samples already gives the shapes; leave out --shapes.")
-        return read_samples(workload.samples, specs or None)[0].inputs
-    if workload.shapes and not specs:
+        return model.checked(read_samples(samples, specs or None)[0].inputs)
+    if shapes and not specs:
         raise InputError("Nothing beside the engine describes it; give the shapes by --samples.")
-    if unknown := workload.shapes.keys() - specs.keys():
+    if unknown := shapes.keys() - specs.keys():
         raise InputError(f"--shapes names {min(unknown)!r}, and the inputs are {', '.join(specs)}.")
-    usual = {
-        place: sizes[1]
-        for axis, sizes in model.axes.items()
-        for place in model.contract.places()[axis]
-    }
+    places = model.contract.places()
+    usual = {place: sizes[1] for axis, sizes in model.axes.items() for place in places[axis]}
     best = {name: ends[1] for name, ends in (profiles[0] if profiles else {}).items()}
     noise, inputs = np.random.default_rng(0), {}
     for name, spec in specs.items():
         own = [usual.get((name, index), side) for index, side in enumerate(spec.shape or ())]
-        shape = workload.shapes.get(name, best.get(name, None if spec.shape is None else own))
+        shape = shapes.get(name, best.get(name, None if spec.shape is None else own))
         sides = [side for side in shape or () if isinstance(side, int)]
         if shape is None or len(sides) != len(shape):
             raise InputError(f"The input {name!r}, {spec}, is dynamic. Give --shapes or --samples.")
@@ -100,4 +88,4 @@ def timed_inputs(model: Model, workload: Workload) -> Arrays:
         # Ones are valid as token numbers, indices and masks alike.
         values = noise.standard_normal(sides) if "float" in spec.dtype.name else np.ones(sides)
         inputs[name] = np.asarray(values.clip(*model.contract.values.get(name, _ANY)), spec.dtype)
-    return fitted(Sample("--shapes", inputs), specs).inputs
+    return model.checked(fitted(Sample("--shapes", inputs), specs).inputs)

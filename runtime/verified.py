@@ -1,28 +1,28 @@
-"""The files that a report vouches for."""
+"""A set: the files that a report vouches for, and what a machine that runs them enters in it."""
 
 import contextlib
 import os
+import stat
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from enginesmith.common.base import ledger
 from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError, StageError
-from enginesmith.common.delivery.staging import locked
+from enginesmith.common.delivery.staging import locked_if_possible, staged
+from enginesmith.common.gates.gate import Gate
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.precision.options import NARROW_FORMATS
-from enginesmith.common.report.report import Report
+from enginesmith.common.report.page.render import render_again
+from enginesmith.common.report.report import Pass, Report
 
 
-@contextlib.contextmanager
-def reading(report: Path) -> Iterator[None]:
+def _reading(report: Path) -> contextlib.AbstractContextManager[None]:
     """Waits for any run that is moving files into the report's folder."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            stack.enter_context(locked(Path(os.path.realpath(report)).parent, shared=True))
-        yield
+    return locked_if_possible(Path(os.path.realpath(report)).parent, shared=True)
 
 
 def _among_its_files(report: Path, names: Collection[str]) -> Path:
@@ -49,7 +49,7 @@ class FileSet:
 
     @classmethod
     def read(cls, path: Path, must_pass: bool = True) -> "FileSet":
-        with reading(path):
+        with _reading(path):
             stored = read_json_object(path)
         report = Report.from_stored(stored, path)
         if (followed := _among_its_files(path, report.files)) != path:
@@ -67,7 +67,7 @@ class FileSet:
         def is_needed(file: Path, role: str) -> bool:
             return role == "side" or (role == "weights" and file.with_suffix("").exists())
 
-        with reading(path):
+        with _reading(path):
             found = cls.read(path)
             listed = zip(found.files, found.report.files.values(), strict=True)
             found.require_unchanged(p for p, f in listed if p.exists() or is_needed(p, f.role))
@@ -96,9 +96,8 @@ class FileSet:
     @property
     def engines(self) -> list[Path]:
         """The newest first."""
-        return [self.path.parent / name for name in reversed(self.report.engines)] or self.named(
-            "engine"
-        )
+        described = [self.path.parent / name for name in reversed(self.report.engines)]
+        return described or self.named("engine")
 
     @property
     def precision(self) -> str:
@@ -141,3 +140,53 @@ class FileSet:
                 gate = (f"{name}: " if name else "") + cuda_gate(part.precision)[1]
                 found[gate] = f"run `enginesmith check {self.path.name}` on a GPU"
         return found
+
+    @property
+    def is_writable(self) -> bool:
+        """The superuser may write anywhere, and is not meant to where nobody else may."""
+        paths = self.path, self.path.parent
+        return all(os.access(p, os.W_OK) and p.stat().st_mode & stat.S_IWUSR for p in paths)
+
+    @contextlib.contextmanager
+    def updating(self, *new: Path) -> Iterator[Report]:
+        """Yields the report as it is now, so that no other run's change is lost.
+
+        It is then published, with its page and the `new` files.
+        """
+        with staged(self.path.parent) as staging, staging.exclusive():
+            report = Report.from_stored(read_json_object(self.path), self.path)
+            if export_digests(report) != export_digests(self.whole):
+                raise StageError(f"{self.path} was exported anew in the meantime. Try again.")
+            yield report
+            names = [file.rename(staging.folder / file.name).name for file in new]
+            page = self.path.with_suffix(".html")
+            if page.is_file() and (content := render_again(report, page.read_bytes())):
+                staging.write(page.name, content)
+                names.append(page.name)
+            (staging.folder / self.path.name).write_text(report.as_json(), encoding="utf-8")
+            ledger.release(self.path)
+            staging.publish([*names, self.path.name])
+
+
+def export_digests(report: Report) -> list[str]:
+    """What identifies a set, whatever engines it is given later."""
+    return [file.sha256 for file in report.files.values() if file.role != "engine"]
+
+
+def enter_gate(report: Report, gate: Gate, graph: str = "", tried: Pass | None = None) -> None:
+    """A pass takes the place of the gate's last verdict. A failure withdraws this place's pass."""
+    if tried:
+        others = (p for p in report.passes if (p.file, p.place) != (tried.file, tried.place))
+        report.passes = [*others, *([tried] if gate.status == "passed" else [])]
+    if gate.status == "failed":  # The other files, and this one elsewhere, are as good as ever.
+        reason = f"it failed{f' on {tried.place}' if tried else ''}: {gate.reason}"
+        gate = Gate(gate.name, gate.compares, "not run", reason=reason)
+    if graph:
+        report.graphs[graph].gates = _with(report.graphs[graph].gates, gate)
+    report.gates = _with(report.gates, gate.of_graph(graph))
+
+
+def _with(gates: list[Gate], gate: Gate) -> list[Gate]:
+    if any(old.name == gate.name for old in gates):
+        return [gate if old.name == gate.name else old for old in gates]
+    return [*gates, gate]

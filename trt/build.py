@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx_ir as ir
@@ -30,7 +30,7 @@ from enginesmith.trt.capability import require_gpus_with, rtx_targets
 from enginesmith.trt.counting import counted
 from enginesmith.trt.differences import differences_in
 from enginesmith.trt.engine_file import stamp
-from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Profile, Shape
+from enginesmith.trt.options import RTX_DEFAULT_TARGETS, EngineOptions, Shape
 from enginesmith.trt.profiles import resolve_profiles, with_values
 
 _log = logging.getLogger(__name__)
@@ -46,10 +46,10 @@ def backend_for(options: EngineOptions) -> str:
     if backend == "tensorrt" and (reason := machine.driver_too_old(backend)):
         raise StageError(f"No engine can be built: {reason}.")
     options.require_supported_by(backend)
-    if options.timing_cache and not options.timing_cache.parent.is_dir():
-        raise InputError(f"The folder of the timing cache {options.timing_cache} does not exist.")
-    if options.timing_cache:
-        ledger.require_no_input(options.timing_cache)
+    if cache := options.timing_cache:
+        if not cache.parent.is_dir():
+            raise InputError(f"The folder of the timing cache {cache} does not exist.")
+        ledger.require_no_input(cache)
     return backend
 
 
@@ -76,27 +76,22 @@ def build_engine(source: Path, target: Path, options: EngineOptions) -> EngineFa
     _require_values(log)
     if done.returncode or not target.is_file() or not target.stat().st_size:
         _require_written(log)
-        alone = (
-            ""
-            if backend == "rtx" or machine.gpus()
-            else "\nIt builds only on a GPU, and none is seen."
-        )
-        raise StageError(
-            f"{edition} cannot build {source.name}: {refusals.explain(log, model)}{alone}"
-        )
+        cause = refusals.explain(log, model)
+        if backend != "rtx" and not machine.gpus():
+            cause += "\nIt builds only on a GPU, and none is seen."
+        raise StageError(f"{edition} cannot build {source.name}: {cause}")
     version = re.search(r"TensorRT version: (\d+(?:\.\d+)*)", log)
     if version and backend == "tensorrt":
         _require_recent(tuple(map(int, version[1].split("."))))
+    is_counted = polygraphy_backend.UNCOUNTED not in log
     return EngineFacts(
         backend=backend,
         product=edition,
         version=version[1] if version else "unknown",
         runs_on=_runs_on(backend, options),
         weight_bytes=_logged_bytes(log, "Weights"),
-        activation_bytes=None
-        if polygraphy_backend.UNCOUNTED in log
-        else _logged_bytes(log, "Activation"),
-        profiles=_as_lists(profiles),
+        activation_bytes=_logged_bytes(log, "Activation") if is_counted else None,
+        profiles=[{name: list(map(list, ends)) for name, ends in p.items()} for p in profiles],
         tf32=options.tf32,
         graph=digest,
         version_compatible=options.version_compatible,
@@ -213,7 +208,3 @@ def _runs_on(backend: str, options: EngineOptions) -> str:
     }[options.hardware_compatibility]
     versions = "this or a later version" if options.version_compatible else "this version"
     return f"{where}, under {versions} of TensorRT"
-
-
-def _as_lists(profiles: Sequence[Profile]) -> list[dict[str, list[list[int]]]]:
-    return [{name: list(map(list, ends)) for name, ends in p.items()} for p in profiles]

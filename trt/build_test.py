@@ -8,7 +8,7 @@ from absl.testing import parameterized
 
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.common.graph import testing
-from enginesmith.trt import machine
+from enginesmith.trt import machine, polygraphy_backend
 from enginesmith.trt.build import backend_for, build_engine, memory_gate
 from enginesmith.trt.engine_file import read_engine_file, why_not_here
 from enginesmith.trt.options import EngineOptions
@@ -52,7 +52,7 @@ class BuildTest(parameterized.TestCase):
         done = subprocess.CompletedProcess([], 0, b"TensorRT version: 10.14.1.48.post1\n")
         source = testing.saved(self.folder, self.convolutions())
         with (
-            mock.patch.object(machine, "logged", return_value=done),
+            mock.patch.object(polygraphy_backend, "run_logged", return_value=done),
             mock.patch.object(machine, "is_installed"),
         ):
             facts = build_engine(

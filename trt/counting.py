@@ -67,9 +67,8 @@ def _paths(nodes: Sequence[Sequence[ir.Node]]) -> Iterator[list[str]]:
     for own in reversed(nodes):
         if placed := [node for node in own if place(node)]:
             node = next(filter(is_product, placed), placed[-1])
-            later = (module_path(node) or place(node).strip("/").replace("/", ".")).split(
-                ".", _DEEPEST
-            )
+            path = module_path(node) or place(node).strip("/").replace("/", ".")
+            later = path.split(".", _DEEPEST)
         elif own:
             later = [f"({next(filter(is_product, own), own[-1]).op_type})"]
         found.append(later or ["(no module)"])
@@ -102,14 +101,11 @@ def _by_module(layers: Sequence[Layer], given: Iterable[list[str]]) -> list[tupl
 def _format(layers: Sequence[Layer]) -> str:
     """That in which a product is computed. Other kernels may only pad or copy for it."""
     own = [layer for layer in layers if layer.kind not in ("kgen", "Reformat")] or layers
-    weights = sorted(own[-1].weights, key=lambda tensor: tensor.bytes or 0)[-1:]
-    ranks = [_BY_WIDTH.index(t.format) for t in own[-1].read if t.format in _BY_WIDTH]
-    stored = [
-        _BY_WIDTH.index(t.format)
-        for t in weights
-        if t.format in _BY_WIDTH
-        and len(t.shape) > 1
-        and max(t.shape) > 1
-        and own[-1].kind != "kgen"
+    kernel = own[-1]
+    ranks = [_BY_WIDTH.index(t.format) for t in kernel.read if t.format in _BY_WIDTH]
+    largest = sorted(kernel.weights, key=lambda tensor: tensor.bytes or 0)[-1:]
+    weights = [
+        t for t in largest if len(t.shape) > 1 and max(t.shape) > 1 and kernel.kind != "kgen"
     ]
+    stored = [_BY_WIDTH.index(t.format) for t in weights if t.format in _BY_WIDTH]
     return _BY_WIDTH[max(min(ranks), *stored, 0)] if ranks else "unknown"

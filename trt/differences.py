@@ -5,6 +5,7 @@ operator table, the change log and the importers of NVIDIA's onnx-tensorrt, 10.3
 """
 
 import collections
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -54,11 +55,9 @@ class Difference:
         who = f"TensorRT before {fixed}" if fixed else "Full TensorRT"
         which = f"the {label(node)}" + (f" and {more} like it" if more else "")
         which += f" ({self.what})" if self.what else ""
-        does = (
-            f"silently takes {which} for {self.misread_as}"
-            if self.misread_as
-            else f"refuses {which}"
-        )
+        does = f"refuses {which}"
+        if self.misread_as:
+            does = f"silently takes {which} for {self.misread_as}"
         return f"{who} {does}. To get round it, {self.way_round}."
 
 
@@ -232,11 +231,10 @@ def differences_in(model: ir.Model, version: Version = ()) -> Iterator[tuple[Dif
 
 def foreign_quantisation(model: ir.Model) -> str:
     """What kind the graph has that TensorRT refuses, and the way on. Empty if it has none."""
-    found = ((kind, n) for kind in QUANTISED for n in every_node(model) if kind.concerns(n))
-    said = (
-        f"its {label(n)} is {kind.what}. To get round it, {kind.way_round}" for kind, n in found
-    )
-    return next(said, "")
+    for kind, node in itertools.product(QUANTISED, every_node(model)):
+        if kind.concerns(node):
+            return f"its {label(node)} is {kind.what}. To get round it, {kind.way_round}"
+    return ""
 
 
 def notes_on(model: ir.Model) -> list[str]:

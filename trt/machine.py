@@ -5,19 +5,16 @@ import importlib.util
 import os
 import platform
 import shutil
-import subprocess
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.base.extras import install_line
-from enginesmith.common.base.processes import run_tied
 from enginesmith.trt import driver
 
 _SYSTEM_TRTEXEC = "/usr/src/tensorrt/bin"
 _RELEASE = Path("/sys/module/nvidia/version")
+_CAPABILITY = "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_"
 _DRIVERS = {13: 580, 12: 525}  # The first for each CUDA
 
 
@@ -52,14 +49,11 @@ def gpus() -> list[Gpu]:
     """The GPUs that CUDA shows this process. The first is the one that engines run on."""
     if not driver.starts():
         return []
-    found, asked = [], driver.bindings().CUdevice_attribute
+    found, attributes = [], driver.bindings().CUdevice_attribute
     for device in (driver.call("cuDeviceGet", n) for n in range(driver.call("cuDeviceGetCount"))):
         major, minor = (
-            driver.call("cuDeviceGetAttribute", part, device)
-            for part in (
-                asked.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                asked.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            )
+            driver.call("cuDeviceGetAttribute", getattr(attributes, _CAPABILITY + part), device)
+            for part in ("MAJOR", "MINOR")
         )
         name = driver.call("cuDeviceGetName", 256, device).partition(b"\0")[0]
         found.append(Gpu(name.decode(), 10 * major + minor))
@@ -113,11 +107,3 @@ def choose_backend(asked: str) -> str:
         "No TensorRT can build an engine here: full TensorRT needs a GPU, and TensorRT-RTX is not "
         f"installed. To get it, {how_to_get('rtx')}; or stop at --until fp16."
     )
-
-
-def logged(
-    command: Sequence[str], given: bytes = b"", **options: Any
-) -> subprocess.CompletedProcess[bytes]:
-    """The finished process, with both streams as its standard output."""
-    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return run_tied(command, input=given, **options)

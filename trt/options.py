@@ -19,6 +19,13 @@ HARDWARE_LEVELS = ("ampere+", "same-compute-capability")
 # RTX takes a timing cache and a hardware level without using them, and its wheel lacks the lean
 # runtime that a version-compatible engine embeds.
 _NOT_IN_RTX = ("timing_cache", "version_compatible", "hardware_compatibility")
+# The fields whose flag has another name
+_FLAGS = {
+    "profiles": "opt-shapes",
+    "axes": "axis",
+    "profile_axes": "axis",
+    "rtx_targets": "rtx-target",
+}
 
 
 @dataclass(frozen=True)
@@ -62,19 +69,15 @@ class EngineOptions:
             return {"": self}
         if any(self.profiles):
             raise InputError("This model has several graphs, so give its ranges by --axis.")
-        known = sorted({axis for own in axes.values() for axis in own})
-        if unknown := {axis for some in (self.axes, *self.profile_axes) for axis in some} - {
-            *known
-        }:
-            theirs = ", ".join(known) or "none"
+        known = {axis for own in axes.values() for axis in own}
+        given = self.axes, *self.profile_axes
+        if unknown := {axis for ranges in given for axis in ranges} - known:
+            theirs = ", ".join(sorted(known)) or "none"
             raise InputError(f"--axis {min(unknown)}: no graph has that axis. Theirs: {theirs}.")
         found = {}
         for name, own in axes.items():
-            each = [
-                {a: r for a, r in some.items() if a in own}
-                for some in (self.axes, *self.profile_axes)
-            ]
-            found[name] = dataclasses.replace(self, axes=each[0], profile_axes=tuple(each[1:]))
+            common, *each = ({a: r for a, r in ranges.items() if a in own} for ranges in given)
+            found[name] = dataclasses.replace(self, axes=common, profile_axes=tuple(each))
         return found
 
     def require_supported_by(self, backend: str) -> None:
@@ -88,10 +91,4 @@ class EngineOptions:
 
 
 def _flag(name: str) -> str:
-    spelled = {
-        "profiles": "opt-shapes",
-        "axes": "axis",
-        "profile_axes": "axis",
-        "rtx_targets": "rtx-target",
-    }
-    return "--" + spelled.get(name, name.replace("_", "-"))
+    return "--" + _FLAGS.get(name, name.replace("_", "-"))

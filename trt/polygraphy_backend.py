@@ -1,21 +1,27 @@
 """Builds engines through Polygraphy, with full TensorRT or with TensorRT-RTX.
 
 A build is a process of its own: Polygraphy binds to one TensorRT for good, TensorRT writes to the
-terminal, and a crash inside it must not take the run's error message with it.
+terminal, and a crash inside it must not take the run's error message with it. That process starts
+for every build, so this module imports no library, not even pydantic through `options`.
 """
+
+from __future__ import annotations
 
 import os
 import pickle
 import subprocess
 import sys
+import types
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from enginesmith.common.base.errors import StageError
-from enginesmith.trt import machine
+from enginesmith.common.base.processes import run_logged
 from enginesmith.trt.layers import layers_file
-from enginesmith.trt.options import EngineOptions, Profile
+
+if TYPE_CHECKING:
+    from enginesmith.trt.options import EngineOptions, Profile
 
 # Python would look for modules in the user's folder first.
 _BUILDER = f"import sys; sys.path = [*filter(None, sys.path)]; import {__name__} as m; m.main()"
@@ -36,8 +42,8 @@ def build(
     """The finished process; its standard output is the log. With no `target` it only parses."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     environment["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(backend == "rtx"))
-    job = pickle.dumps((source, target, profiles, options, name))
-    return machine.logged([sys.executable, "-c", _BUILDER], job, env=environment)
+    job = pickle.dumps((source, target, profiles, types.SimpleNamespace(**vars(options)), name))
+    return run_logged([sys.executable, "-c", _BUILDER], job, env=environment)
 
 
 def configuration(trt: Any, profiles: Sequence[Profile], options: EngineOptions) -> dict[str, Any]:

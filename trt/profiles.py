@@ -133,11 +133,8 @@ def _from_axes(
 
 def _require_fit(name: str, spec: TensorSpec, shapes: tuple[Shape, Shape, Shape]) -> None:
     low, best, high = shapes
-    for shape in shapes if spec.shape is not None else ():
-        sides = spec.shape or ()
-        if len(shape) != len(sides) or any(
-            isinstance(side, int) and side != size for side, size in zip(sides, shape, strict=True)
-        ):
+    for shape in shapes:
+        if not spec.admits(shape):
             raise InputError(f"The shape {spelled(shape)} does not fit the input {name!r}, {spec}.")
     if not _within(best, low, high):
         raise InputError(

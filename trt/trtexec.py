@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.processes import run_logged
 from enginesmith.trt import machine
 from enginesmith.trt.layers import layers_file
 from enginesmith.trt.options import EngineOptions, Profile, Shape
@@ -18,7 +19,7 @@ def run(arguments: Sequence[str], folder: Path | None = None) -> subprocess.Comp
     program = machine.trtexec_path()
     if program is None:
         raise StageError(f"trtexec was not found. To get it, {machine.how_to_get('trtexec')}.")
-    return machine.logged([program, *arguments], cwd=folder)
+    return run_logged([program, *arguments], cwd=folder)
 
 
 def version() -> tuple[int, int, int]:

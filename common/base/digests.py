@@ -20,6 +20,11 @@ class FileRecord:
             return cls(digest.hexdigest(), file.tell(), role)
 
 
+def sha256_of(path: Path) -> str | None:
+    """None if there is no such file."""
+    return FileRecord.of(path).sha256 if path.is_file() else None
+
+
 def origin_of(path: Path) -> str:
     """Names a source file without its folder, which would differ from machine to machine."""
     return f"{path.name}, SHA-256 {FileRecord.of(path).sha256}"

@@ -1,9 +1,9 @@
-"""Lets a frozen dataclass take its fields as Python programs usually give them."""
+"""Validates dataclasses by pydantic: those that a program gives, and those that are stored."""
 
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 
@@ -14,6 +14,7 @@ Names = Annotated[
     tuple[str, ...], pydantic.BeforeValidator(lambda x: (x,) if isinstance(x, str) else x)
 ]
 UserPath = Annotated[Path, pydantic.AfterValidator(Path.expanduser)]
+_Record = TypeVar("_Record")
 _adapter = functools.cache(pydantic.TypeAdapter)
 
 
@@ -26,3 +27,13 @@ def validate(instance: Any, **types: Any) -> None:
         except pydantic.ValidationError as error:
             field, cause = f"{type(instance).__name__}.{name}", error.errors()[0]["msg"]
             raise InputError(f"{field} cannot be {value!r}. {cause}.") from error
+
+
+def parsed(kind: type[_Record], content: object, path: Path) -> _Record:
+    """`content` is the JSON of the file `path`."""
+    try:
+        return _adapter(kind).validate_python(content)  # type: ignore[arg-type]
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise InputError(f"{path} is malformed at {where}: {first['msg']}.") from error

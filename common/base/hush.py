@@ -7,8 +7,26 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 _STDOUT = 1
+
+
+@contextlib.contextmanager
+def stdout_to(stream: TextIO, descriptor: int) -> Iterator[None]:
+    """Python's output goes to `stream`, and that of C++ and of child processes to `descriptor`."""
+    flush = ctypes.CDLL(None).fflush  # C's buffer would outlive the redirection.
+    sys.stdout.flush()
+    flush(None)
+    saved = os.dup(_STDOUT)
+    try:
+        os.dup2(descriptor, _STDOUT)
+        with contextlib.redirect_stdout(stream):
+            yield
+    finally:
+        flush(None)
+        os.dup2(saved, _STDOUT)
+        os.close(saved)
 
 
 @contextlib.contextmanager
@@ -16,16 +34,9 @@ def hushed() -> Iterator[None]:
     """Unless our logger is set to DEBUG, as `-v` does."""
     with contextlib.ExitStack() as stack:
         if not logging.getLogger(__name__).isEnabledFor(logging.DEBUG):
-            sys.stdout.flush()
             nowhere = stack.enter_context(Path(os.devnull).open("w"))
-            stack.enter_context(contextlib.redirect_stdout(nowhere))
+            stack.enter_context(stdout_to(nowhere, nowhere.fileno()))
             stack.enter_context(contextlib.redirect_stderr(nowhere))
             stack.callback(logging.disable, logging.root.manager.disable)
             logging.disable(logging.CRITICAL)
-            # TorchScript prints from C++, through a buffer that outlives the redirection.
-            (flush := ctypes.CDLL(None).fflush)(None)
-            stack.callback(os.close, saved := os.dup(_STDOUT))
-            stack.callback(os.dup2, saved, _STDOUT)
-            stack.callback(flush, None)
-            os.dup2(nowhere.fileno(), _STDOUT)
         yield

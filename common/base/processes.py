@@ -20,3 +20,11 @@ def run_tied(
     with subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, preexec_fn=os.setpgrp) as watchdog:
         join = functools.partial(os.setpgid, 0, watchdog.pid)  # Python 3.10 has no `process_group`.
         return subprocess.run(command, check=False, preexec_fn=join, **options)
+
+
+def run_logged(
+    command: Sequence[str], given: bytes = b"", **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """The finished process, with both streams as its standard output."""
+    options |= {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return run_tied(command, input=given, **options)

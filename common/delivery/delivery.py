@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from enginesmith.common.base import ledger, progress
-from enginesmith.common.base.digests import FileRecord
-from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.digests import FileRecord, sha256_of
+from enginesmith.common.base.errors import EnginesmithError, InputError, StageError
 from enginesmith.common.base.paths import files_below, stays_inside
 from enginesmith.common.delivery.staging import Staging, staged
 from enginesmith.common.gates.gate import Gate
@@ -85,15 +85,16 @@ class Delivery:
         kept = ((name, place) for name, place in self._passes if name in files)
         self.report.passes = [Pass(name, files[name].sha256, place) for name, place in kept]
         # The report comes last, so that its presence means the set is whole.
-        self._staging.publish([*self.report.files, *self._write_report(_REPORT)], self._superseded)
+        names = [*files, *self._write_report(_REPORT)]
+        with self._staging.exclusive():
+            self._staging.publish(names, [*self._earlier_failures(), *self._superseded()])
 
     def _write_report(self, kind: str) -> list[str]:
-        page, stored = (self._staging.folder / (self._stem + kind + form) for form in _FORMS)
-        page.write_bytes(render(self.report))
-        stored.write_text(self.report.as_json(), encoding="utf-8")
-        self.report.page = self._staging.destination / page.name
-        self.report.path = self._staging.destination / stored.name
-        return [page.name, stored.name]
+        page, stored = names = [self._stem + kind + form for form in _FORMS]
+        self._staging.write(page, render(self.report))
+        self._staging.write(stored, self.report.as_json().encode())
+        self.report.page, self.report.path = (self._staging.destination / name for name in names)
+        return names
 
     def _superseded(self) -> Iterator[str]:
         """The earlier files that would now mislead, unless somebody has changed them.
@@ -102,7 +103,6 @@ class Delivery:
         whose report or graph this run replaces.
         """
         folder, new = self._staging.destination, self.report.files
-        yield from self._earlier_failures()
         graphs = {name for name in new if name.endswith(".onnx")}
         for stem in {self._stem, *(export_stem(Path(name).stem) for name in graphs)}:
             with contextlib.suppress(InputError, AttributeError, KeyError, TypeError):
@@ -110,11 +110,11 @@ class Delivery:
                 digests = {name: record["sha256"] for name, record in last["files"].items()}
                 is_replaced = any(digests[name] != new[name].sha256 for name in graphs & {*digests})
                 is_rerun = (stem, last["command"]) == (self._stem, self.report.command)
-                for name in (
-                    digests.keys() - new.keys() if is_replaced or stem == self._stem else ()
-                ):
+                if not is_replaced and stem != self._stem:
+                    continue
+                for name in digests.keys() - new.keys():
                     is_stale = stays_inside(name) and (is_rerun or name.endswith(".engine"))
-                    if is_stale and _has_digest(folder / name, digests[name]):
+                    if is_stale and sha256_of(folder / name) == digests[name]:
                         yield name
 
     def _earlier_failures(self) -> Iterator[str]:
@@ -137,10 +137,6 @@ def _verdict_on(page: Path) -> bytes | None:
     return None
 
 
-def _has_digest(path: Path, sha256: str) -> bool:
-    return path.is_file() and FileRecord.of(path).sha256 == sha256
-
-
 @contextlib.contextmanager
 def delivering(stem: Path, endings: Iterable[str], report: Report) -> Iterator[Delivery]:
     """Publishes what the body wrote, with the report. `endings` are checked before the work."""
@@ -149,25 +145,18 @@ def delivering(stem: Path, endings: Iterable[str], report: Report) -> Iterator[D
     with staged(stem.parent) as staging:
         reports = (kind + form for kind in (_REPORT, _FAILED) for form in _FORMS)
         staging.check_names(stem.name + ending for ending in (*endings, *reports))
-        delivery = Delivery(staging, stem.name, report)
-        try:
-            yield delivery
-            delivery._publish()
-        except OSError as error:
-            raise StageError(
-                f"Cannot write the results to {stem.parent}: {error.strerror or error}. "
-                "Earlier results there are unchanged."
-            ) from error
+        yield (delivery := Delivery(staging, stem.name, report))
+        delivery._publish()
 
 
 def deliver_page(report: Report, page: Path, is_needed: bool) -> None:
     """For a run that makes no file. One in a folder that is read-only can still be judged."""
     try:
         with staged(page.parent) as staging:
-            (staging.folder / page.name).write_bytes(render(report))
+            staging.write(page.name, render(report))
             staging.publish([page.name])
         report.page = page
-    except (InputError, OSError) as error:
+    except EnginesmithError as error:
         if is_needed:
             raise StageError(f"Cannot write {page}: {error}") from error
         progress.note(f"The page {page} cannot be written. Choose a place for it with -o.")

@@ -9,12 +9,11 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from types import FrameType
 
 from enginesmith.common.base import ledger
-from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.errors import InputError, StageError
 
 _PREFIX = ".enginesmith-"
 _MOVER = Path(__file__).with_name("mover.py")
@@ -27,22 +26,37 @@ class Staging:
         self.destination = destination
         self.folder = scratch / "new"
         self._replaced = scratch / "old"
+        self._lock: int | None = None
         self.folder.mkdir()
         self._replaced.mkdir()
 
-    def publish(
-        self, names: Iterable[str], superseded: Callable[[], Iterable[str]] = tuple
-    ) -> None:
-        """Moves `names` to the destination, in order, and removes the `superseded()` files there.
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[int]:
+        """No other run reads or changes the destination meanwhile. It may be nested."""
+        with contextlib.ExitStack() as stack:
+            if self._lock is None:
+                self._lock = stack.enter_context(locked(self.destination))
+                stack.callback(setattr, self, "_lock", None)
+            yield self._lock
+
+    def write(self, name: str, content: bytes | Path) -> None:
+        """A path is copied. A name such as `tables/a.json` makes a folder."""
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            shutil.copyfile(content, self.folder / name)
+        else:
+            (self.folder / name).write_bytes(content)
+
+    def publish(self, names: Sequence[str], superseded: Iterable[str] = ()) -> None:
+        """Moves `names` to the destination, in order, and removes the `superseded` files there.
 
         Every old file leaves before the first new one arrives, the last name's first. After an
         error the old files are put back. The moves are made by a process of their own, which
         finishes them even if this one is killed.
         """
-        names = list(names)
         self.check_names(names)
-        with locked(self.destination) as lock, _signals_deferred():
-            stale = [name for name in superseded() if not ledger.is_input(self.destination / name)]
+        with self.exclusive() as lock, _signals_deferred():
+            stale = [name for name in superseded if not ledger.is_input(self.destination / name)]
             leaving = dict.fromkeys([*reversed(names), *stale])
             old = [name for name in leaving if (self.destination / name).is_file()]
             moves = [(self.destination / n, self._replaced / n) for n in old]
@@ -93,15 +107,18 @@ def staged(destination: Path) -> Iterator[Staging]:
                 staging = Staging(destination, Path(scratch))
         except OSError as error:
             cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-            cause = "it is a link that leads nowhere" if _is_dangling(destination) else cause
+            if os.path.lexists(destination) and not os.path.exists(destination):  # noqa: PTH110
+                cause = "it is a link that leads nowhere"
             raise InputError(
                 f"Cannot write to {destination}: {cause}. Choose another output folder."
             ) from error
-        yield staging
-
-
-def _is_dangling(path: Path) -> bool:
-    return os.path.lexists(path) and not os.path.exists(path)  # noqa: PTH110
+        try:
+            yield staging
+        except OSError as error:
+            raise StageError(
+                f"Cannot write the results to {destination}: {error.strerror or error}. "
+                "Earlier results there are unchanged."
+            ) from error
 
 
 def _remove_abandoned(destination: Path) -> None:
@@ -130,17 +147,22 @@ def locked(folder: Path, wait: bool = True, shared: bool = False) -> Iterator[in
 
 
 @contextlib.contextmanager
+def locked_if_possible(folder: Path, shared: bool = False) -> Iterator[None]:
+    """A folder that cannot be opened has nothing to wait for."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            stack.enter_context(locked(folder, shared=shared))
+        yield
+
+
+@contextlib.contextmanager
 def _signals_deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield  # Handlers run in the main thread only, so none can interrupt this one.
         return
     caught: list[int] = []
-
-    def remember(number: int, _frame: FrameType | None) -> None:
-        caught.append(number)
-
     stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    handlers = {number: signal.signal(number, remember) for number in stops}
+    handlers = {number: signal.signal(number, lambda n, _: caught.append(n)) for number in stops}
     try:
         yield
     finally:

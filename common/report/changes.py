@@ -30,45 +30,40 @@ def changes(
     new: Report,
     contracts: Mapping[str, tuple[Contract | None, Contract | None]],
     tolerance: float,
-) -> list[Change]:
+) -> Iterator[Change]:
     """An error or a size that grows by more than the share `tolerance` is a regression.
 
     `contracts` are those of each graph that both reports have.
     """
-    found = (
-        [Change("weights", f"{old.weights} -> {new.weights}")] if old.weights != new.weights else []
-    )
-    found += [] if found else _content(old, new)
-    found += (
-        [Change("samples", "they differ, so the errors may for that reason")]
-        if old.samples != new.samples
-        else []
-    )
+    yield from _weights(old, new)
+    if old.samples != new.samples:
+        yield Change("samples", "they differ, so the errors may for that reason")
     if list(old.graphs) != list(new.graphs):
         names = (", ".join(report.graphs) or "one" for report in (old, new))
-        found.append(Change("contract", f"graphs: {' -> '.join(names)}", True))
+        yield Change("contract", f"graphs: {' -> '.join(names)}", True)
     for name, both in contracts.items():
-        found += _of_graph(name, _contract(*both))
-    found += _gates(old, new, tolerance)
-    found += _accuracy(old, new, tolerance)
+        yield from _of_graph(name, _contract(*both))
+    yield from _gates(old, new, tolerance)
+    yield from _accuracy(old, new, tolerance)
     for name in contracts:
         for compare in (_plan, _memory, _kernels):
-            found += _of_graph(name, compare(old.parts[name], new.parts[name], tolerance))
-    return found
+            yield from _of_graph(name, compare(old.parts[name], new.parts[name], tolerance))
 
 
-def _content(old: Report, new: Report) -> list[Change]:
+def _weights(old: Report, new: Report) -> Iterator[Change]:
     """A module's weights have no name to differ in, so the files' digests are compared."""
-    if not (old.files and new.files):
-        return [Change("weights", "not compared: a report lists no files")]
-    before = {record.sha256 for record in old.files.values()}
-    # An engine differs from build to build, and the plan and the samples have their own lines.
-    others = ("engine", "plan", "vectors", "samples")
-    differing = [n for n, f in new.files.items() if f.sha256 not in before and f.role not in others]
-    graphs = [name for name in differing if new.files[name].role != "side"]
-    rest = [name for name in differing if name not in graphs]
-    found = [Change("weights", f"other weights or nodes in {', '.join(graphs)}")] if graphs else []
-    return found + ([Change("files", f"other content in {', '.join(rest)}")] if rest else [])
+    if old.weights != new.weights:
+        yield Change("weights", f"{old.weights} -> {new.weights}")
+    elif not (old.files and new.files):
+        yield Change("weights", "not compared: a report lists no files")
+    else:
+        before = {file.sha256 for file in old.files.values()}
+        roles = {name: f.role for name, f in new.files.items() if f.sha256 not in before}
+        # An engine differs from build to build, and the plan and the samples have their own lines.
+        if graphs := [name for name in roles if roles[name] in ("fp32", "narrow", "weights")]:
+            yield Change("weights", f"other weights or nodes in {', '.join(graphs)}")
+        if rest := [name for name in roles if roles[name] == "side"]:
+            yield Change("files", f"other content in {', '.join(rest)}")
 
 
 def _of_graph(name: str, found: Iterator[Change]) -> Iterator[Change]:
@@ -89,20 +84,16 @@ def _contract(old: Contract | None, new: Contract | None) -> Iterator[Change]:
                     holds = bool(was and now and was.dtype == now.dtype and was.is_within(now))
                 else:  # and to give nothing that it did not give.
                     holds = not was or bool(now and was.dtype == now.dtype and now.is_within(was))
-                yield Change(
-                    "contract", f"{kind} {name}: {was or 'none'} -> {now or 'none'}", not holds
-                )
+                text = f"{kind} {name}: {was or 'none'} -> {now or 'none'}"
+                yield Change("contract", text, not holds)
     for axis in {**old.axes, **new.axes}:
         if (first := old.axes.get(axis)) != (second := new.axes.get(axis)):
             narrower = bool(first and second and (second[0] > first[0] or second[2] < first[2]))
-            spans = (
-                ":".join(map(str, sizes)) if sizes else "no range" for sizes in (first, second)
-            )
+            spans = (":".join(map(str, span)) if span else "no range" for span in (first, second))
             yield Change("contract", f"axis {axis}: {' -> '.join(spans)}", narrower)
         if (step := old.steps.get(axis, 1)) != (next_step := new.steps.get(axis, 1)):
-            yield Change(
-                "contract", f"axis {axis}: step {step} -> {next_step}", step % next_step > 0
-            )
+            is_coarser = step % next_step > 0
+            yield Change("contract", f"axis {axis}: step {step} -> {next_step}", is_coarser)
     for name, pixels in old.pixels.items():
         if (format_now := new.pixels.get(name, "no camera's")) != pixels:
             yield Change("contract", f"pixels of {name}: {pixels} -> {format_now}", True)
@@ -133,9 +124,8 @@ def _figure(gate: str, was: Figure, now: Figure | None, tolerance: float) -> Ite
         yield Change("errors", f"{subject} is no longer measured", True)
         return
     if now.limit != was.limit:
-        yield Change(
-            "errors", f"{subject}'s limit {was.limit:g} -> {now.limit:g}", now.limit > was.limit
-        )
+        text = f"{subject}'s limit {was.limit:g} -> {now.limit:g}"
+        yield Change("errors", text, now.limit > was.limit)
     if len(set(values := (f"{was.value:.4g}", f"{now.value:.4g}"))) > 1:
         most = max(was.value * (1 + tolerance), was.value + _NOISE * was.limit)
         text = f"{subject} {' -> '.join(values)} {now.unit}".rstrip() + f" (limit {now.limit:g})"
@@ -188,12 +178,9 @@ def _memory(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
 
 
 def _kernels(old: Report, new: Report, tolerance: float) -> Iterator[Change]:
-    if (
-        not old.engine
-        or not new.engine
-        or (was := old.engine.kernels) == (now := new.engine.kernels)
-    ):
+    if not old.engine or not new.engine or old.engine.kernels == new.engine.kernels:
         return
+    was, now = old.engine.kernels, new.engine.kernels
     if not was or not now:
         yield Change("kernels", f"{was or 'not counted'} -> {now or 'not counted'}")
         return
@@ -232,13 +219,9 @@ def _sizes(report: Report) -> dict[str, int | None]:
     ]
     sizes: dict[str, int | None] = {"smallest graph": min(graphs, default=None)}
     if engine := report.engine:
-        sizes |= {
-            "engine weights": engine.weight_bytes,
-            "engine activations": engine.activation_bytes,
-        }
+        sizes["engine weights"] = engine.weight_bytes
+        sizes["engine activations"] = engine.activation_bytes
     for row in report.tables.get("memory", [])[-1:]:
-        sizes |= {
-            "chip weights": row.get("weight_bytes"),
-            "chip run time": row.get("run_time_bytes"),
-        }
+        sizes["chip weights"] = row.get("weight_bytes")
+        sizes["chip run time"] = row.get("run_time_bytes")
     return sizes

@@ -11,10 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pydantic
-
 from enginesmith.common.base.digests import FileRecord
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.fields import parsed
 from enginesmith.common.base.paths import stays_inside
 from enginesmith.common.gates.gate import Gate
 from enginesmith.common.graph.contract import Contract
@@ -60,11 +59,8 @@ class Precision:
 
     def beside_fp16(self) -> Iterator[str]:
         """Sentences on what 8 bits do to the engine."""
-        ours, half, name = (
-            self.engines.get(self.format),
-            self.engines.get("fp16"),
-            self.format.upper(),
-        )
+        ours, half = self.engines.get(self.format), self.engines.get("fp16")
+        name = self.format.upper()
         if not ours or not half:
             yield from ["Its kernels could not be counted beside FP16's."] if self.engines else ()
             return
@@ -159,14 +155,7 @@ class Report:
     def from_stored(cls, content: dict[str, Any], path: Path) -> "Report":
         """`content` is that of the JSON file `path`."""
         require_format(content, path, FORMAT, VERSION)
-        try:
-            report = _adapter().validate_python(content | {"path": path})
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
-            raise InputError(
-                f"The report {path} is malformed at {where}: {first['msg']}."
-            ) from error
+        report = parsed(cls, content | {"path": path}, path)
         listed = (name for part in (report, *report.graphs.values()) for name in part.files)
         if outside := [name for name in listed if not stays_inside(name)]:
             raise InputError(f"The report {path} lists {outside[0]!r}, which is not beside it.")
@@ -200,10 +189,8 @@ class Report:
 
     def places_of(self, file: str) -> list[Place]:
         """Where the file, as it is listed, has passed."""
-        listed = self.files.get(file)
-        return [
-            p.place for p in self.passes if listed and (p.file, p.sha256) == (file, listed.sha256)
-        ]
+        digest = self.files[file].sha256 if file in self.files else None
+        return [p.place for p in self.passes if (p.file, p.sha256) == (file, digest)]
 
     @property
     def parts(self) -> dict[str, "Report"]:
@@ -238,11 +225,6 @@ class Report:
         content = {"format": FORMAT, "version": VERSION, "passed": self.passed} | fields
         content["libraries"] = self.libraries or library_versions()
         return json.dumps(_finite(content), indent=2) + "\n"
-
-
-@functools.cache
-def _adapter() -> pydantic.TypeAdapter[Report]:
-    return pydantic.TypeAdapter(Report)
 
 
 def _add_roles(report: Report, path: Path) -> None:

@@ -75,11 +75,7 @@ class CudaProvider(OnGpu):
         self._sessions: dict[bool, tuple[Any, Any]] = {}
         self._fixed: Tensors = {}  # The outputs of the CUDA graph
         self._replays = False
-        if (
-            is_fixed
-            and not first_random(model)
-            and not any(map(_may_be_on_host, model.graph.inputs))
-        ):
+        if is_fixed and not first_random(model) and not _has_host_input(model):
             with contextlib.suppress(StageError):  # It refuses control flow, and nodes on the CPU.
                 self._session(replay=True)
                 self._replays = True
@@ -165,12 +161,12 @@ def _opened(
     return session
 
 
-def _may_be_on_host(value: ir.Value) -> bool:
+def _has_host_input(model: ir.Model) -> bool:
     """A kernel reads a setting, such as a Slice's bounds, on the host. A replay would not."""
-    if value.shape is not None and math.prod(value.shape.numpy()) > _LONGEST_SETTING:
-        return False
     return any(
         node.op_type in ("ConstantOfShape", "Range") or (index and node.op_type not in _ONLY_DATA)
+        for value in model.graph.inputs
+        if value.shape is None or math.prod(value.shape.numpy()) <= _LONGEST_SETTING
         for node, index in value.uses()
     )
 

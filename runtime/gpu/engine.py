@@ -14,13 +14,13 @@ from enginesmith.common.base.arrays import Arrays, TensorSpec
 from enginesmith.common.base.errors import StageError
 from enginesmith.runtime.gpu.dlpack import GpuTensor
 from enginesmith.runtime.gpu.on_gpu import OnGpu, Tensors
+from enginesmith.runtime.session import PROFILED_RUNS
 from enginesmith.trt import machine
 from enginesmith.trt.engine_file import EngineFile, cannot_load
 from enginesmith.trt.layers import Layer, from_inspector
 from enginesmith.trt.profiles import profile_for
 
 _TYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": ml_dtypes.bfloat16}  # Others are NumPy's.
-_PROFILED_RUNS = 9
 
 
 class Engine(OnGpu):
@@ -53,18 +53,15 @@ class Engine(OnGpu):
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         taken = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.inputs = {name: self._spec(name) for name in taken}
-        self.outputs = self._outputs = {
-            name: self._spec(name) for name in names if name not in taken
-        }
+        self.outputs = {name: self._spec(name) for name in names if name not in taken}
         dynamic = [name for name, spec in self.inputs.items() if None in (spec.shape or ())]
         self.profiles = [
             {name: self._ends(name, index) for name in dynamic}
             for index in range(engine.num_optimization_profiles if dynamic else 0)
         ]
         self.activation_bytes = engine.device_memory_size_v2
-        self._on_host = [
-            n for n in taken if engine.get_tensor_location(n) == trt.TensorLocation.HOST
-        ]
+        host = trt.TensorLocation.HOST
+        self._on_host = [name for name in taken if engine.get_tensor_location(name) == host]
         self._profile = 0
         self._late: dict[str, Any] = {}  # The outputs whose shapes follow from the values
         self._replay: Callable[[], None] | None = None
@@ -85,7 +82,7 @@ class Engine(OnGpu):
         self._enqueue()
         if self._late:
             self.gpu.wait()
-            return {name: results.get(name) or self._late[name].result() for name in self._outputs}
+            return {name: results.get(name) or self._late[name].result() for name in self.outputs}
         if replay and self._may_record:  # The first run has done whatever TensorRT does only once.
             self.gpu.wait()
             self._may_record, self._results = False, results
@@ -100,7 +97,7 @@ class Engine(OnGpu):
         def run() -> str:
             self._context.profiler = self._profiler = _profiler(self._trt, times)
             self._replay, self._may_record = None, False
-            for _ in range(_PROFILED_RUNS):
+            for _ in range(PROFILED_RUNS):
                 self.launch(self.uploaded(inputs), replay=False)
                 self.gpu.wait()
             inspector = self._engine.create_engine_inspector()
@@ -125,7 +122,7 @@ class Engine(OnGpu):
             address = self._held[name].ctypes.data if name in self._held else tensor.address
             context.set_tensor_address(name, address)
         results = {}
-        for name, spec in self._outputs.items():
+        for name, spec in self.outputs.items():
             shape = tuple(context.get_tensor_shape(name))
             if name not in self._late and min(shape, default=0) >= 0:
                 results[name] = self.tensor(("output", name), shape, spec.dtype)

@@ -137,7 +137,7 @@ class MockTensorRtTest(parameterized.TestCase):
         self.assertIn("at 6x3", device_gates.engine(self.engine).gate.reason)
 
     def test_bench_has_three_times_the_memory_and_the_shape(self):
-        found = timing.time_model(self.fixed(), timing.Workload((), {}, 1, 2))
+        found = timing.time_model(model := self.fixed(), timing.timed_inputs(model, (), {}), 1, 2)
         self.assertNotIn(None, (found.without_copies_ms, found.cuda_graph_ms))
         self.assertEqual(
             (found.shapes, found.gpu_memory_bytes, found.memory_bytes), ({"x": [2, 3]}, 48, 4096)

@@ -21,8 +21,7 @@ from enginesmith.trt.options import EngineOptions
 
 # Its "engine" computes FACTOR * x. It logs its arguments, a run to a line.
 MOCK = """
-import json, os, sys
-import numpy as np
+import array, json, os, sys
 version = os.environ["VERSION"]
 print(f"&&&& RUNNING TensorRT.trtexec [TensorRT v{version}]")
 flags = dict(word.partition("=")[::2] for word in sys.argv[1:])
@@ -51,8 +50,9 @@ elif "--exportTimes" in flags:
     json.dump(times, open(flags["--exportTimes"], "w"))
 else:
     sides = flags["--shapes"].split(":")[1].replace("x", ".")
-    x = np.fromfile(flags["--loadInputs"].split(":")[1], np.float32)
-    (x * np.float32(os.environ["FACTOR"])).tofile(f"out_y.output.{sides}.fp32.raw")
+    x = array.array("f", open(flags["--loadInputs"].split(":")[1], "rb").read())
+    y = array.array("f", (value * float(os.environ["FACTOR"]) for value in x))
+    open(f"out_y.output.{sides}.fp32.raw", "wb").write(y)
 """
 DOUBLE = 'g (float[N,3] x) => (float[N,3] "out/y") { "out/y" = Add(x, x) }'
 PROFILES = ({"x": ((1, 3), (2, 3), (2, 3))}, {"x": ((3, 3), (4, 3), (5, 3))})
@@ -62,7 +62,7 @@ class MockTrtexecTest(parameterized.TestCase):
     def setUp(self):
         self.folder = Path(self.create_tempdir())
         program = self.folder / "trtexec"
-        program.write_text(f"#!/bin/sh\nexec '{sys.executable}' '{program}.py' \"$@\"\n")
+        program.write_text(f"#!/bin/sh\nexec '{sys.executable}' -S '{program}.py' \"$@\"\n")
         program.chmod(0o755)
         program.with_suffix(".py").write_text(MOCK)
         settings = {"PATH": str(self.folder), "CALLS": str(self.folder / "calls")}
@@ -155,9 +155,8 @@ class MockTrtexecTest(parameterized.TestCase):
     def test_timing_drops_the_warm_up_and_sets_each_versions_defaults(self, version, flags):
         self.build()
         os.environ["VERSION"] = version
-        result = timing.time_model(
-            open_engine(self.engine, "trtexec"), timing.Workload((), {}, 1, 3)
-        )
+        model = open_engine(self.engine, "trtexec")
+        result = timing.time_model(model, timing.timed_inputs(model, (), {}), 1, 3)
         self.assertEqual((result.without_copies_ms, result.cuda_graph_ms), (1, 0.5))
         self.assertEqual((result.median_ms, result.memory_bytes), (2, 2 * 2**20))
         self.assertAlmostEqual(result.runs_per_second, 500)

@@ -13,7 +13,7 @@ import numpy as np
 
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import StageError
-from enginesmith.runtime.session import Session, Times
+from enginesmith.runtime.session import PROFILED_RUNS, Session, Times
 from enginesmith.trt import trtexec
 from enginesmith.trt.engine_file import EngineFile, cannot_load
 from enginesmith.trt.layers import Layer, from_inspector
@@ -21,7 +21,6 @@ from enginesmith.trt.options import Profile
 from enginesmith.trt.profiles import profile_for
 
 _RAW_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": ml_dtypes.bfloat16}  # Else NumPy's
-_PROFILED_RUNS = 9
 
 
 class Trtexec(Session):
@@ -52,12 +51,9 @@ class Trtexec(Session):
             return outputs
 
     def times(self, inputs: Arrays, warm_up: int, runs: int) -> Times:
-        seconds = {}
+        seconds, flags = {}, ["--exportTimes=t.json"]
         for replay in (True, False):
-            with self._run(inputs, warm_up + runs, ["--exportTimes=t.json"], replay) as (
-                folder,
-                log,
-            ):
+            with self._run(inputs, warm_up + runs, flags, replay) as (folder, log):
                 entries = json.loads((folder / "t.json").read_bytes())[-runs:]
             for key in ("latencyMs", "computeMs"):
                 is_there = not replay or "capture on the stream has failed" not in log
@@ -73,7 +69,7 @@ class Trtexec(Session):
             "--exportLayerInfo=l.json",
             "--exportProfile=p.json",
         ]
-        with self._run(inputs, _PROFILED_RUNS, flags) as (folder, _):
+        with self._run(inputs, PROFILED_RUNS, flags) as (folder, _):
             listed, timed = (
                 path.read_text(errors="replace") if path.exists() else "[]"
                 for path in (folder / "l.json", folder / "p.json")

@@ -1,7 +1,7 @@
 """A Triton `config.pbtxt` from a contract."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from google.protobuf.text_encoding import CEscape
 
@@ -12,9 +12,7 @@ from enginesmith.runtime.gpu.cuda_provider import Settings
 
 _TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 _TYPES |= {"object": "STRING", "bool": "BOOL"}
-_TYPES |= {
-    f"{sign}int{bits}": f"{sign.upper()}INT{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
+_TYPES |= {f"{u}int{bits}": f"{u}int{bits}".upper() for u in ("", "u") for bits in (8, 16, 32, 64)}
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,9 @@ class Served:
     file: str
     contract: Contract
     max_batch: int  # 0 if requests may not be joined
-    profiles: int
     device: str | None  # None leaves it to the server.
-    parameters: Mapping[str, str]
+    profiles: int = 0
+    parameters: Mapping[str, str] = field(default_factory=dict)
     settings: Settings | None = None  # For the ONNX Runtime back end
     server_flags: tuple[str, ...] = ()
 
@@ -71,12 +69,9 @@ def _described(name: str, spec: TensorSpec, is_batched: bool) -> str:
             f"Triton needs a rank and a type of its own for {name!r}, which is {spec}."
         )
     sides = [side if isinstance(side, int) else -1 for side in spec.shape[is_batched:]]
-    # A tensor has at least one axis on the wire.
-    shape = (
-        f"dims: {sides}"
-        if sides
-        else "dims: [1]" + (" reshape { shape: [] }" if is_batched else "")
-    )
+    shape = f"dims: {sides or [1]}"  # A tensor has at least one axis on the wire.
+    if is_batched and not sides:
+        shape += " reshape { shape: [] }"
     return f"data_type: TYPE_{_TYPES[spec.dtype.name]} {shape}"
 
 

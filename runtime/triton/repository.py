@@ -1,18 +1,15 @@
 """Puts a version of a model into a Triton repository, at once, and harms nothing that is there."""
 
-import json
 import os
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import pydantic
-
-from enginesmith.common.base.digests import FileRecord
+from enginesmith.common.base.digests import FileRecord, sha256_of
 from enginesmith.common.base.errors import InputError, StageError
+from enginesmith.common.base.fields import parsed
 from enginesmith.common.delivery.staging import staged
-from enginesmith.common.inputs.json_file import read_json_object, require_format
+from enginesmith.common.inputs.json_file import read_json_object, require_format, write_json
 from enginesmith.runtime.triton.config import Served, config_text
 
 _FORMAT, _VERSION = "enginesmith.bundle", 1
@@ -43,36 +40,23 @@ def write_version(
     new = {f"{version}/{name}": source for name, source in files.items()}
     if text != known.config or not (folder / _CONFIG).exists():  # The user may have tuned it.
         new[_CONFIG] = text.encode()
-
-    try:
-        with staged(_beside(repository)) as staging:
-            inside = os.path.relpath(folder.resolve(), staging.destination.resolve())
-            made = staging.folder / inside
-            for name, source in new.items():
-                (made / name).parent.mkdir(parents=True, exist_ok=True)
-                if isinstance(source, Path):
-                    shutil.copyfile(source, made / name)
-                else:
-                    (made / name).write_bytes(source)
-            digests = {name: FileRecord.of(made / name).sha256 for name in new}
-            dropped = [n for n in known.files if n.startswith(f"{version}/") and n not in new]
-            kept = {name: digest for name, digest in known.files.items() if name not in dropped}
-            record = _Record(stem or known.stem, served.file, text, kept | digests)
-            content = {"format": _FORMAT, "version": _VERSION, **vars(record)}
-            (made / _RECORD).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
-
-            def stale() -> list[str]:
-                """It is asked under the lock, just before the files move."""
-                if _read(folder) != known:
-                    raise StageError(f"Another run has just written to {folder}. Try again.")
-                for name, digest in digests.items():
-                    _require_ours(folder / name, {digest, known.files.get(name)})
-                ours = (n for n in dropped if _digest(folder / n) == known.files[n])
-                return [f"{inside}/{name}" for name in ours]
-
+    dropped = [name for name in known.files if name.startswith(f"{version}/") and name not in new]
+    kept = {name: digest for name, digest in known.files.items() if name not in dropped}
+    with staged(_beside(repository)) as staging:
+        inside = os.path.relpath(folder.resolve(), staging.destination.resolve())
+        for name, source in new.items():
+            staging.write(f"{inside}/{name}", source)
+        digests = {name: FileRecord.of(staging.folder / inside / name).sha256 for name in new}
+        record = _Record(stem or known.stem, served.file, text, kept | digests)
+        content = {"format": _FORMAT, "version": _VERSION, **vars(record)}
+        write_json(staging.folder / inside / _RECORD, content)
+        with staging.exclusive():
+            if _read(folder) != known:
+                raise StageError(f"Another run has just written to {folder}. Try again.")
+            for name, digest in digests.items():
+                _require_ours(folder / name, {digest, known.files.get(name)})
+            stale = [f"{inside}/{n}" for n in dropped if sha256_of(folder / n) == known.files[n]]
             staging.publish([f"{inside}/{name}" for name in (*new, _RECORD)], stale)
-    except OSError as error:
-        raise StageError(f"Cannot write to {repository}: {error.strerror or error}.") from error
     return served
 
 
@@ -102,21 +86,14 @@ def _read(folder: Path) -> _Record:
     if not (path := folder / _RECORD).exists():
         return _Record()
     require_format(content := read_json_object(path), path, _FORMAT, _VERSION)
-    try:
-        record = pydantic.TypeAdapter(_Record).validate_python(content)
-    except pydantic.ValidationError as error:
-        raise InputError(f"{path} is malformed: {error.errors()[0]['msg']}.") from error
+    record = parsed(_Record, content, path)
     if any(".." in Path(name).parts or "/" in record.served for name in record.files):
         raise InputError(f"{path} lists a file that is not beside it.")
     return record
 
 
-def _digest(path: Path) -> str | None:
-    return FileRecord.of(path).sha256 if path.is_file() else None
-
-
 def _require_ours(path: Path, digests: set[str | None]) -> None:
-    if os.path.lexists(path) and _digest(path) not in digests - {None}:
+    if os.path.lexists(path) and sha256_of(path) not in digests - {None}:
         raise InputError(
             f"{path} was not written by this command, or has been changed since, and would be "
             "replaced. Move it away, or choose another --name. Nothing was written."

@@ -48,8 +48,8 @@ class DeviceGates:
     ) -> Finding:
         """Runs the samples and the probes, and both ends and the usual shapes of each profile."""
         graph = prepare(load_model(self.reference))
-        if unjudged := _if_random(ENGINE_GATE, graph):
-            return unjudged
+        if reason := why_random(graph):
+            return Finding(Gate(*ENGINE_GATE, "not run", reason=reason))
         reference, whole = graph_reference(graph), Contract.of(graph)
         run = reference[0]
         # An engine's profiles are its own claim, so the graph's ranges do not bind it.
@@ -61,9 +61,7 @@ class DeviceGates:
             trials = Trials(cases, reference, wanted, graph)
             ends = self._ends(whole, model.session.profiles)
             trials.others += record(run, ends, "Running the ends")
-            found = self._examined(
-                ENGINE_GATE, trials, model, Contract(_freed(model.inputs, wanted))
-            )
+            found = self._examined(ENGINE_GATE, trials, model, _freed(model.inputs, wanted))
         return self._with_prediction(found, trials, built_from)
 
     def on_cuda(
@@ -72,8 +70,8 @@ class DeviceGates:
         """Runs all that the emulation does, but for the derived samples."""
         graph = prepare(load_model(self.reference))
         with open_graph(path, "cuda") as model:
-            if unjudged := _if_random(names, graph):
-                return unjudged
+            if reason := why_random(graph):
+                return Finding(Gate(*names, "not run", reason=reason))
             model.holds_to_ranges = False  # A sample may lie outside them.
             trials = trials_of(graph, self.samples, contract or Contract.of(graph))
             found = self._examined(names, trials, model, model.contract)
@@ -104,24 +102,25 @@ class DeviceGates:
         emulation = runner_for(prepare(load_model(graph)))
         emulated = judge(found.gate.name, "the emulation", cases, emulation, metrics)
         predicted = {figure.metric: figure.value for figure in emulated.gate.figures}
-        figures = tuple(replace(f, predicted=predicted.get(f.metric)) for f in found.gate.figures)
-        return replace(found, gate=replace(found.gate, figures=figures))
+        return replace(found, gate=with_predictions(found.gate, predicted))
 
 
-def _if_random(names: tuple[str, str], graph: ir.Model) -> Finding | None:
-    if node := first_random(graph):
-        reason = f"the {label(node)} draws random numbers, and a GPU's cannot be set"
-        return Finding(Gate(*names, "not run", reason=reason))
-    return None
+def with_predictions(gate: Gate, predicted: Mapping[str, float | None]) -> Gate:
+    figures = tuple(replace(f, predicted=predicted.get(f.metric)) for f in gate.figures)
+    return replace(gate, figures=figures)
 
 
-def _freed(inputs: Mapping[str, TensorSpec], wanted: Contract) -> dict[str, TensorSpec]:
+def why_random(graph: ir.Model) -> str:
+    """Why no GPU can be compared with this graph. Empty if it can."""
+    node = first_random(graph)
+    return f"the {label(node)} draws random numbers, and a GPU's cannot be set" if node else ""
+
+
+def _freed(inputs: Mapping[str, TensorSpec], wanted: Contract) -> Contract:
     """An engine states an axis as fixed where every profile gives it one size."""
-    specs = dict(inputs)
-    for axis_places in wanted.places().values():
-        for name, index in axis_places:
-            if name in specs and (shape := specs[name].shape) and index < len(shape):
-                specs[name] = replace(
-                    specs[name], shape=(*shape[:index], None, *shape[index + 1 :])
-                )
-    return specs
+    dynamic = {place for places in wanted.places().values() for place in places}
+    specs = {}
+    for name, spec in inputs.items():
+        sides = (None if (name, i) in dynamic else n for i, n in enumerate(spec.shape or ()))
+        specs[name] = replace(spec, shape=spec.shape and tuple(sides))
+    return Contract(specs)

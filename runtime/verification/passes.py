@@ -4,16 +4,17 @@ import contextlib
 import hashlib
 import os
 import platform
-from collections.abc import Iterator
 from pathlib import Path
 
 import onnxruntime
 
-from enginesmith.common.delivery.staging import locked
+from enginesmith.common.delivery.staging import locked_if_possible
 from enginesmith.common.report.report import Place
 from enginesmith.runtime.model import Model
+from enginesmith.runtime.verified import FileSet
 from enginesmith.trt import machine
 
+_REFERENCES = ("fp32", "weights", "vectors", "samples")  # The roles that decide a verdict
 _IN_THIS_PROCESS: set[Path] = set()  # For a machine on which nothing can be written
 
 
@@ -34,21 +35,23 @@ def cache_folder(kind: str, *facts: object) -> Path:
     return root / "enginesmith" / kind / hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-@contextlib.contextmanager
-def in_turn(folder: Path) -> Iterator[None]:
+def in_turn(folder: Path) -> contextlib.AbstractContextManager[None]:
     """Of two loaders, one does the work and the other finds it done."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locked(folder))
-        yield
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return locked_if_possible(folder)
 
 
-class Memo:
-    """That one file has passed these vectors at this place."""
+class CachedPass:
+    """True if this file has passed its set's vectors at this place."""
 
-    def __init__(self, digests: list[str], place: Place) -> None:
-        self.folder = cache_folder("passes", digests, place)
+    def __init__(self, files: FileSet, model: Model) -> None:
+        listed = files.report.files.get(model.path.name)
+        own = listed.sha256 if listed else str(model.path)
+        references = [
+            file.sha256 for file in files.whole.files.values() if file.role in _REFERENCES
+        ]
+        self.folder = cache_folder("passes", [own, *references], place_of(model))
         self._mark = self.folder / "passed"
 
     def __bool__(self) -> bool:

@@ -30,6 +30,7 @@ from enginesmith.common.inputs.random_samples import random_samples
 from enginesmith.common.runners import cost
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.runtime.verification.vectors import (
+    MADE_UP,
     Source,
     StoredMetric,
     Strictness,
@@ -120,9 +121,8 @@ class Recorder:
                     continue
                 labels = writer.put({} if sample.labels is None else {"labels": sample.labels})
                 stored = writer.put(sample.inputs), writer.put(expected) if is_whole else None
-                cases[Case(sample, spool.keep(expected))] = Vector(
-                    sample.name, uses[sample], *stored, labels
-                )
+                case = Case(sample, spool.keep(expected))
+                cases[case] = Vector(sample.name, uses[sample], *stored, labels)
         self._set_limits(suite, cases, are_all)
         return suite
 
@@ -133,56 +133,63 @@ class Recorder:
         return {}
 
     def _set_limits(self, suite: Suite, cases: Mapping[Case, Vector], are_all: bool) -> None:
-        """A metric that these vectors cannot hold the emulation to is not stored."""
-        subject, held = self._subject, relative_error(math.inf, HELD)
-        real = [case for case, vector in cases.items() if vector.use in ("sample", "noise")]
-        scales = with_scales(real)[0].scales if real else None
-        metrics = [*subject.rounded.covering(real)[0], held] if real else []
-        values: dict[str, list[float]] = {metric.name: [] for metric in metrics}
-        for case, vector in cases.items() if real else ():
+        subject, worst = self._subject, dict[str, float]()
+        usual = [case for case, vector in cases.items() if vector.use in ("sample", "noise")]
+        emulated = list(self._kept(suite, cases, usual)) if usual else []
+        suite.vectors = [vector for vector, _ in emulated]
+        for errors in (errors for vector, errors in emulated if vector.use != "probe"):
+            worst |= {name: max(value, worst.get(name, value)) for name, value in errors.items()}
+        real = [] if all(vector.use == "noise" for vector in suite.vectors) else usual
+        exact = dataclasses.replace(subject.exact, rounds=False)
+        suite.exact = self._stored(exact, None, real, are_all)
+        suite.rounded = self._stored(
+            subject.rounded, worst if subject.narrow else None, real, are_all
+        )
+        for vector, errors in emulated:
+            slack = NARROW_SLACK if vector.use == "probe" else 1
+            for metric in suite.rounded if vector.use in MADE_UP else ():
+                predicted = _OVER_THE_EMULATION * errors.get(metric.name, 0)
+                vector.limits[metric.name] = max(slack * metric.limit, predicted)
+
+    def _kept(
+        self, suite: Suite, cases: Mapping[Case, Vector], usual: Sequence[Case]
+    ) -> Iterator[tuple[Vector, dict[str, float]]]:
+        """The vectors on which the emulation has a result, each with its errors."""
+        scales = with_scales(usual)[0].scales
+        metrics = [*self._subject.rounded.covering(usual)[0], relative_error(math.inf, HELD)]
+        for case, vector in cases.items():
             case = dataclasses.replace(case, scales=scales)
-            case = made_up(case) if vector.use in ("probe", "noise") else case
-            if (found := self._emulated(case, metrics)) is None:
+            errors = self._emulated(made_up(case) if vector.use in MADE_UP else case, metrics)
+            if errors is None:
                 suite.not_stored.append(f"{vector.name} (the emulation has no result there)")
-                continue
-            suite.vectors.append(vector)
-            for name, value in found.items():
-                if vector.use in ("probe", "noise"):
-                    vector.limits[name] = _OVER_THE_EMULATION * value
-                if vector.use != "probe":
-                    values[name].append(value)
-        worst = {name: max(each) for name, each in values.items() if each}
-        is_noise = all(vector.use == "noise" for vector in suite.vectors)
+            else:
+                yield vector, errors
 
-        def stored(criteria: Criteria, emulated: bool) -> Iterator[StoredMetric]:
-            lacks = is_noise or not criteria.metrics
-            for metric in (*criteria.metrics, *filter(None, [criteria.default])):
-                source: Source | None = "others"
-                if metric is not criteria.default:
-                    source = self._source(metric, are_all)
-                value = worst.get(metric.name) if emulated else None
-                holds = is_noise or source != "kind" or _has_evidence(metric, real)
-                if source and holds and (is_noise or metric.pooled or (value or 0) <= metric.limit):
-                    output = getattr(metric.measure, "output", None)
-                    yield StoredMetric(metric.name, metric.limit, source, value, output)
-                else:
-                    lacks = lacks or metric.limit < math.inf
-            if lacks and emulated:
-                least = _LEAST_HELD if criteria.metrics else FP16_BUDGET
-                limit = max(_OVER_THE_EMULATION * worst.get(HELD, 0), least)
-                yield StoredMetric(HELD, limit, "relative", worst.get(HELD))
-            elif lacks:
-                yield StoredMetric(
-                    HELD, FP16_BUDGET if criteria.rounds else EXPORT_BUDGET, "relative"
-                )
+    def _stored(
+        self, criteria: Criteria, worst: Mapping[str, float] | None, real: list[Case], are_all: bool
+    ) -> list[StoredMetric]:
+        """`worst` are the emulation's errors, if these criteria are for a narrow graph.
 
-        suite.exact = list(stored(dataclasses.replace(subject.exact, rounds=False), False))
-        suite.rounded = list(stored(subject.rounded, subject.narrow is not None))
-        for vector in (vector for vector in suite.vectors if vector.use in ("probe", "noise")):
-            slack, emulated = NARROW_SLACK if vector.use == "probe" else 1, dict(vector.limits)
-            vector.limits.clear()
-            for metric in suite.rounded:
-                vector.limits[metric.name] = max(slack * metric.limit, emulated.get(metric.name, 0))
+        `HELD` stands in for a metric that the `real` cases cannot hold the emulation to.
+        """
+        stored, lacks = [], not real or not criteria.metrics
+        for metric in (*criteria.metrics, *filter(None, [criteria.default])):
+            source = "others" if metric is criteria.default else self._source(metric, are_all)
+            value = (worst or {}).get(metric.name)
+            has_evidence = not real or source != "kind" or _has_evidence(metric, real)
+            is_met = not real or metric.pooled or (value or 0) <= metric.limit
+            if source and has_evidence and is_met:
+                output = getattr(metric.measure, "output", None)
+                stored.append(StoredMetric(metric.name, metric.limit, source, value, output))
+            else:
+                lacks = lacks or metric.limit < math.inf
+        if worst is None:
+            limit = FP16_BUDGET if criteria.rounds else EXPORT_BUDGET
+        else:
+            least = _LEAST_HELD if criteria.metrics else FP16_BUDGET
+            limit = max(_OVER_THE_EMULATION * worst.get(HELD, 0), least)
+        held = StoredMetric(HELD, limit, "relative", (worst or {}).get(HELD))
+        return [*stored, held] if lacks else stored
 
     def _emulated(self, case: Case, metrics: Sequence[Metric]) -> dict[str, float] | None:
         if self._emulation is None:

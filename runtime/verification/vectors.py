@@ -15,10 +15,10 @@ from typing import Any, Literal
 
 import ml_dtypes  # noqa: F401 - It gives NumPy the name bfloat16.
 import numpy as np
-import pydantic
 
-from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays, Sample
 from enginesmith.common.base.errors import InputError
+from enginesmith.common.base.fields import parsed
 from enginesmith.common.inputs.json_file import require_format
 
 FORMAT, VERSION = "enginesmith.vectors", 1
@@ -28,6 +28,7 @@ ENDINGS = {"vectors": ".vectors.zip", "samples": ".samples.zip"}
 Strictness = Literal["fp32", "fp16", "quantized"]
 # A metric is the model kind's, the relative error, that of unread outputs, or an accuracy's drop.
 Source = Literal["kind", "relative", "others", "accuracy"]
+MADE_UP = ("probe", "noise")  # The uses of the vectors that are unlike the samples
 _INDEX = "index.json"
 _PIECES, _PIECE = 8, 2**15
 Places = dict[str, tuple[str, str]]  # An array's name to its member of the zip, and its type
@@ -86,10 +87,7 @@ class VectorWriter:
         for name, array in arrays.items():
             places[name] = f"{len(self._archive.infolist())}.npy", array.dtype.name
             with self._archive.open(_member(places[name][0]), "w", force_zip64=True) as file:
-                plain = array.astype(str) if array.dtype == object else array
-                np.save(
-                    file, plain if plain.dtype.isbuiltin != 2 else plain.view(f"u{plain.itemsize}")
-                )
+                np.save(file, _plain(array))
         return places
 
 
@@ -108,12 +106,15 @@ class VectorFile:
         self.path = path
         with self._reading() as archive:
             require_format(content := json.loads(archive.read(_INDEX)), path, FORMAT, VERSION)
-            self.index = pydantic.TypeAdapter(Index).validate_python(content)
+            self.index = parsed(Index, content, path)
 
     def get(self, places: Places) -> dict[str, np.ndarray]:
         with self._reading() as archive:
             stored = {n: np.load(archive.open(member)) for n, (member, _) in places.items()}
         return {name: _typed(array, places[name][1]) for name, array in stored.items()}
+
+    def sample(self, vector: Vector) -> Sample:
+        return Sample(vector.name, self.get(vector.inputs), self.get(vector.labels).get("labels"))
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[zipfile.ZipFile]:
@@ -128,7 +129,7 @@ def packed_size(groups: Sequence[Mapping[str, np.ndarray]]) -> int:
     """About what the arrays will take in a file, from a piece of each."""
     size = 0.0
     for array in (array for arrays in groups for array in arrays.values()):
-        flat = np.ravel(array.astype(str) if array.dtype == object else array)
+        flat = np.ravel(_plain(array))
         starts = range(0, len(flat), max(len(flat) // _PIECES, _PIECE))
         piece = b"".join(flat[start : start + _PIECE].tobytes() for start in starts)
         size += flat.nbytes * len(zlib.compress(piece, 1)) / max(len(piece), 1)
@@ -139,6 +140,13 @@ def _member(name: str) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name)
     member.compress_type = zipfile.ZIP_DEFLATED
     return member
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """In a type that NumPy stores with no pickle: strings at a fixed width, bfloat16 as bits."""
+    if array.dtype == object:
+        return array.astype(str)
+    return array.view(f"u{array.itemsize}") if array.dtype.isbuiltin == 2 else array
 
 
 def _typed(array: np.ndarray, name: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A set is copied to another machine, and verified there. Its GPU and TensorRT are mocks."""
 
 import errno
+import functools
 import json
 import os
 import shutil
@@ -56,14 +57,15 @@ def one_call_late():
     return change
 
 
-class HandOverCase(parameterized.TestCase):
-    @classmethod
-    def setUpClass(cls):
-        cls.original = exported(Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))).parent
+@functools.cache
+def original():
+    return exported(Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))).parent
 
+
+class HandOverCase(parameterized.TestCase):
     def setUp(self):
         self.scratch = Path(self.create_tempdir())
-        self.folder = shutil.copytree(self.original, self.scratch / "set")
+        self.folder = shutil.copytree(original(), self.scratch / "set")
         self.report = self.folder / "m.report.json"
         self.driver = with_gpu(self, 87, "Orin")
         self.library = with_tensorrt(self, self.driver, "tensorrt", 10)
@@ -93,6 +95,8 @@ class BuildTest(HandOverCase):
         self.assertRegex(
             commands.succeeding("verify", self.report).out, "m.engine\n.*passed on Orin"
         )
+        page = self.report.with_suffix(".html").read_text()
+        self.assertRegex(page, r"(?s)<h1>PASSED.*m.engine against.*<img .*Tensor ranges.*Orin")
         shutil.rmtree(os.environ["XDG_CACHE_HOME"])
         runs = self.library.runs
         self.assertEqual(enginesmith.load(self.report).path.name, "m.engine")
@@ -138,7 +142,9 @@ class BuildTest(HandOverCase):
         with mock.patch.object(Path, "write_text", side_effect=full):
             outcomes = [commands.enginesmith(word, self.report) for word in ("build", "check")]
         for outcome in outcomes:
-            self.assertRegex(outcome.err, "No space left on device. The set is unchanged")
+            self.assertRegex(
+                outcome.err, "No space left on device. Earlier results there are unchanged"
+            )
         self.assertEqual(self.content(), before)
 
     def test_a_read_only_set_is_built_in_a_copy(self):
@@ -268,25 +274,6 @@ class VectorsTest(HandOverCase):
         self.report.write_text(text)
         found = (enginesmith.load(self.report, device).path.name for device in ("cuda", "cpu"))
         self.assertEqual(list(found), ["a.onnx", "b_fp16.onnx"])
-
-
-class WithNoGpuTest(absltest.TestCase):
-    def test_an_export_says_that_its_engine_has_not_run_and_ends_with_the_command(self):
-        folder, edges = (
-            Path(self.create_tempdir()),
-            Path(__file__).parents[1] / "example" / "edges.py",
-        )
-        said = commands.succeeding(
-            "export", "torch", f"{edges}:recipe", "-o", folder / "m.onnx"
-        ).out
-        self.assertEndsWith(said, f"  enginesmith build {folder}/m.report.json\n")
-        self.assertIn("Your samples are in m.samples.zip", said)
-        self.assertIn("<h1>GRAPHS PASSED, ENGINE NOT RUN", (folder / "m.report.html").read_text())
-        for word in ("build", "check"):
-            commands.succeeding(word, folder / "m.report.json")
-            outcome = commands.enginesmith(word, folder / "m.report.json", "--require-gpu")
-            self.assertRegex(f"{outcome.status} {outcome.err}", "(?s)^1 .*needs a GPU")
-        self.assertEqual(commands.enginesmith("doctor", "--gpu").status, 1)
 
 
 class DoctorTest(absltest.TestCase):

@@ -4,9 +4,10 @@ import html.parser
 import json
 import shlex
 import shutil
+import tempfile
 from pathlib import Path
 
-from absl.testing import parameterized
+from absl.testing import absltest, parameterized
 
 from enginesmith.tests.support import commands, report_page
 
@@ -29,9 +30,16 @@ class Page(html.parser.HTMLParser):
 
 
 class ReportTest(parameterized.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        """The page's command names the folder, so each test gets its copy in the same place."""
+        cls.folder = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
+        assert report_page.convert_hostile(cls.folder).status == 0
+        cls.original = shutil.copytree(cls.folder, f"{cls.folder}.original")
+
     def setUp(self):
-        self.folder = Path(self.create_tempdir())
-        self.assertEqual(report_page.convert_hostile(self.folder).status, 0)
+        shutil.rmtree(self.folder)
+        shutil.copytree(self.original, self.folder)
         self.report = self.folder / "m.report.json"
 
     def test_the_page_has_the_verdict_the_pictures_the_ranges_and_the_reasons(self):

@@ -11,11 +11,9 @@ from unittest import mock
 
 from absl.testing import parameterized
 
-from enginesmith.common.base.errors import InputError
 from enginesmith.common.graph import testing
 from enginesmith.tests.support import commands
 from enginesmith.tests.support.graph_commands import GraphCase, W, graph
-from enginesmith.tests.support.small_modules import ModuleCase, recipe
 from enginesmith.tools.cli import endings
 
 COMMAND = (sys.executable, "-m", "enginesmith.tools.cli.main")
@@ -104,40 +102,8 @@ class FilesTest(GraphCase):
     def test_a_signal_after_the_files_are_written_says_so(self):
         with mock.patch.object(endings, "succeeded", side_effect=KeyboardInterrupt):
             self.assert_outcome(self.convert(graph()), 130, "after its new files were written")
-            self.assert_outcome(
-                commands.enginesmith("doctor"), 130, "Earlier results are unchanged"
-            )
-
-
-class StaleFilesTest(ModuleCase):
-    def setUp(self):
-        super().setUp()
-        self.made = recipe(lambda x, layer: layer(x), exporter="torchscript")
-        self.export(self.made, until="engine")
-
-    def convert(self, source, output):
-        commands.succeeding("fp16", source, "--random-samples", "-o", self.folder / output)
-        return {path.name for path in self.folder.iterdir() if path.suffix in (".onnx", ".engine")}
-
-    def test_fp16_over_an_exports_stem_removes_its_engine(self):
-        other = testing.saved(self.create_tempdir("other"), graph())
-        self.assertEqual(self.convert(other, "m.onnx"), {"m.onnx", "m_fp16.onnx"})
-
-    def test_a_new_fp16_graph_removes_the_engine_of_the_old_one_and_keeps_its_source(self):
-        left = self.convert(self.folder / "m.onnx", "m_fp16.onnx")
-        self.assertIn("m.onnx", left)
-        self.assertEqual(
-            self.convert(testing.saved(self.create_tempdir("o"), graph()), "m_fp16.onnx"),
-            {"m.onnx", "m_fp16.onnx"},
-        )
-
-    def test_a_reused_file_may_be_gated_in_place_and_not_replaced_by_another_stages(self):
-        self.export(self.made, reuse={"fp16": self.folder / "m_fp16.onnx"})
-        (half := self.folder / "m_fp16.onnx").rename(self.folder / "n.onnx")
-        with self.assertRaisesRegex(InputError, "own inputs"):
-            self.export(
-                self.made, output=self.folder / "n.onnx", reuse={"fp16": half.with_name("n.onnx")}
-            )
+            outcome = commands.enginesmith("verify", self.folder / "half.report.json")
+            self.assert_outcome(outcome, 130, "Earlier results are unchanged")
 
 
 class ProcessTest(GraphCase):
@@ -156,10 +122,8 @@ class ProcessTest(GraphCase):
             )
             done = subprocess.run([*COMMAND, *words], stdout=writer, stderr=writer, check=False)
             self.assertEqual(done.returncode, status)
-        commands.succeeding("verify", self.folder / "h.report.json")
-        done = subprocess.run(
-            [*COMMAND, "doctor", "-q"], stdout=writer, stderr=subprocess.PIPE, check=False
-        )
+        verify = *COMMAND, "verify", self.folder / "h.report.json", "-q"
+        done = subprocess.run(verify, stdout=writer, stderr=subprocess.PIPE, check=False)
         self.assertEqual((done.returncode, done.stderr), (0, b""))
 
     def test_a_full_disk_during_a_build_is_not_blamed_on_the_graph(self):

@@ -41,6 +41,7 @@ class OwnModelTest(absltest.TestCase):
     def setUp(self):
         self.folder = Path(self.create_tempdir())
         self.output = self.folder / "out" / "m.onnx"
+        self.report = self.output.with_suffix(".report.json")
         self.enter_context(mock.patch.object(sys, "path", list(sys.path)))
 
     def written(self):
@@ -77,7 +78,9 @@ class OwnModelTest(absltest.TestCase):
 
     def test_the_example_overflows_without_the_planner_and_passes_with_it(self):
         words = ("export", "torch", f"{EXAMPLE}:recipe", "-o", self.output)
-        report = json.loads(commands.succeeding(*words, "--json", "--opset", 17).out)
+        with mock.patch("enginesmith.trt.machine.gpus", list):
+            self.assert_says_how_to_run_the_engine(commands.succeeding(*words, "--opset", 17).out)
+        report = json.loads(self.report.read_text())
         self.assertEqual(report["precision"]["fp16_share"], 1)
         self.assertEqual(
             report["engine"]["profiles"], [{"image": [[n, 1, 256, 256] for n in (1, 2, 8)]}]
@@ -88,6 +91,12 @@ class OwnModelTest(absltest.TestCase):
         )
         self.assertEqual(failed.status, 1)
         self.assertIn("overflow", failed.err)
+
+    def assert_says_how_to_run_the_engine(self, said):
+        self.assertEndsWith(said, f"  enginesmith build {self.report}\n")
+        self.assertIn("Your samples are in m.samples.zip", said)
+        page = self.report.with_suffix(".html").read_text()
+        self.assertIn("<h1>GRAPHS PASSED, ENGINE NOT RUN", page)
 
     def test_a_graph_that_differs_from_its_module_gets_no_name(self):
         with self.assertRaisesRegex(enginesmith.GateError, "onnx gate failed") as raised:
@@ -135,7 +144,9 @@ class OwnModelTest(absltest.TestCase):
             mock.patch("enginesmith.trt.machine.gpus", list),
             self.assertRaisesRegex(enginesmith.GateError, "needs a GPU"),
         ):
-            enginesmith.export_recipe(enginesmith.recipe_for(small(), SAMPLES), options)
+            enginesmith.export_recipe(
+                enginesmith.recipe_for(small(), SAMPLES, exporter="torchscript"), options
+            )
 
     def test_samples_that_cannot_be_used_are_explained(self):
         for samples, cause in (

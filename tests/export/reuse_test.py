@@ -1,12 +1,18 @@
-"""A file that is taken in place of making one has to be this model's, and whole."""
+"""A later run among an export's files: which it may take, and which it removes."""
 
+import functools
 import shutil
+import tempfile
+from pathlib import Path
 from unittest import mock
 
 import onnx
+from absl.testing import absltest
 
 import enginesmith
+from enginesmith.common.graph import testing
 from enginesmith.tests.support import commands
+from enginesmith.tests.support.graph_commands import graph
 from enginesmith.tests.support.small_modules import ModuleCase, recipe
 
 
@@ -14,12 +20,22 @@ def linear(seed):
     return recipe(lambda x, layer: layer(x), seed=seed, exporter="torchscript")
 
 
-class ReuseTest(ModuleCase):
+@functools.cache
+def first_export():
+    output = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value), "m.onnx")
+    return enginesmith.export_recipe(linear(0), enginesmith.ExportOptions(output)).path.parent
+
+
+class ExportedCase(ModuleCase):
     def setUp(self):
         super().setUp()
         self.enter_context(mock.patch("enginesmith.trt.machine.gpus", list))
-        self.export(linear(0), until="engine")
+        shutil.copytree(first_export(), self.folder, dirs_exist_ok=True)
         self.engine, self.again = self.folder / "m.engine", self.folder / "again" / "m.onnx"
+
+
+class ReuseTest(ExportedCase):
+    """A file that is taken in place of making one has to be this model's, and whole."""
 
     def reusing(self, seed=0, **files):
         return self.export(linear(seed), until="engine", output=self.again, reuse=files)
@@ -64,3 +80,29 @@ class ReuseTest(ModuleCase):
         for report in (skipped, self.folder / "m.engine.report.json"):
             self.assertIn("<h1>NOT VERIFIED", report.with_suffix(".html").read_text())
             self.assertNotIn("VERIFIED", commands.succeeding("verify", report).out)
+
+
+class StaleFilesTest(ExportedCase):
+    def convert(self, source, output):
+        commands.succeeding("fp16", source, "--random-samples", "-o", self.folder / output)
+        return {path.name for path in self.folder.iterdir() if path.suffix in (".onnx", ".engine")}
+
+    def test_fp16_over_an_exports_stem_removes_its_engine(self):
+        other = testing.saved(self.create_tempdir("other"), graph())
+        self.assertEqual(self.convert(other, "m.onnx"), {"m.onnx", "m_fp16.onnx"})
+
+    def test_a_new_fp16_graph_removes_the_engine_of_the_old_one_and_keeps_its_source(self):
+        left = self.convert(self.folder / "m.onnx", "m_fp16.onnx")
+        self.assertIn("m.onnx", left)
+        self.assertEqual(
+            self.convert(testing.saved(self.create_tempdir("o"), graph()), "m_fp16.onnx"),
+            {"m.onnx", "m_fp16.onnx"},
+        )
+
+    def test_a_reused_file_may_be_gated_in_place_and_not_replaced_by_another_stages(self):
+        self.export(linear(0), reuse={"fp16": self.folder / "m_fp16.onnx"})
+        (half := self.folder / "m_fp16.onnx").rename(self.folder / "n.onnx")
+        with self.assertRaisesRegex(enginesmith.InputError, "own inputs"):
+            self.export(
+                linear(0), output=self.folder / "n.onnx", reuse={"fp16": half.with_name("n.onnx")}
+            )

@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from absl.testing import parameterized
@@ -10,15 +12,16 @@ from absl.testing import parameterized
 from enginesmith.common.graph import testing
 from enginesmith.tests.support import commands
 from enginesmith.tools.cli.models import MODELS
+from enginesmith.trt import machine
 
-# Runs the command, then says which of some libraries it has imported.
+# Runs the commands, and says after each which of some libraries have been imported.
 SPY = """
-import sys
+import contextlib, sys
 from enginesmith.tools.cli.main import main
-try:
-    main(sys.argv[1:])
-finally:
-    print(sorted({"numpy", "onnx", "torch", "transformers"} & sys.modules.keys()))
+for words in sys.argv[1:]:
+    with contextlib.suppress(SystemExit):
+        main(words.split())
+    print("imported", sorted({"numpy", "onnx", "torch", "transformers"} & sys.modules.keys()))
 """
 
 
@@ -31,34 +34,29 @@ class CommandTest(parameterized.TestCase):
         self.model = testing.saved(self.folder, model)
         np.savez(self.folder / "s.npz", x=testing.noise(1, 2, 8))
 
-    def imported(self, *arguments):
+    def imported(self, *lines):
         environment = os.environ | {"BUILD_WORKING_DIRECTORY": str(self.folder)}
         done = subprocess.run(
-            [sys.executable, "-c", SPY, *arguments],
+            [sys.executable, "-c", SPY, *lines],
             env=environment,
             capture_output=True,
             text=True,
             check=True,
         )
-        return done.stdout.splitlines()[-1]
+        return dict(zip(lines, re.findall("^imported (.*)", done.stdout, re.M), strict=True))
 
-    @parameterized.parameters(
-        "",
-        "fp16",
-        "verify",
-        *(f"export {name}" for name in MODELS),
-        *(f"run {name}" for name in MODELS if MODELS[name][2]),
-    )
-    def test_help_imports_no_heavy_library(self, words):
-        self.assertEqual(self.imported(*words.split(), "--help"), "[]")
+    def test_help_imports_no_heavy_library(self):
+        models = (f"{command} {name}" for command in ("export", "run") for name in MODELS)
+        lines = [f"{words} --help" for words in ("", "fp16", "verify", *models)]
+        self.assertEqual(self.imported(*lines), dict.fromkeys(lines, "[]"))
 
     def test_onnx_commands_need_no_torch_and_work_where_the_user_stands(self):
-        for words in (
+        lines = (
             "fp16 model.onnx --samples s.npz -o half.onnx",
             "check model.onnx half.onnx --samples s.npz",
             "build half.onnx -o half.engine --axis N=1:2:4 --backend rtx",
-        ):
-            self.assertEqual(self.imported(*words.split()), "['numpy', 'onnx']")
+        )
+        self.assertEqual(self.imported(*lines), dict.fromkeys(lines, "['numpy', 'onnx']"))
         self.assertContainsSubset(
             {"half.onnx", "half.plan.json", "half.engine"}, {p.name for p in self.folder.iterdir()}
         )
@@ -103,11 +101,10 @@ class CommandTest(parameterized.TestCase):
         result = json.loads(commands.succeeding(*words, "--device", "cpu").out)
         self.assertEqual(result["where"], "the CPU, in ONNX Runtime")
         self.assertBetween(result["median_ms"], 1e-6, result["p99_ms"])
-        hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-        command = [sys.executable, "-m", "enginesmith.tools.cli.main", *words, "--device", "cuda"]
-        done = subprocess.run(command, env=hidden, capture_output=True, text=True, check=False)
-        self.assertEqual((done.returncode, json.loads(done.stdout)["passed"]), (1, False))
-        self.assertIn("CUDA", done.stderr)
+        with mock.patch.object(machine, "gpus", list):
+            outcome = commands.enginesmith(*words, "--device", "cuda")
+        self.assertEqual((outcome.status, json.loads(outcome.out)["passed"]), (1, False))
+        self.assertIn("CUDA", outcome.err)
 
     def test_doctor_knows_what_is_installed(self):
         found = json.loads(commands.succeeding("doctor", "--json").out)

@@ -21,6 +21,13 @@ from enginesmith.tests.support import commands
 CHECKOUT = Path(os.environ.get("BUILD_WORKSPACE_DIRECTORY", Path(__file__).resolve().parents[2]))
 PYTHON_3_10 = os.environ.get("ENGINESMITH_PYTHON_3_10", "python3.10")
 SMALL = ("--height=64", "--width=128", "--max_disp=32", "--valid_iters=1")
+ON_THE_LOWEST_VERSIONS = (
+    "enginesmith.tests.graphs.traps_test",
+    "enginesmith.tests.graphs.any_graph_test",
+    "enginesmith.tests.export.export_function_test",
+    "enginesmith.tests.export.own_model_test",
+    "enginesmith.tests.deploy.load_test",
+)
 PROGRAM = """
 import enginesmith
 model = enginesmith.load("m.report.json")
@@ -105,13 +112,8 @@ class InstallTest(parameterized.TestCase):
         locked = next(folder for folder in site.getsitepackages() if Path(folder, "torch").is_dir())
         next(self.folder.glob("venv/lib/*/site-packages")).joinpath("rest.pth").write_text(locked)
         (self.folder / "enginesmith").symlink_to(CHECKOUT)
-        for test in ("traps", "any_graph", "export_function", "own_model", "deploy"):
-            self.call(
-                "python",
-                "-m",
-                "enginesmith.tools.python.private.run_tests",
-                f"enginesmith.tests.{test}_test",
-            )
+        for test in ON_THE_LOWEST_VERSIONS:
+            self.call("python", "-m", "enginesmith.tools.python.private.run_tests", test)
 
 
 if __name__ == "__main__":

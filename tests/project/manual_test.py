@@ -9,7 +9,7 @@ from absl.testing import parameterized
 
 import enginesmith
 from enginesmith.common.report.report import Report
-from enginesmith.tools.cli import main, summary
+from enginesmith.tools.cli import parser, summary
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -44,7 +44,8 @@ class ManualTest(parameterized.TestCase):
         self.assertGreater(len(found), 20)
         for words in found:
             with self.subTest(shlex.join(words)):
-                self.assertTrue(callable(main.parser_for(words).parse_args(words).execute))
+                module = parser.parser_for(words).parse_args(words).module
+                self.assertTrue((ROOT / f"tools/cli/commands/{module}.py").is_file())
 
     def test_every_target_in_the_readme_is_built(self):
         built = (ROOT / "tests/readme_targets.txt").read_text().split()

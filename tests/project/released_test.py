@@ -4,8 +4,6 @@ import json
 import lzma
 import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import onnx
@@ -47,12 +45,10 @@ class ReleasedTest(parameterized.TestCase):
             packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
 
     def test_a_users_program_gives_what_it_gave(self):
-        command = [sys.executable, self.folder / "program.py", self.folder / "out"]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        self.assertEqual(done.returncode, 0, done.stderr)
+        found = runpy.run_path(self.folder / "program.py")["main"](self.folder / "out")
         before = stored("program.json")
         before["files"] = sorted([*before["files"], "m.samples.zip", "m.vectors.zip"])
-        self.assertEqual(json.loads(done.stdout), before)
+        self.assertEqual(json.loads(json.dumps(found)), before)
 
     def test_a_program_of_61d0cf0s_manual_gives_what_it_gave(self):
         program = runpy.run_path(self.folder / "61d0cf0/program.py")

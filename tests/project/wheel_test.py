@@ -21,9 +21,16 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 PACKAGE = Path(__file__).parents[2]
+LEFT_OUT = ("_test.py", "BUILD", ".bzl")
 # The modules that only an extra brings, or that come with one of its libraries.
 OPTIONAL = {"edgemdt_cl", "edgemdt_tpc", "mct_quantizers", "model_compression_toolkit", "tensorrt"}
 OPTIONAL |= {"triton_python_backend_utils"}
+RECIPE = """import enginesmith, torch
+def make():
+    torch.manual_seed(0)
+    module, samples = torch.nn.Linear(8, 8), [torch.randn(2, 8)]
+    return enginesmith.recipe_for(module, samples, exporter="torchscript")
+"""
 
 
 def run(*command, folder):
@@ -47,6 +54,8 @@ class WheelTest(absltest.TestCase):
         cls.wheel = cls.enterClassContext(
             zipfile.ZipFile(shutil.move(*source.glob("dist/*"), cls.folder))
         )
+        models = (path for path in source.glob("models/**/*") if path.is_file())
+        cls.models = [f"enginesmith/{path.relative_to(source)}" for path in models]
         shutil.rmtree(source)
         step(sys.executable, "-m", "venv", "--without-pip", venv)
         (next(venv.glob("lib/*/site-packages")) / "locked.pth").write_text(
@@ -63,9 +72,11 @@ class WheelTest(absltest.TestCase):
         self.assertContainsSubset(
             {"enginesmith/py.typed", "enginesmith/models/hf/bundled/texts.txt"}, names
         )
-        self.assertEmpty([n for n in names if n.endswith(("_test.py", "BUILD", ".bzl"))])
+        self.assertEmpty([n for n in names if n.endswith(LEFT_OUT)])
+        needed = [n for n in self.models if not n.endswith((*LEFT_OUT, ".HEIC", ".pyc"))]
+        self.assertContainsSubset(needed, names)
 
-    def test_every_library_that_it_imports_is_declared(self):
+    def test_every_module_that_it_imports_is_its_own_or_declared(self):
         (name,) = (n for n in self.wheel.namelist() if n.endswith("/METADATA"))
         listed = map(
             Requirement, email.message_from_bytes(self.wheel.read(name)).get_all("Requires-Dist")
@@ -79,6 +90,9 @@ class WheelTest(absltest.TestCase):
             for node in ast.walk(ast.parse(self.wheel.read(source))):
                 imported |= {a.name for a in node.names} if isinstance(node, ast.Import) else set()
                 imported |= {node.module} if isinstance(node, ast.ImportFrom) else set()
+        names = self.wheel.namelist()
+        for path in (m.replace(".", "/") for m in imported if m.startswith("enginesmith.")):
+            self.assertTrue(any(n.startswith((f"{path}.py", f"{path}/")) for n in names), path)
         owners = importlib.metadata.packages_distributions()
         for module in (
             {m.split(".")[0] for m in imported}
@@ -114,13 +128,16 @@ class WheelTest(absltest.TestCase):
             self.assertEqual(found & telling, wanted)
 
     def test_the_command_builds_an_engine_with_no_extra(self):
-        small = ("--height=64", "--width=128", "--max_disp=32", "--valid_iters=1")
-        done = run(self.command, "export", "stereo", *small, folder=self.folder)
+        (self.folder / "mine.py").write_text(RECIPE)
+        done = run(
+            self.command, "export", "torch", "mine.py:make", "-o", "m.onnx", folder=self.folder
+        )
         self.assertEqual(done.returncode, 0, done.stderr)
-        report = "out/stereo/fast_foundationstereo.report.json"
+        report = "m.report.json"
         self.assertIn(".engine", run(self.command, "verify", report, folder=self.folder).stdout)
 
     def test_a_missing_extra_is_named_with_the_line_to_type(self):
+        """The second command first reads the starter and its samples from the wheel."""
         for words, extra in (
             ("export imx -m a.pt", "imx"),
             ("export stereo --backend tensorrt", "tensorrt"),

@@ -1,5 +1,6 @@
 """A small exported set, of which each test gets a copy."""
 
+import functools
 import shutil
 import tempfile
 from pathlib import Path
@@ -30,10 +31,15 @@ def exported(folder: Path, what: enginesmith.Recipe | None = None, **options: An
     return enginesmith.export_recipe(what or made(), enginesmith.ExportOptions(**options))
 
 
+@functools.cache
+def _original() -> Path:
+    return exported(Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))).path.parent
+
+
 class DeployCase(parameterized.TestCase):
     @classmethod
     def setUpClass(cls) -> None:
-        cls.original = exported(Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))).path.parent
+        cls.original = _original()
         cls.wanted = made().module(torch.tensor(X)).detach().numpy()
 
     def setUp(self) -> None:

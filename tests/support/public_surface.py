@@ -9,7 +9,7 @@ from typing import Any
 import enginesmith
 from enginesmith.models.stereo.checkpoint.load import load_checkpoint
 from enginesmith.models.stereo.checkpoint.stored import save_checkpoint
-from enginesmith.tools.cli.main import parser_for
+from enginesmith.tools.cli.parser import parser_for
 
 _PLAIN = bool | int | float | str | None
 

@@ -1,10 +1,11 @@
 """A call of the starter through `enginesmith.load`, beside a bare ONNX Runtime session."""
 
 import functools
-import statistics
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import onnxruntime
 
 from enginesmith.models.load import load
@@ -13,9 +14,12 @@ from enginesmith.tools.benchmarks import measuring
 from enginesmith.tools.benchmarks.measuring import Row, enginesmith
 
 _RUNS = {(480, 640): 15, (64, 128): 40}
-_REST = (
-    0.3  # Seconds. A session's threads spin for a while after its run, and would slow the other.
-)
+_REST = 0.3  # Seconds. A session's threads spin after its run, and would slow the other.
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    time.sleep(_REST)
+    return timeit.timeit(call, number=1)
 
 
 def rows() -> Iterator[Row]:
@@ -29,14 +33,7 @@ def rows() -> Iterator[Row]:
                 functools.partial(bare.run, None, inputs),
                 functools.partial(load(path, "cpu"), inputs),
             )
-        seconds: tuple[list[float], list[float]] = [], []
-        for _ in range(runs):
-            for call, times in zip(calls, seconds, strict=True):
-                time.sleep(_REST)
-                start = time.perf_counter()
-                call()
-                times.append(time.perf_counter() - start)
-        theirs, ours = map(statistics.median, seconds)
+        theirs, ours = np.median([list(map(_seconds, calls)) for _ in range(runs)], axis=0)
         yield {
             "size": f"{height}x{width}",
             "bare session, ms": f"{1000 * theirs:.1f}",

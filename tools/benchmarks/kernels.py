@@ -98,8 +98,8 @@ def _without_each_pass(recipe: Recipe, folder: Path) -> Iterator[Row]:
         used = [each for each in passes if each(model).modified and each in FOR_SPEED]
         counts = _counts(model, recipe, folder)
         ran = measure([sys.executable, "-c", ONE_RUN, folder / "m.onnx"])
-        on_cpu = {"CPU s": f"{sum(map(float, ran.output.split())):.2g}"}
-        return counts | on_cpu | {"peak GB": f"{ran.peak_bytes / 1e9:.1f}"}, used
+        on_cpu = {"CPU s": f"{sum(map(float, ran.output.split())):.2g}", "peak GB": ran.peak_gb}
+        return counts | on_cpu, used
 
     whole, used = row(optimize.passes)
     yield {"without": ""} | whole

@@ -30,6 +30,10 @@ class Cost:
     def report(self) -> Any:
         return json.loads(self.output)
 
+    @property
+    def peak_gb(self) -> str:
+        return f"{self.peak_bytes / 1e9:.1f}"
+
 
 class ContenderError(Exception):
     pass

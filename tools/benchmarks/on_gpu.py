@@ -7,22 +7,20 @@ GPU that has no network.
 import argparse
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import EnginesmithError
 from enginesmith.common.base.paths import enter_users_folder
 from enginesmith.common.gates.gate import record
-from enginesmith.common.gates.metrics import Comparison, worst_output
+from enginesmith.common.gates.metrics import worst_output
 from enginesmith.common.inputs.samples import read_samples
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.models.load import load
 from enginesmith.models.stereo.metrics import FP16_METRICS
-from enginesmith.runtime.timing import Workload, time_model
+from enginesmith.runtime.timing import time_model, timed_inputs
 from enginesmith.tools.benchmarks import fp16_peers, measuring
 from enginesmith.tools.benchmarks.measuring import Row, enginesmith, measure
 from enginesmith.trt import machine
@@ -33,72 +31,59 @@ _FILES = {"ours, FP16": "model_fp16.onnx", "FP32": "model.onnx", "blanket": "bla
 _UNSEEN, _WARM_UP = 4, 5
 
 
-@dataclass(frozen=True)
-class _Subject:
-    """Its folder has `_FILES`, and samples in `unseen`."""
-
-    name: str
-    folder: Path
-
-    @property
-    def samples(self) -> Sequence[Sample]:
-        return read_samples(sorted(self.folder.glob("unseen/*.npz"))[:_UNSEEN], None)
-
-    @property
-    def error(self) -> Callable[[Comparison], float]:
-        return FP16_METRICS[0].measure if self.name in _STEREO else worst_output
-
-
-def _make(subject: _Subject) -> None:
-    source, blanket = subject.folder / "model.onnx", subject.folder / "blanket.onnx"
-    (subject.folder / "unseen").mkdir(parents=True, exist_ok=True)
-    if subject.name in _STEREO:
-        _make_stereo(subject)
+def _make(folder: Path) -> None:
+    """The folder is named after its model, and gets `_FILES` and samples in `unseen`."""
+    source, blanket = folder / "model.onnx", folder / "blanket.onnx"
+    (folder / "unseen").mkdir(parents=True, exist_ok=True)
+    if folder.name in _STEREO:
+        _make_stereo(folder)
     else:
-        seen, budget = _make_hub(subject) if subject.name in _HUB else _copy_trap(subject)
-        target = subject.folder / "model_fp16.onnx"
+        seen, budget = _make_hub(folder) if folder.name in _HUB else _copy_trap(folder)
+        target = folder / "model_fp16.onnx"
         enginesmith("fp16", source, "--samples", *seen, f"--budget={budget}", "-o", target)
     measure([sys.executable, "-P", fp16_peers.__file__, "ONNX Runtime", source, "", blanket])
 
 
-def _make_stereo(subject: _Subject) -> None:
+def _make_stereo(folder: Path) -> None:
     from enginesmith.models.stereo.bundled import rendered_pairs
     from enginesmith.models.stereo.pairs import graph_inputs
     from enginesmith.models.stereo.settings import StereoSettings
     from enginesmith.tests.support.stereo_reference import write_checkpoint
 
-    flags: list[str | Path] = ["--until=fp16", "-o", subject.folder / "model.onnx"]
-    if subject.name == "pruned":  # Its seeded weights magnify rounding.
-        checkpoint = write_checkpoint("pruned", subject.folder / "seeded.pth")
+    flags: list[str | Path] = ["--until=fp16", "-o", folder / "model.onnx"]
+    if folder.name == "pruned":  # Its seeded weights magnify rounding.
+        checkpoint = write_checkpoint("pruned", folder / "seeded.pth")
         flags += ["--checkpoint", checkpoint, "--limit=mean_px=0.25"]
     enginesmith("export", "stereo", *flags)
     for index, pair in enumerate(rendered_pairs(2, StereoSettings())):
         inputs = graph_inputs([pair], uint8=False)
-        np.savez(subject.folder / f"unseen/{index}.npz", allow_pickle=False, **inputs)
+        np.savez(folder / f"unseen/{index}.npz", allow_pickle=False, **inputs)
 
 
-def _make_hub(subject: _Subject) -> tuple[list[Path], float]:
+def _make_hub(folder: Path) -> tuple[list[Path], float]:
     from enginesmith.tools.benchmarks import fp16_subjects
 
-    measure([sys.executable, "-P", "-m", fp16_subjects.__name__, subject.name, subject.folder])
-    return [subject.folder / "seen"], fp16_subjects.SUBJECTS[subject.name].budget
+    measure([sys.executable, "-P", "-m", fp16_subjects.__name__, folder.name, folder])
+    return [folder / "seen"], fp16_subjects.SUBJECTS[folder.name].budget
 
 
-def _copy_trap(subject: _Subject) -> tuple[list[Path], float]:
-    *seen, unseen = sorted((_TRAPS / subject.name).glob("*.npz"))
-    shutil.copyfile(_TRAPS / subject.name / "model.onnx", subject.folder / "model.onnx")
-    shutil.copyfile(unseen, subject.folder / "unseen" / unseen.name)
+def _copy_trap(folder: Path) -> tuple[list[Path], float]:
+    *seen, unseen = sorted((_TRAPS / folder.name).glob("*.npz"))
+    shutil.copyfile(_TRAPS / folder.name / "model.onnx", folder / "model.onnx")
+    shutil.copyfile(unseen, folder / "unseen" / unseen.name)
     return seen, 0.002
 
 
-def _errors(subject: _Subject, device: str) -> Iterator[Row]:
-    cases = record(runner_for(subject.folder / "model.onnx"), subject.samples, "")
+def _errors(folder: Path, device: str) -> Iterator[Row]:
+    samples = read_samples(sorted(folder.glob("unseen/*.npz"))[:_UNSEEN], None)
+    cases = record(runner_for(folder / "model.onnx"), samples, "")
+    error_of = FP16_METRICS[0].measure if folder.name in _STEREO else worst_output
     for title in ("ours, FP16", "blanket"):
-        path, row = subject.folder / _FILES[title], Row(model=subject.name, file=title)
+        path, row = folder / _FILES[title], Row(model=folder.name, file=title)
         try:
             with load(path, device) as model:  # type: ignore[arg-type]
                 emulated, real = (
-                    np.max([subject.error(case.compared(run)) for case in cases])
+                    np.max([error_of(case.compared(run)) for case in cases])
                     for run in (runner_for(path), model)
                 )
         except EnginesmithError as error:
@@ -111,7 +96,8 @@ def _errors(subject: _Subject, device: str) -> Iterator[Row]:
 def _time(path: Path, sample: Path, device: str, runs: int) -> Row:
     try:
         with load(path, device) as model:  # type: ignore[arg-type]
-            found = time_model(model, Workload([sample], {}, min(_WARM_UP, runs - 1), runs))
+            inputs = timed_inputs(model, [sample], {})
+            found = time_model(model, inputs, min(_WARM_UP, runs - 1), runs)
     except EnginesmithError as error:
         return {"ms": str(error)[:60]}
     return {
@@ -134,17 +120,20 @@ def rows() -> Iterator[Row]:
     if args.device == "cuda" and not args.make_only and not machine.gpus():
         parser.error("no GPU is seen; --make-only makes the files for one")
     enter_users_folder()
-    subjects = [_Subject(name, args.output / name) for name in args.models]
-    for subject in (s for s in subjects if not (s.folder / "blanket.onnx").exists()):
-        _make(subject)
-    for subject in () if args.make_only else subjects:
-        yield from _errors(subject, args.device)
-    for subject in (s for s in subjects if s.name in (*_STEREO, *_HUB) and not args.make_only):
-        files = {title: subject.folder / name for title, name in _FILES.items()}
-        files |= {str(path): path for path in args.baseline if subject.name == "pruned"}
+    folders = [args.output / name for name in args.models]
+    for folder in folders:
+        if not (folder / "blanket.onnx").exists():
+            _make(folder)
+    if args.make_only:
+        return
+    for folder in folders:
+        yield from _errors(folder, args.device)
+    for folder in (folder for folder in folders if folder.name in (*_STEREO, *_HUB)):
+        files = {title: folder / name for title, name in _FILES.items()}
+        files |= {str(path): path for path in args.baseline if folder.name == "pruned"}
         for title, path in files.items():
-            timed = _time(path, min(subject.folder.glob("unseen/*.npz")), args.device, args.runs)
-            yield {"model": subject.name, "file": title} | timed
+            timed = _time(path, min(folder.glob("unseen/*.npz")), args.device, args.runs)
+            yield {"model": folder.name, "file": title} | timed
 
 
 if __name__ == "__main__":

@@ -7,14 +7,14 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from enginesmith.common.base import progress
+from enginesmith.common.base.hush import hushed, stdout_to
 
-_STDOUT, _STDERR = 1, 2
+_STDERR = 2
 _LOG_EVERY_SECONDS = 15  # Where there is no terminal to draw bars on
 
 
@@ -50,19 +50,14 @@ class Terminal(contextlib.ExitStack):
     def __enter__(self) -> "Terminal":
         if self._verbose:
             logging.basicConfig(format="%(name)s: %(message)s")
-            logging.getLogger("enginesmith").setLevel(logging.DEBUG)
+            ours = logging.getLogger("enginesmith")
+            self.callback(ours.setLevel, ours.level)
+            ours.setLevel(logging.DEBUG)
+            self.enter_context(stdout_to(sys.stderr, _STDERR))
         else:
-            nowhere = self.enter_context(Path(os.devnull).open("w"))
-            self.enter_context(contextlib.redirect_stderr(nowhere))
+            self.enter_context(hushed())
             self.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
-            logging.disable(logging.CRITICAL)
-            self.callback(logging.disable, logging.NOTSET)
-        self.enter_context(contextlib.redirect_stdout(sys.stderr))
-        # A library's own child process, such as a solver, writes to the descriptor itself.
-        self.callback(os.close, results := os.dup(_STDOUT))
-        self.callback(os.dup2, results, _STDOUT)
-        os.dup2(_STDERR if self._verbose else nowhere.fileno(), _STDOUT)
         self.enter_context(progress.shown_by(self))
         if not self._bars.disable:
             self.enter_context(self._bars)

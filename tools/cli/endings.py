@@ -1,31 +1,23 @@
 """How a command ends: its result or its error, as text or as JSON, and its exit status."""
 
-import argparse
 import contextlib
 import json
 import os
 import sys
-from typing import NoReturn, TextIO
+from typing import Any, TextIO
 
 from enginesmith.common.base.errors import EnginesmithError, InputError, StageError
 from enginesmith.common.base.ledger import Ledger
 from enginesmith.common.report.failure import GateError
+from enginesmith.tools.cli.parser import UsageError
 from enginesmith.tools.cli.summary import Lines, Result, as_text
 
 _INTERRUPTED = 130
-
-
-class UsageError(InputError):
-    """The command line cannot be parsed."""
-
-    def __init__(self, message: str, parser: argparse.ArgumentParser) -> None:
-        super().__init__(message)
-        self.parser = parser
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(message, self)
+_KINDS: dict[str, Any] = {
+    "gate": GateError,
+    "input": InputError,
+    "stage": (EnginesmithError, OSError, MemoryError),
+}
 
 
 def succeeded(result: Result, as_json: bool) -> int:
@@ -44,12 +36,9 @@ def interrupted(ledger: Ledger, as_json: bool) -> int:
 
 
 def failed(error: Exception, as_json: bool) -> int:
-    kinds = (
-        (GateError, "gate"),
-        (InputError, "input"),
-        (EnginesmithError | OSError | MemoryError, "stage"),
+    kind = next(
+        (name for name, errors in _KINDS.items() if isinstance(error, errors)), "unexpected"
     )
-    kind = next((name for errors, name in kinds if isinstance(error, errors)), "unexpected")
     message, status = _message(error), getattr(error, "exit_status", 1)
     said = f"error: {message}"
     if isinstance(error, UsageError):

@@ -23,6 +23,17 @@ class _InOrder(argparse.Action):
         namespace.shapes = [*namespace.shapes, (self.const, values)]
 
 
+def _shapes(text: str) -> dict[str, Shape]:
+    """`NAME:1x3,OTHER:1x8`; a name may hold colons and be quoted."""
+    found = {}
+    for item in text.split(","):
+        if not (match := re.fullmatch(r"'?(.+?)'?:(\d+(?:x\d+)*)", item.strip(), re.ASCII)):
+            raise argparse.ArgumentTypeError(f"{item!r} is not NAME:1x3x224x224")
+        found[match[1]] = tuple(map(int, match[2].split("x")))
+    return found
+
+
+SHAPES: dict[str, Any] = {"type": _shapes, "metavar": "NAME:1x3x224x224,..."}
 _IN_ORDER: dict[str, Any] = {"action": _InOrder, "dest": "shapes", "default": []}
 
 
@@ -39,29 +50,17 @@ def ranges(args: argparse.Namespace) -> dict[str, tuple[int, int, int]]:
     return dict(value for _, value in args.shapes)
 
 
-def add_backend(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
-    parser.add_argument(
-        "--backend",
-        choices=options.BACKENDS,
-        default="auto",
-        help="auto is full TensorRT where it can run, and otherwise TensorRT-RTX",
-    )
+def add_backend(add: Callable[..., object]) -> None:
+    text = "auto is full TensorRT where it can run, and otherwise TensorRT-RTX"
+    add("--backend", choices=options.BACKENDS, default="auto", help=text)
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("engine")
-    add_backend(group)
-    add = group.add_argument
+    add = parser.add_argument_group("engine").add_argument
+    add_backend(add)
     for end, meaning in zip(_ENDS, ("smallest", "usual", "largest"), strict=True):
-        add(
-            f"--{end}-shapes",
-            f"--{end}Shapes",
-            const=end,
-            type=shapes,
-            metavar="NAME:1x3x224x224,...",
-            help=f"the {meaning} input shapes; repeat the three for more profiles",
-            **_IN_ORDER,
-        )
+        text = f"the {meaning} input shapes; repeat the three for more profiles"
+        add(f"--{end}-shapes", f"--{end}Shapes", const=end, help=text, **SHAPES, **_IN_ORDER)
     add("--profile", const="profile", type=int, metavar="N", help="begin profile N", **_IN_ORDER)
     add_axis(add, "in this profile, or before any --profile in all")
     add("--workspace", type=_size, metavar="SIZE", help="scratch memory limit, such as 2GiB")
@@ -89,16 +88,6 @@ def engine_options(args: argparse.Namespace) -> EngineOptions:
         rtx_targets=tuple(dict.fromkeys(args.rtx_target)),
         **{name: value for name, value in vars(args).items() if name in fields},
     )
-
-
-def shapes(text: str) -> dict[str, Shape]:
-    """`NAME:1x3,OTHER:1x8`; a name may hold colons and be quoted."""
-    found = {}
-    for item in text.split(","):
-        if not (match := re.fullmatch(r"'?(.+?)'?:(\d+(?:x\d+)*)", item.strip(), re.ASCII)):
-            raise argparse.ArgumentTypeError(f"{item!r} is not NAME:1x3x224x224")
-        found[match[1]] = tuple(map(int, match[2].split("x")))
-    return found
 
 
 def _grouped(typed: Sequence[tuple[str, Any]]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
@@ -146,10 +135,7 @@ def _axis(text: str) -> tuple[str, tuple[int, int, int]]:
 def _size(text: str) -> int:
     """Bytes. A bare number is megabytes; K, M and G alone are binary, as in trtexec."""
     match = re.fullmatch(r"(\d+\.?\d*) ?([A-Z]*)", text.upper(), re.ASCII)
-    if (
-        not match
-        or match[2] not in _UNITS
-        or not (size := round(float(match[1]) * _UNITS[match[2]]))
-    ):
+    size = round(float(match[1]) * _UNITS.get(match[2], 0)) if match else 0
+    if not size:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
     return size

@@ -1,8 +1,9 @@
-"""Turns PyTorch models into verified ONNX, FP16 ONNX and TensorRT files."""
+"""The `enginesmith` command. `parser` has its flags, and `commands` what each command does."""
 
 import argparse
 import atexit
 import gc
+import importlib
 import re
 import shlex
 import signal
@@ -16,53 +17,12 @@ from enginesmith.common.base import ledger
 from enginesmith.common.base.extras import naming_missing_libraries
 from enginesmith.common.base.paths import enter_users_folder
 from enginesmith.tools.cli import endings
-from enginesmith.tools.cli.commands import (
-    bench,
-    build,
-    bundle,
-    check,
-    compare,
-    doctor,
-    eval,
-    export,
-    fp16,
-    quantize,
-    run,
-    verify,
-)
 from enginesmith.tools.cli.console import Terminal
+from enginesmith.tools.cli.parser import parser_for
 
-_COMMANDS = (
-    export,
-    fp16,
-    quantize,
-    check,
-    build,
-    verify,
-    eval,
-    compare,
-    run,
-    bench,
-    bundle,
-    doctor,
-)
+_COMMANDS = "enginesmith.tools.cli.commands"
 # The files that a command may write. An export itself looks after those that it reuses.
 _WRITTEN = re.compile("output|timing_cache|plan|reuse_.*")
-
-
-def parser_for(argv: Sequence[str]) -> argparse.ArgumentParser:
-    """Each command's module adds its flags. None imports a heavy library before it runs."""
-    parser = endings.Parser(prog="enginesmith", description=__doc__, allow_abbrev=False)
-    parser.add_argument("-v", "--verbose", action="store_true", help="show tracebacks and logs")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
-        )
-        command.set_defaults(execute=module.execute)
-        module.add_arguments(command, argv)
-    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -77,7 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 args = _parsed(argv)
                 verbose = args.verbose
                 with Terminal(args.verbose, args.quiet):
-                    result = args.execute(args)
+                    # Only now, so that a command loads no libraries but its own.
+                    command = importlib.import_module(f"{_COMMANDS}.{args.module}")
+                    result = command.execute(args)
             return endings.succeeded(result, as_json)
         except KeyboardInterrupt:
             return endings.interrupted(files, as_json)

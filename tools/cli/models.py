@@ -14,11 +14,7 @@ MODELS = {
     "hf": ("hf", "any Hugging Face model", "labels, text, boxes or a vector"),
     "yolo": ("yolo", "YOLOv8, YOLO11 or YOLO26", "objects or classes, in photos and video"),
     "imx": ("imx", "YOLO or a classifier, for Sony's IMX500", "the quantised model's result"),
-    "torch": (
-        "custom",
-        "your own recipe, FILE.py:FUNCTION",
-        "its task's results, in photos and video",
-    ),
+    "torch": ("custom", "your own recipe, FILE.py:FUNCTION", "its results, in photos and video"),
 }
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from enginesmith.common.report.kernels import megabytes
+
 if TYPE_CHECKING:
     from enginesmith.common.gates.gate import Gate
     from enginesmith.common.report.report import Precision, Report
@@ -35,8 +37,6 @@ def as_text(result: Result, as_json: bool) -> str:
 
 
 def _report(report: Report) -> Iterator[str]:
-    from enginesmith.common.report.kernels import megabytes
-
     yield from ([f"Model: {report.title}"] if report.title else [])
     yield from report.notes
     for name, part in report.graphs.items():
@@ -70,8 +70,6 @@ def _next_steps(report: Report, path: Path) -> Iterator[str]:
 
 
 def _graph(report: Report) -> Iterator[str]:
-    from enginesmith.common.report.kernels import megabytes
-
     if report.precision:
         yield _precision(report.precision)
         yield from report.precision.beside_fp16()

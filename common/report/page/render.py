@@ -1,14 +1,14 @@
 """A report as one HTML page that needs no other file and runs no script."""
 
+import re
 from pathlib import Path
 
 import jinja2
 
 from enginesmith.common.precision.formats import BF16, FORMATS, FP16
 from enginesmith.common.report.kernels import megabytes
-from enginesmith.common.report.page.curve_chart import curve_chart
+from enginesmith.common.report.page.charts import curve_chart, range_chart
 from enginesmith.common.report.page.module_tree import module_tree
-from enginesmith.common.report.page.range_chart import range_chart
 from enginesmith.common.report.report import Report, library_versions
 
 _PAGES = jinja2.Environment(
@@ -18,14 +18,27 @@ _PAGES = jinja2.Environment(
     trim_blocks=True,
 )
 _PAGES.filters |= {"megabytes": megabytes, "figure": lambda value: f"{value:.4g}"}
+_DETAILS = re.compile(rb"<!-- details -->.*?<!-- /details -->", re.DOTALL)
 
 
 def render(report: Report) -> bytes:
     """Every value is escaped, so that a name from a model stays text."""
     page, graph = map(_PAGES.get_template, ("report.html", "graph.html"))
     parts = {name: _graph(graph, part) for name, part in report.parts.items()}
-    shown = {"details": report.details, "parts": parts, "libraries": library_versions()}
-    return page.render(report=report, **shown).encode(errors="replace")
+    libraries = report.libraries or library_versions()
+    text = page.render(report=report, details=report.details, parts=parts, libraries=libraries)
+    return text.encode(errors="replace")
+
+
+def render_again(report: Report, earlier: bytes) -> bytes | None:
+    """The page of a stored report, with the details that only its `earlier` page has.
+
+    None if that page does not mark them, so that they would be lost.
+    """
+    kept = _DETAILS.findall(earlier)
+    if len(kept) != len(report.parts) + 1:  # Each graph's pictures, and the command
+        return None
+    return _DETAILS.sub(lambda _: kept.pop(0), render(report))
 
 
 def _graph(template: jinja2.Template, report: Report) -> str:

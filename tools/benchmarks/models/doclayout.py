@@ -48,7 +48,7 @@ def rows() -> Iterator[Row]:
         source = given or str(write_model(folder / "seeded", classes=2, unit_gains=False))
         flags = ["--model", source, "-o", str(folder / "ours.onnx"), "--until=fp16"]
         export = measure([*ENGINESMITH, "export", "doclayout", *flags])
-        print(f"{export.output}{export.seconds:.0f} s, {export.peak_bytes / 1e9:.1f} GB")
+        print(f"{export.output}{export.seconds:.0f} s, {export.peak_gb} GB")
         _original(source, folder / "original.onnx")
         for name in ("original", "ours", "ours_fp16"):
             row: Row = {"graph": name, "nodes": len(onnx.load(folder / f"{name}.onnx").graph.node)}

@@ -37,34 +37,21 @@ def rows() -> Iterator[Row]:
     for name in parser.parse_args().models:
         task, kind = MODELS[name]
         with measuring.scratch_folder() as folder:
-            flags = (
-                "-t",
-                f"{task}-with-past",
-                "--until=onnx",
-                "--skip-check",
-                "-o",
-                folder / "m.onnx",
-            )
-            measuring.enginesmith("export", "hf", "-m", name, *flags)
+            flags = f"--task={task}-with-past", "--until=onnx", "--skip-check"
+            measuring.enginesmith("export", "hf", "-m", name, *flags, "-o", folder / "m.onnx")
             sounds = [folder / "sounds.npz"] if kind == "SpeechSeq2Seq" else []
             for file in sounds:
                 np.savez(file, *(wave for _, wave in media.sounds((), 16000)))
-            found = {
-                "PyTorch": _timed(sys.executable, "pytorch", name, kind, *sounds),
-                "ours": _timed(
-                    sys.executable, "enginesmith", folder / "m.report.json", kind, *sounds
-                ),
-                "Optimum": _timed(optimum, "optimum", name, kind, *sounds),
-            }
-        base = found.pop("PyTorch")
+            base = _timed(sys.executable, "pytorch", name, kind, *sounds)
+            ours = _timed(sys.executable, "enginesmith", folder / "m.report.json", kind, *sounds)
+            theirs = _timed(optimum, "optimum", name, kind, *sounds)
         row: Row = {"model": name, "timed": "a transcript" if sounds else "a step at 256 tokens"}
         row["PyTorch, ms"] = base.get("failure") or f"{1000 * base['seconds']:.0f}"
-        for tool, result in found.items():
-            ratio = (
-                result.get("failure") or f"{result['seconds'] / base.get('seconds', np.nan):.2f}"
-            )
+        for tool, result in (("ours", ours), ("Optimum", theirs)):
+            ratio = result.get("seconds", np.nan) / base.get("seconds", np.nan)
             differs = "texts" in result and result["texts"] != base.get("texts")
-            row[f"{tool} / PyTorch"] = ratio + (", other words" if differs else "")
+            remark = ", other words" if differs else ""
+            row[f"{tool} / PyTorch"] = result.get("failure") or f"{ratio:.2f}{remark}"
         yield row
 
 

@@ -4,7 +4,7 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,10 @@ _TOKENS = np.random.default_rng(0).integers(100, 30000, (1, _PROMPT + _STEPS))
 Step = Callable[[np.ndarray], Any]  # Takes new tokens, and keeps its cache
 
 
-def _ours(report: str) -> Callable[[], Step]:
-    import enginesmith
+def _ours(model: Any) -> Callable[[], Step]:
     from enginesmith.models.hf.generation.steps import Steps, encoded
 
-    model, source = enginesmith.load(report, "cpu"), _TOKENS[:, :_SOURCE]
+    source = _TOKENS[:, :_SOURCE]
     given = {"input_ids": source, "attention_mask": np.ones_like(source)}
     fixed = encoded(model.graphs["encoder"], given) if model.graphs else {}
     return lambda: Steps(model.with_own_floats, model.inputs, fixed)
@@ -64,10 +63,8 @@ def _step_seconds(started: Callable[[], Step]) -> float:
     return statistics.median(seconds)
 
 
-def _transcribing(
-    write: Callable[[np.ndarray], str], waves: Sequence[np.ndarray]
-) -> dict[str, Any]:
-    seconds = []
+def _transcribing(write: Callable[[np.ndarray], str], sounds: str) -> dict[str, Any]:
+    waves, seconds = list(np.load(sounds).values()), []
     for _ in range(_ROUNDS):
         begin = time.perf_counter()
         texts = [write(wave).strip() for wave in waves]
@@ -76,10 +73,13 @@ def _transcribing(
 
 
 def _loaded(tool: str, name: str, kind: str) -> Any:
+    if tool == "enginesmith":
+        import enginesmith
+
+        return enginesmith.load(name, "cpu")
     if tool == "pytorch":
-        return getattr(transformers, f"AutoModelFor{kind}").from_pretrained(
-            name, dtype=torch.float32
-        )
+        auto = getattr(transformers, f"AutoModelFor{kind}")
+        return auto.from_pretrained(name, dtype=torch.float32)
     from optimum import onnxruntime
 
     return getattr(onnxruntime, f"ORTModelFor{kind}").from_pretrained(name, export=True)
@@ -87,25 +87,19 @@ def _loaded(tool: str, name: str, kind: str) -> Any:
 
 def timed(tool: str, name: str, kind: str, sounds: str = "") -> dict[str, Any]:
     """For our own tool, `name` is a report. `sounds` is an .npz file of waves at 16 kHz."""
-    model = None if tool == "enginesmith" else _loaded(tool, name, kind)
+    model, is_ours = _loaded(tool, name, kind), tool == "enginesmith"
     with torch.inference_mode():
         if not sounds:
-            return {"seconds": _step_seconds(_theirs(model) if model else _ours(name))}
-        waves = list(np.load(sounds).values())
-        if model is None:
-            import enginesmith
-
-            ours = enginesmith.load(name, "cpu")
-            return _transcribing(lambda wave: ours.predict(wave)["text"], waves)
+            return {"seconds": _step_seconds(_ours(model) if is_ours else _theirs(model))}
+        if is_ours:
+            return _transcribing(lambda wave: model.predict(wave)["text"], sounds)
         processor = transformers.AutoProcessor.from_pretrained(name)
 
         def write(wave: np.ndarray) -> str:
             features = processor(wave, sampling_rate=16000, return_tensors="pt").input_features
-            return str(
-                processor.batch_decode(model.generate(features), skip_special_tokens=True)[0]
-            )
+            return processor.batch_decode(model.generate(features), skip_special_tokens=True)[0]
 
-        return _transcribing(write, waves)
+        return _transcribing(write, sounds)
 
 
 if __name__ == "__main__":

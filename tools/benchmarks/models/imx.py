@@ -62,7 +62,7 @@ def rows() -> Iterator[Row]:
             (graph,) = output.glob("shapes_imx_model/*.onnx")
             gate = judge("", "", cases, Simulation(graph, subject.card), metrics).gate
             row = {"tool": name, "seconds": round(cost.seconds), "CPU": round(cost.cpu_seconds)}
-            row["peak GB"] = f"{cost.peak_bytes / 1e9:.1f}"
+            row["peak GB"] = cost.peak_gb
             yield row | {f.metric: f"{f.value:.2f} %" for f in gate.figures}
 
 

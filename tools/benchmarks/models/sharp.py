@@ -39,7 +39,7 @@ def rows() -> Iterator[Row]:
             "run": name,
             "seconds": f"{cost.seconds:.0f} ({cost.seconds / seconds:.1f})",
             "CPU seconds": f"{cost.cpu_seconds:.0f} ({cost.cpu_seconds / cpu_seconds:.1f})",
-            "peak GB": f"{cost.peak_bytes / 1e9:.1f}",
+            "peak GB": cost.peak_gb,
         }
     for f in (figure for gate in export.report["gates"] for figure in gate["figures"]):
         yield {"figure": f["metric"], "value": f"{f['value']:.2g} {f['unit']}", "limit": f["limit"]}

@@ -21,12 +21,8 @@ def _views() -> Iterator[tuple[str, Pair, np.ndarray, int]]:
     """Each with its truth, and the smallest range that holds it, which SGBM is told."""
     pair, truth = motorcycle(480, 640)
     yield "as it is", pair, truth, 64
-    yield (
-        "right camera at half the brightness",
-        Pair("", pair.left, (pair.right / 2).round()),
-        truth,
-        64,
-    )
+    dim = Pair("", pair.left, (pair.right / 2).round())
+    yield "right camera at half the brightness", dim, truth, 64
     for shift in (64, 128):
         right = np.pad(pair.right[:, shift:], ((0, 0), (0, shift), (0, 0)), "edge")
         # The shift pushes the matches of the first columns out of the right image.

@@ -19,7 +19,7 @@ from enginesmith.models.yolo.recipe import Ending, yolo_recipe
 from enginesmith.tests.imx import shapes, small_yolo
 from enginesmith.tests.yolo import datasets, peer
 from enginesmith.tools.benchmarks import measuring
-from enginesmith.tools.benchmarks.measuring import Row, enginesmith, measure
+from enginesmith.tools.benchmarks.measuring import Cost, Row, enginesmith, measure
 from enginesmith.trt.build import build_engine
 from enginesmith.trt.options import EngineOptions
 
@@ -39,18 +39,23 @@ peer.exported(sys.argv[1], Path(sys.argv[2]), imgsz=640, simplify=True, quantize
 _SAMPLES, _UNSEEN, _LABELLED = 8, 16, 300
 
 
+def _export(model: Path, folder: Path, *flags: str | Path) -> Cost:
+    return enginesmith("export", "yolo", "-m", model, "-o", folder / "m.onnx", *flags)
+
+
+def _evaluation(model: Path, data: Path, folder: Path) -> Cost:
+    _export(model, folder, "--data", data, "--until=onnx")
+    return enginesmith("eval", folder / "m.report.json", "--data", data)
+
+
 def _exports(model: Path, ending: Ending, folder: Path) -> Iterator[Row]:
-    photos = sorted(
-        shapes.write_mosaics(folder / "photos", _SAMPLES + _UNSEEN, small_yolo.SIDE).iterdir()
-    )
-    recipe = settled(
-        yolo_recipe(model, (640, 640), 1, ending, Suppression(), images=photos[_SAMPLES:]), {}
-    )
+    mosaics = shapes.write_mosaics(folder / "photos", _SAMPLES + _UNSEEN, small_yolo.SIDE)
+    photos = sorted(mosaics.iterdir())
+    unseen = yolo_recipe(model, (640, 640), 1, ending, Suppression(), images=photos[_SAMPLES:])
+    recipe = settled(unseen, {})
     cases = record(PyTorch(recipe.module), [Sample(s.name, s.inputs) for s in recipe.samples], "")
     flags = ["--imgsz=640", "--until=fp16", *([f"--{ending}"] if ending else []), "--images"]
-    ours = enginesmith(
-        "export", "yolo", "-m", model, "-o", folder / "m.onnx", *flags, *photos[:_SAMPLES]
-    )
+    ours = _export(model, folder, *flags, *photos[:_SAMPLES])
     theirs = measure([sys.executable, "-P", "-c", _THEIRS, model, folder / "theirs", str(ending)])
     files = {
         "enginesmith": (ours, folder / "m_fp16.onnx"),
@@ -69,10 +74,7 @@ def _exports(model: Path, ending: Ending, folder: Path) -> Iterator[Row]:
 
 def _accuracy(model: Path, task: str, folder: Path) -> Row:
     data = datasets.write_dataset(folder / "data", _LABELLED, task, (160, 120))
-    enginesmith(
-        "export", "yolo", "-m", model, "--data", data, "--until=onnx", "-o", folder / "m.onnx"
-    )
-    rows = enginesmith("eval", folder / "m.report.json", "--data", data).report["accuracy"]
+    rows = _evaluation(model, data, folder).report["accuracy"]
     square, padded = (peer.validated(model, data, folder, rect) for rect in (False, True))
     figures = (
         f"{r['measure']} {r['value']:.4f} / {square[r['measure']]:.4f} / {padded[r['measure']]:.4f}"
@@ -83,19 +85,13 @@ def _accuracy(model: Path, task: str, folder: Path) -> Row:
 
 def _memory(model: Path, folder: Path) -> Iterator[Row]:
     for count in (500, 5000):
-        data = datasets.write_dataset(folder / str(count), count)
-        enginesmith(
-            "export", "yolo", "-m", model, "--data", data, "--until=onnx", "-o", folder / "m.onnx"
-        )
-        cost = enginesmith("eval", folder / "m.report.json", "--data", data)
+        cost = _evaluation(model, datasets.write_dataset(folder / str(count), count), folder)
         yield {"images": count, "peak MB of eval": round(cost.peak_bytes / 1e6)}
 
 
 def rows() -> Iterator[Row]:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--trained", type=Path, default=Path("out/yolo"), help="keeps the checkpoints"
-    )
+    parser.add_argument("--trained", type=Path, default=Path("out/yolo"), help="for the models")
     args = parser.parse_args()
     with measuring.scratch_folder() as scratch:
         args.trained.mkdir(parents=True, exist_ok=True)

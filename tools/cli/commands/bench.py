@@ -2,47 +2,26 @@
 
 import argparse
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
-from enginesmith.tools.cli import engine_flags, flags
+from enginesmith.common.graph.files import load_model
+from enginesmith.common.report.kernels import KernelCount, megabytes
+from enginesmith.models.load import kinds
+from enginesmith.runtime.kinds import IMX_KEY
+from enginesmith.runtime.load import is_report, open_model
+from enginesmith.runtime.model import Model
+from enginesmith.runtime.timing import time_model, timed_inputs
+from enginesmith.runtime.verified import FileSet
 from enginesmith.tools.cli.summary import Lines
-
-if TYPE_CHECKING:
-    from enginesmith.common.base.arrays import Arrays
-    from enginesmith.common.report.kernels import KernelCount
-    from enginesmith.runtime.model import Model
-
-
-def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
-    add = parser.add_argument
-    add("artifact", type=Path, metavar="ARTIFACT", help=".onnx, .engine or .report.json")
-    flags.add_samples(parser, or_random=False)
-    add(
-        "--shapes",
-        type=engine_flags.shapes,
-        default={},
-        metavar="NAME:1x3x224x224,...",
-        help="of dynamic inputs",
-    )
-    add("--runs", type=int, default=50, help="timed runs (%(default)s)")
-    add("--warm-up", type=int, default=5, help="runs before those (%(default)s)")
-    add(
-        "--device",
-        choices=("cpu", "cuda"),
-        help="by default CUDA, if it can be used",
-    )
-    engine_flags.add_backend(parser)
-    flags.add_common(parser)
+from enginesmith.trt.build import kernels_of
+from enginesmith.trt.counting import counted
+from enginesmith.trt.engine_file import is_engine
+from enginesmith.trt.profiles import spelled
 
 
 def execute(args: argparse.Namespace) -> Lines:
-    from enginesmith.models.load import kinds
-    from enginesmith.runtime.load import is_report, open_model
-    from enginesmith.trt.engine_file import is_engine
-
     if args.runs < 1 or args.warm_up < 0:
         raise InputError("--runs must be at least 1, and --warm-up at least 0.")
     if args.backend != "auto" and not (is_engine(args.artifact) or is_report(args.artifact)):
@@ -57,14 +36,10 @@ def execute(args: argparse.Namespace) -> Lines:
     return Lines(lines, {"graphs": {name: found.data for name, found in each.items()}})
 
 
-def _timed(args: argparse.Namespace, name: str, model: "Model") -> Lines:
-    from enginesmith.common.report.kernels import megabytes
-    from enginesmith.runtime.timing import Workload, time_model, timed_inputs
-    from enginesmith.trt.profiles import spelled
-
+def _timed(args: argparse.Namespace, name: str, model: Model) -> Lines:
     model.holds_to_ranges = False
-    workload = Workload(args.samples or (), args.shapes, args.warm_up, args.runs)
-    found, inputs = time_model(model, workload), model.checked(timed_inputs(model, workload))
+    inputs = timed_inputs(model, args.samples or (), args.shapes)
+    found = time_model(model, inputs, args.warm_up, args.runs)
     subject, count = _kernels(_engines_graph(args.artifact, name, model), model, inputs)
     shapes = ", ".join(f"{name} {spelled(tuple(shape))}" for name, shape in found.shapes.items())
     others = {"without copies": found.without_copies_ms, "as a CUDA graph": found.cuda_graph_ms}
@@ -76,12 +51,9 @@ def _timed(args: argparse.Namespace, name: str, model: "Model") -> Lines:
         *(f"  {how}: median {ms:.3f} ms" for how, ms in others.items() if ms is not None),
         f"throughput: {found.runs_per_second:.4g} runs per second, one at a time",
         f"{found.memory_kind}: {megabytes(found.memory_bytes)}",
-        *(
-            [f"GPU memory: {megabytes(found.gpu_memory_bytes)}"]
-            if found.gpu_memory_bytes is not None
-            else []
-        ),
     ]
+    if found.gpu_memory_bytes is not None:
+        lines.append(f"GPU memory: {megabytes(found.gpu_memory_bytes)}")
     if subject:
         lines += [f"{subject}: {count.sentence() if count else 'its kernels were not counted'}"]
         lines += count.table() if count else ()
@@ -89,14 +61,8 @@ def _timed(args: argparse.Namespace, name: str, model: "Model") -> Lines:
     return Lines(lines, dataclasses.asdict(found) | {"kernels": kernels})
 
 
-def _kernels(
-    graph: Path | None, model: "Model", inputs: "Arrays"
-) -> "tuple[str, KernelCount | None]":
+def _kernels(graph: Path | None, model: Model, inputs: Arrays) -> tuple[str, KernelCount | None]:
     """What was counted, and its count: the engine that ran, or else one that is built for this."""
-    from enginesmith.common.graph.files import load_model
-    from enginesmith.trt.build import kernels_of
-    from enginesmith.trt.counting import counted
-
     if model.session.tensorrt:
         layers, times = model.session.profiled(inputs)
         return model.path.name, counted(layers, load_model(graph) if graph else None, times)
@@ -106,12 +72,8 @@ def _kernels(
     return f"{graph.name} as an engine of TensorRT-RTX", kernels_of(graph, shapes)
 
 
-def _engines_graph(artifact: Path, name: str, model: "Model") -> Path | None:
+def _engines_graph(artifact: Path, name: str, model: Model) -> Path | None:
     """The one that an engine is, or would be, built from."""
-    from enginesmith.runtime.kinds import IMX_KEY
-    from enginesmith.runtime.load import is_report
-    from enginesmith.runtime.verified import FileSet
-
     if is_report(artifact):
         files = FileSet.read(artifact).parts[name]
         graphs = [files.narrow, files.fp32]

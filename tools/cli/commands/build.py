@@ -1,38 +1,29 @@
 """Build a strongly typed TensorRT engine from an ONNX file, or for a report's set."""
 
 import argparse
-from collections.abc import Sequence
-from pathlib import Path
 
 from enginesmith.common.base import ledger
 from enginesmith.common.base.errors import InputError
-from enginesmith.tools.cli import engine_flags, flags
+from enginesmith.common.delivery.delivery import delivering
+from enginesmith.common.graph.files import files_of, load_model, origin_of_graph
+from enginesmith.common.report.report import Report
+from enginesmith.models.load import kinds
+from enginesmith.models.pipeline.engine_stage import EngineStage
+from enginesmith.runtime.building import build_set, copied
+from enginesmith.runtime.engine_ranges import engine_contract
+from enginesmith.runtime.load import is_report
+from enginesmith.runtime.verified import FileSet
+from enginesmith.tools.cli import engine_flags
 from enginesmith.tools.cli.summary import Result
-
-
-def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
-    add = parser.add_argument
-    text = "a graph, whose types decide the precision; or a report, to gate the engine and enter it"
-    add("model", type=Path, metavar="M.onnx|M.report.json", help=text)
-    text = "for a graph, the engine; for a report, a folder in which to build a copy of the set"
-    add("-o", "--output", type=Path, metavar="M.engine|FOLDER", help=text)
-    add("--require-gpu", action="store_true", help="for a report: fail unless the engine runs here")
-    engine_flags.add_engine(parser)
-    flags.add_common(parser)
+from enginesmith.trt.differences import notes_on
+from enginesmith.trt.engine_file import is_engine
 
 
 def execute(args: argparse.Namespace) -> Result:
-    from enginesmith.runtime.load import is_report
-
     return _for_a_set(args) if is_report(args.model) else _for_a_graph(args)
 
 
 def _for_a_set(args: argparse.Namespace) -> Result:
-    from enginesmith.models.load import kinds
-    from enginesmith.runtime.building import build_set, copied
-    from enginesmith.runtime.verified import FileSet
-    from enginesmith.trt.engine_file import is_engine
-
     if args.output and is_engine(args.output):
         raise InputError("A set names its own engines. Leave out -o, or give a folder for a copy.")
     files, options = FileSet.whole_at(args.model), engine_flags.engine_options(args)
@@ -40,14 +31,6 @@ def _for_a_set(args: argparse.Namespace) -> Result:
 
 
 def _for_a_graph(args: argparse.Namespace) -> Result:
-    from enginesmith.common.delivery.delivery import delivering
-    from enginesmith.common.graph.files import files_of, load_model, origin_of_graph
-    from enginesmith.common.report.report import Report
-    from enginesmith.models.pipeline.engine_stage import EngineStage
-    from enginesmith.runtime.verification.wider_ranges import engine_contract
-    from enginesmith.trt.differences import notes_on
-    from enginesmith.trt.engine_file import is_engine
-
     options = engine_flags.engine_options(args)
     if args.require_gpu:
         raise InputError("--require-gpu needs test vectors. Give the graph's report in its place.")

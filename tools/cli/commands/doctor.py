@@ -6,23 +6,17 @@ import platform
 from collections.abc import Sequence
 
 from enginesmith.common.base.extras import install_line
-from enginesmith.tools.cli import flags
+from enginesmith.common.report.report import library_versions
+from enginesmith.runtime import smoke
 from enginesmith.tools.cli.summary import Lines
 from enginesmith.trt import machine
 from enginesmith.trt.options import BACKENDS, RTX_TARGETS
 
 
-def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
-    text = "run every path that needs a GPU, and say which held"
-    parser.add_argument("--gpu", action="store_true", help=text)
-    flags.add_common(parser)
-
-
 def execute(args: argparse.Namespace) -> Lines:
-    from enginesmith.common.report.report import library_versions
-    from enginesmith.tools.cli.gpu_paths import tried_on_the_gpu
+    if args.gpu:  # It needs the planner, which a broken installation may lack.
+        from enginesmith.tools.cli.commands.doctor_gpu import tried_on_the_gpu
 
-    if args.gpu:
         return tried_on_the_gpu()
     libraries, gpus = library_versions(), machine.gpus()
     backends = {name: _backend(name, gpus) for name in BACKENDS[1:]}
@@ -37,14 +31,8 @@ def execute(args: argparse.Namespace) -> Lines:
         "Stages:",
         *(f"  {name}: {state}" for name, state in stages.items()),
     ]
-    data = {
-        "gpus": list(map(str, gpus)),
-        "driver": driver,
-        "libraries": libraries,
-        "backends": backends,
-        "stages": stages,
-    }
-    return Lines(lines, data)
+    machine_facts = {"gpus": list(map(str, gpus)), "driver": driver, "libraries": libraries}
+    return Lines(lines, machine_facts | {"backends": backends, "stages": stages})
 
 
 def _backend(name: str, gpus: Sequence[machine.Gpu]) -> str:
@@ -66,18 +54,13 @@ def _extra(extra: str, module: str) -> str:
 
 def _stages(libraries: dict[str, str]) -> dict[str, str]:
     """What needs ONNX Runtime or TensorRT is really tried."""
-    from enginesmith.runtime.verification.trial import tried
-
-    works = tried()
+    works = smoke.stages()
     if sum(name.startswith("onnxruntime") for name in libraries) > 1:
-        works["cpu"] = (
-            "no; onnxruntime and onnxruntime-gpu collide. Uninstall both, and install one"
-        )
+        works["cpu"] = "no; onnxruntime and onnxruntime-gpu collide. Uninstall both, then add one"
     can_export = all(map(importlib.util.find_spec, ("torch", "onnxscript")))
+    remedy = "no; run `pip install .` with Python 3.11 or newer"
     return {
-        "export to ONNX": "yes"
-        if can_export
-        else "no; run `pip install .` with Python 3.11 or newer",
+        "export to ONNX": "yes" if can_export else remedy,
         "FP16 and its gate": works["cpu"],
         "ONNX on CUDA: its gate, load, run and bench": works["cuda"],
         "engine build": works["build"],

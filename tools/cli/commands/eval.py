@@ -1,33 +1,16 @@
 """Measure each file's accuracy on labelled data, beside the FP32 graph's."""
 
 import argparse
-from collections.abc import Sequence
-from pathlib import Path
 
 from enginesmith.common.base.errors import InputError
-from enginesmith.models.pipeline.command import add_limit
-from enginesmith.tools.cli import flags
+from enginesmith.common.evaluation.accuracy import Data
+from enginesmith.models.load import kinds
+from enginesmith.models.pipeline.vision import accuracy
+from enginesmith.runtime.verified import FileSet, enter_gate
 from enginesmith.tools.cli.summary import Lines
 
 
-def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
-    add = parser.add_argument
-    add("report", type=Path, metavar="STEM.report.json")
-    text = "YOLO's .yaml, COCO's .json, or a folder: of classes, of images and masks, or of pairs"
-    add("--data", type=Path, required=True, help=text)
-    add("--images", type=Path, metavar="DIR", help="where a COCO file's images are")
-    add_limit(add)
-    flags.add_common(parser)
-
-
 def execute(args: argparse.Namespace) -> Lines:
-    from enginesmith.common.evaluation.accuracy import Data
-    from enginesmith.common.report.report import Report
-    from enginesmith.models.load import kinds
-    from enginesmith.models.pipeline.vision import accuracy
-    from enginesmith.runtime.verification import updating
-    from enginesmith.runtime.verified import FileSet
-
     if not args.data.exists():
         raise InputError(f"--data {args.data} does not exist.")
     if args.images and args.data.suffix.lower() != ".json":
@@ -38,12 +21,6 @@ def execute(args: argparse.Namespace) -> Lines:
     models = accuracy.opened(files, kinds(), skipped)
     each = accuracy.measured(models, Data(args.data, args.images), accuracy.accuracy_of)
     rows, gate = accuracy.judged(each, dict(args.limit))
-
-    def enter(report: Report) -> None:
-        report.tables["accuracy"] = rows
-        if gate:
-            updating.enter(report, "", gate)
-
     width = max(len(row["file"]) for row in rows)
     lines = [f"On {rows[0]['images']} images:"] + [
         "{file:{width}}  {measure:14} {value:.4f}".format(width=width, **row)
@@ -52,9 +29,11 @@ def execute(args: argparse.Namespace) -> Lines:
     ]
     lines += [f"NOT RUN  {name} ({reason})" for name, reason in skipped.items()]
     lines += [f"{gate.status.upper()}  {'; '.join(map(str, gate.figures))}"] if gate else []
-    if updating.is_writable(files):
-        with updating.staging_for(files) as staging:
-            updating.update(files, staging, enter)
+    if files.is_writable:
+        with files.updating() as report:
+            report.tables["accuracy"] = rows
+            if gate:
+                enter_gate(report, gate)
         lines.append(f"Entered in {files.path}")
     else:
         lines.append(f"{files.path} is read-only, so it is unchanged.")

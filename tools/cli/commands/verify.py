@@ -1,32 +1,18 @@
 """Check that the files beside a report are the ones that passed its gates."""
 
 import argparse
-from collections.abc import Sequence
-from pathlib import Path
 
 from enginesmith.common.base.errors import StageError
-from enginesmith.tools.cli import flags
+from enginesmith.runtime.verified import FileSet
 from enginesmith.tools.cli.summary import Lines
 
 
-def add_arguments(parser: argparse.ArgumentParser, _argv: Sequence[str]) -> None:
-    add = parser.add_argument
-    add("report", type=Path, metavar="STEM.report.json")
-    add("files", type=Path, nargs="*", metavar="FILE", help="only these, wherever they are")
-    add("--all-gates", action="store_true", help="also fail if a gate was not run")
-    flags.add_common(parser)
-
-
 def execute(args: argparse.Namespace) -> Lines:
-    from enginesmith.runtime.verified import FileSet
-
     listed = FileSet.read(args.report)
     files, report, never_ran = args.files or listed.files, listed.report, listed.never_ran()
     skipped = {gate.compares: gate.reason for gate in report.gates if gate.status == "not run"}
-    problems = listed.problems(files) + [
-        f"{gate} was not run" for gate in never_ran if args.all_gates
-    ]
-    if problems:
+    unrun = [f"{gate} was not run" for gate in never_ran if args.all_gates]
+    if problems := listed.problems(files) + unrun:
         raise StageError(f"Not verified: {'; '.join(problems)}.")
     is_verified = report.is_gated
     unproven = {

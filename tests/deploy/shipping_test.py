@@ -1,13 +1,24 @@
-"""From a report to Triton's repository. `triton_test` gives these to the real server."""
+"""What a release does with a set: `bundle`, `compare` and `eval`.
 
+`triton_test` gives the bundles to the real server.
+"""
+
+import json
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import torch
 from absl.testing import parameterized
+from PIL import Image
 
+import enginesmith
+from enginesmith.common.base.digests import FileRecord
 from enginesmith.tests.support import commands
 from enginesmith.tests.support.deployed import DeployCase, exported, made
+
+COLOURS = ("red", "green", "blue")
 
 
 class BundleTest(DeployCase):
@@ -140,3 +151,100 @@ class BundleTest(DeployCase):
         (self.folder / "m_fp16.onnx").write_bytes(b"other")
         outcome = commands.enginesmith("bundle", "triton", self.report, "-o", self.scratch / "r")
         self.assertEqual((outcome.status, (self.scratch / "r").exists()), (1, False))
+
+
+class CompareTest(DeployCase):
+    def worse(self, new, *flags):
+        outcome = commands.enginesmith(
+            "compare", self.report, new, "--fail-on-regression", "--json", *flags
+        )
+        found = [
+            change["text"]
+            for change in json.loads(outcome.out)["changes"]
+            if change["is_regression"]
+        ]
+        self.assertEqual(outcome.status, bool(found))
+        commands.succeeding("compare", self.report, new)
+        return "\n".join(found)
+
+    def test_the_same_and_a_wider_range_are_no_regression(self):
+        self.assertIn(
+            "Nothing changed", commands.succeeding("compare", self.report, self.report).out
+        )
+        self.assertEqual(
+            self.worse(exported(self.scratch, made(largest=7)).path, "--tolerance=1"), ""
+        )
+
+    def test_other_weights_are_a_change_even_with_the_same_errors(self):
+        old, new = (
+            exported(Path(self.create_tempdir()), made(lambda x, _, k=k: x * k), until="onnx").path
+            for k in (2, 4)
+        )
+        self.assertIn(
+            "other weights or nodes in m.onnx", commands.succeeding("compare", old, new).out
+        )
+
+    def test_a_narrower_contract_and_a_gate_that_is_gone(self):
+        said = self.worse(exported(self.scratch, made(largest=4, outputs=["y"]), until="onnx").path)
+        self.assertRegex(
+            said, r"output output: .* -> none\naxis batch: 1:2:6 -> 1:2:4\nfp16: passed -> not run"
+        )
+
+    @parameterized.parameters(
+        (("gates", 1, "figures", 0, "value"), 0.004, "fp16: fp16_error .* -> 0.004"),
+        (("gates", 1, "figures", 0, "limit"), 0.02, "limit 0.01 -> 0.02"),
+        (("gates", 1, "status"), "failed", "passed -> failed"),
+        (("precision", "fp16_share"), 0.5, "100.0% .* -> 50.0%"),
+        (("engine", "weight_bytes"), 10**7, "engine weights .* -> 10.0 MB"),
+        (("engine", "kernels", "kernels"), 40, r"\d kernels?, .* -> 40 kernels"),
+    )
+    def test_each_kind_of_regression_fails_the_job(self, place, value, said):
+        part = content = json.loads(self.report.read_text())
+        for key in place[:-1]:
+            part = part[key]
+        part[place[-1]] = value
+        (new := self.scratch / "new.json").write_text(json.dumps(content), encoding="utf-8-sig")
+        self.assertRegex(self.worse(new), said)
+
+
+class EvalTest(DeployCase):
+    def setUp(self):
+        super().setUp()
+        self.data = self.scratch / "data"
+        for colour in COLOURS:
+            (self.data / colour).mkdir(parents=True)
+            Image.new("RGB", (8, 8), colour).save(self.data / colour / "0.png")
+        mix = torch.nn.Conv2d(3, 3, 1, bias=False)
+        mix.weight.data = torch.eye(3)[..., None, None]
+        strongest = torch.nn.Sequential(mix, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+        recipe = enginesmith.recipe_for(
+            strongest,
+            [self.data],
+            preprocessing=enginesmith.Preprocessing("stretch", 8, 8),
+            task=enginesmith.Classification(COLOURS),
+            exporter="torchscript",
+        )
+        self.report = exported(self.scratch, recipe, until="fp16", command="the command").path
+        self.page = self.report.with_suffix(".html")
+
+    def test_the_page_gets_the_accuracy_and_keeps_what_only_it_holds(self):
+        before = self.page.read_text()
+        commands.succeeding("eval", self.report, "--data", self.data)
+        table = re.search(r"(?s)<h2>Accuracy</h2>.*?</table>\n", after := self.page.read_text())
+        self.assertRegex(table[0], "m_fp16.onnx.*top1</td><td>1.0<")
+        self.assertRegex(before, "(?s)<img .*Tensor ranges.*the command")
+        self.assertEqual(after.replace(table[0], ""), before)
+
+    def test_a_page_whose_pictures_would_be_lost_stays_as_it_is(self):
+        self.page.write_text(earlier := self.page.read_text().replace("<!-- details -->", ""))
+        commands.succeeding("eval", self.report, "--data", self.data)
+        self.assertEqual(self.page.read_text(), earlier)
+
+    def test_no_other_file_stands_in_for_an_fp32_graph_that_does_not_open(self):
+        (graph := self.scratch / "m.onnx").write_bytes(b"no graph")
+        stored = json.loads(self.report.read_text())
+        stored["files"]["m.onnx"] = vars(FileRecord.of(graph, "fp32"))
+        self.report.write_text(before := json.dumps(stored))
+        said = commands.refusal("eval", self.report, "--data", self.data)
+        self.assertIn("m.onnx is not an ONNX file", said)
+        self.assertEqual(self.report.read_text(), before)

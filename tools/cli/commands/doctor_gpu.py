@@ -12,13 +12,14 @@ import onnx
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.precision.options import NARROW_FORMATS
+from enginesmith.runtime import smoke
 from enginesmith.runtime.building import build_set
 from enginesmith.runtime.load import open_model
-from enginesmith.runtime.timing import Workload, time_model
-from enginesmith.runtime.verification import trial
+from enginesmith.runtime.timing import time_model, timed_inputs
 from enginesmith.runtime.verification.checking import check_set
 from enginesmith.runtime.verified import FileSet
-from enginesmith.tools.cli import narrowing
+from enginesmith.tools.cli.commands import convert
+from enginesmith.tools.cli.parser import parser_for
 from enginesmith.tools.cli.summary import Lines
 from enginesmith.trt import machine
 from enginesmith.trt.options import BACKENDS, RTX_DEFAULT_TARGETS, EngineOptions
@@ -27,7 +28,7 @@ _GRAPH = """<ir_version: 10, opset_import: ["": 21]>
 layers (float[N,64] x) => (float[N,64] y) { p = MatMul(x, v)  r = Relu(p)  y = MatMul(r, w) }"""
 _BUDGETS = {"fp16": 0.002, "bf16": 0.02, "int8": 0.05, "fp8": 0.1}  # A few steps of each
 _FIRST_SM = {"bf16": 80, "fp8": 89}
-_Path = Callable[[], str] | str  # Or why this machine does not have it
+_Path = Callable[[], None] | str  # Or why this machine does not have it
 
 
 def tried_on_the_gpu() -> Lines:
@@ -36,9 +37,8 @@ def tried_on_the_gpu() -> Lines:
     lines, results = [f"{gpus[0]}, driver {machine.driver_version()}"], {}
     with tempfile.TemporaryDirectory() as folder:
         for name, path in progress.track(list(_paths(gpus[0], Path(folder))), "Trying each path"):
-            said = path if isinstance(path, str) else trial.verdict(path)
-            status = "not run" if said is path else "held" if said == "yes" else "failed"
-            reason = "" if status == "held" else said.removeprefix("no. ")
+            reason = path if isinstance(path, str) else smoke.failure(path)
+            status = "not run" if reason is path else "failed" if reason else "held"
             results[name] = {"status": status, "reason": reason}
             lines.append(f"{status.upper():8} {name}" + (f" ({reason})" if reason else ""))
     statuses = [result["status"] for result in results.values()]
@@ -54,7 +54,7 @@ def _paths(gpu: machine.Gpu, folder: Path) -> Iterator[tuple[str, _Path]]:
         elif backend == "rtx" and gpu.sm not in RTX_DEFAULT_TARGETS:
             yield title, "its engines are for other GPUs"
         else:
-            yield from ((f"{title}: {name}", run) for name, run in trial.ways_to_run(backend))
+            yield from ((f"{title}: {name}", run) for name, run in smoke.ways_to_run(backend))
             for precision in NARROW_FORMATS if backend != "cuda" else ("fp16", "int8"):
                 steps = "check, load and bench" if backend == "cuda" else "build, load and bench"
                 name = f"{title}: {steps} of a set in {precision.upper()}"
@@ -62,7 +62,7 @@ def _paths(gpu: machine.Gpu, folder: Path) -> Iterator[tuple[str, _Path]]:
                 yield name, "the GPU lacks it" if gpu.sm < _FIRST_SM.get(precision, 0) else whole
 
 
-def _hand_over(folder: Path, backend: str) -> str:
+def _hand_over(folder: Path, backend: str) -> None:
     """The folder is named after its precision."""
     files = FileSet.whole_at(_small_set(folder, folder.name))
     if backend == "cuda":
@@ -71,10 +71,9 @@ def _hand_over(folder: Path, backend: str) -> str:
             raise StageError(failed.reason)
     else:
         build_set(files, EngineOptions(backend, require_gpu=True), ())  # type: ignore[arg-type]
-    engines = {} if backend == "cuda" else {"backend": backend, "only_engines": True}
-    with open_model(files.path, "cuda", **engines) as model:  # type: ignore[arg-type]
-        time_model(model, Workload((), {}, 1, 2))
-    return ""
+    is_engine = backend != "cuda"
+    with open_model(files.path, "cuda", backend if is_engine else "auto", (), is_engine) as model:
+        time_model(model, timed_inputs(model, (), {}), warm_up=1, runs=2)
 
 
 def _small_set(folder: Path, precision: str) -> Path:
@@ -84,8 +83,8 @@ def _small_set(folder: Path, precision: str) -> Path:
         weight = chance.standard_normal((64, 64), np.float32) / 8
         graph.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
     onnx.save(graph, source := folder / "source.onnx")
-    narrowing.add_arguments(parser := argparse.ArgumentParser(), _BUDGETS[precision], True)
-    words = [source, "--random-samples=8", "--axis=N=1:4:8", "-o", folder / "m.onnx"]
-    args = parser.parse_args(list(map(str, words)), argparse.Namespace(command_line=""))
-    narrowing.narrow(args, "quantize", precision)
+    words = ["fp16"] if precision == "fp16" else ["quantize", f"--precision={precision}"]
+    words += [str(source), "--random-samples=8", "--axis=N=1:4:8", f"--output={folder}/m.onnx"]
+    words += [f"--budget={_BUDGETS[precision]}"]
+    convert.execute(parser_for(words).parse_args(words, argparse.Namespace(command_line="")))
     return folder / "m.report.json"

@@ -17,6 +17,7 @@ from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.opening import open_engine, open_graph
+from enginesmith.trt import machine
 from enginesmith.trt.build import build_engine
 from enginesmith.trt.options import EngineOptions, Profile
 
@@ -59,49 +60,54 @@ _GRAPHS = {
 }
 
 
-def tried() -> dict[str, str]:
+def stages() -> dict[str, str]:
     """For `cpu`, `cuda`, `build` and `engine`: `yes`, or `no` and why."""
     with tempfile.TemporaryDirectory() as folder:
         path, engine = _saved(_FIXED, folder), Path(folder, "test.engine")
-        found = {d: verdict(lambda d=d: _in_turn(open_graph(path, d))) for d in ("cpu", "cuda")}  # type: ignore[misc]
-        found["build"] = verdict(
-            lambda: f", with the {build_engine(path, engine, EngineOptions()).backend} back end"
-        )
-        if not engine.exists():
-            return found | {"engine": "no. No engine can be built to try it with."}
         contract = Contract.of(load_model(path))
-        return found | {"engine": verdict(lambda: _in_turn(open_engine(engine, graph=contract)))}
+        reasons = {
+            "cpu": failure(lambda: _in_turn(open_graph(path, "cpu"))),
+            "cuda": failure(lambda: _in_turn(open_graph(path, "cuda"))),
+            "build": failure(lambda: build_engine(path, engine, EngineOptions())),
+            "engine": "No engine can be built to try it with.",
+        }
+        if engine.exists():
+            reasons["engine"] = failure(lambda: _in_turn(open_engine(engine, graph=contract)))
+    answers = {name: f"no. {reason}" if reason else "yes" for name, reason in reasons.items()}
+    if not reasons["build"]:
+        answers["build"] += f", with the {machine.choose_backend('auto')} back end"
+    return answers
 
 
-def ways_to_run(backend: str) -> Iterator[tuple[str, Callable[[], str]]]:
+def ways_to_run(backend: str) -> Iterator[tuple[str, Callable[[], None]]]:
     """Each with its name. `backend` is a TensorRT's, or `cuda` for ONNX Runtime."""
 
-    def attempt(graph: _Graph, use: Callable[[Model], str]) -> str:
+    def attempt(graph: _Graph, use: Callable[[Model], None]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path, engine = _saved(graph, folder), Path(folder, "test.engine")
             if backend == "cuda":
                 return use(open_graph(path, "cuda"))
             build_engine(path, engine, EngineOptions(backend, graph.profiles))  # type: ignore[arg-type]
-            profiles = [{n: ends for n, ends in p.items() if n == "x"} for p in graph.profiles]
-            return use(open_engine(engine, backend, profiles=[*filter(None, profiles)]))
+            of_shapes = [profile for profile in graph.profiles if "x" in profile]
+            return use(open_engine(engine, backend, profiles=of_shapes))
 
     for name, graph in _GRAPHS.items():
         yield name, functools.partial(attempt, graph, functools.partial(_in_turn, graph=graph))
     if backend != "trtexec":  # Each of its calls is a process.
         yield "calls from several threads", functools.partial(attempt, _FIXED, _at_once)
-        if (
-            importlib.util.find_spec("torch")
-            and importlib.import_module("torch").cuda.is_available()
-        ):
+        torch = importlib.util.find_spec("torch") and importlib.import_module("torch")
+        if torch and torch.cuda.is_available():
             yield "PyTorch's tensors on the GPU", functools.partial(attempt, _FIXED, _with_pytorch)
 
 
-def verdict(attempt: Callable[[], str]) -> str:
+def failure(attempt: Callable[[], object]) -> str:
+    """Why it fails. Empty if it does not."""
     try:
-        return f"yes{attempt()}"
+        attempt()
     except Exception as error:  # One path's fault must not hide how the others fare.
         cause = str(error) if isinstance(error, EnginesmithError) else repr(error)
-        return "no. " + " ".join(cause.removesuffix(" See `enginesmith doctor`.").split())
+        return " ".join(cause.removesuffix(" See `enginesmith doctor`.").split())
+    return ""
 
 
 def _saved(graph: _Graph, folder: str) -> Path:
@@ -110,26 +116,23 @@ def _saved(graph: _Graph, folder: str) -> Path:
     return path
 
 
-def _in_turn(model: Model, graph: _Graph = _FIXED) -> str:
+def _in_turn(model: Model, graph: _Graph = _FIXED) -> None:
     for inputs, wanted in map(graph.call, range(_CALLS)):
         _require(model, model(inputs).get("y"), wanted)
-    return ""
 
 
-def _at_once(model: Model) -> str:
+def _at_once(model: Model) -> None:
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(_in_turn, [model] * _THREADS))
-    return ""
 
 
-def _with_pytorch(model: Model) -> str:
+def _with_pytorch(model: Model) -> None:
     """On a stream of its own, which neither side may run ahead of."""
     torch = importlib.import_module("torch")
     with torch.cuda.stream(torch.cuda.Stream()):
         for inputs, wanted in map(_FIXED.call, range(_CALLS)):
             found = torch.from_dlpack(model(x=torch.tensor(inputs["x"]).cuda() * 2)["y"])
             _require(model, (found / 4).cpu().numpy(), wanted)
-    return ""
 
 
 def _require(model: Model, found: Any, wanted: np.ndarray) -> None:
