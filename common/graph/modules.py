@@ -37,16 +37,14 @@ def label(node: ir.Node) -> str:
     """The node, for a message."""
     operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
     made = f"that makes {node.outputs[0].name!r}" if node.outputs else "with no name"
-    return f"{operator} node {repr(node.name) if node.name else made}" + (
-        f" in {place(node)}" if place(node) else ""
-    )
+    where = f" in {place(node)}" if place(node) else ""
+    return f"{operator} node {repr(node.name) if node.name else made}{where}"
 
 
 def matches(node: ir.Node, pattern: str) -> bool:
     """Whether a glob names the node, its operator, or a module that it is inside."""
-    if pattern == node.name or any(
-        fnmatch.fnmatchcase(text, pattern) for text in (node.name or "", node.op_type)
-    ):
+    own = node.name or "", node.op_type
+    if pattern == node.name or any(fnmatch.fnmatchcase(text, pattern) for text in own):
         return True
     for path, mark in ((module_path(node), "."), (node.metadata_props.get(TAG_KEY, ""), "/")):
         inside = f"*{mark}{pattern.strip(mark)}{mark}*"

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import add_constant, constant
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Rewrite, become, is_op, select
 
 _SIZES = np.arange(1, 2**16)
 _LARGEST_DENOMINATOR = 1000
@@ -43,32 +43,27 @@ class _Before:
 @Rewrite
 def exact_roundings(model: ir.Model) -> Iterator[ir.Node]:
     """For the module's own arithmetic, such as `math.floor(height * 0.7)`."""
-    for node in list(model.graph.all_nodes()):
-        is_cast = node.op_type == "Cast" and node.attributes.get_int("to") == _INT
-        if not (is_cast or node.op_type in ("Floor", "Ceil")) or not (
-            found := _product(node.inputs[0])
-        ):
-            continue
-        if not _rounds_alike(*found[1:]) and (dtype := node.outputs[0].dtype):
-            add = _Before(model, node)
-            exact = _rounded(
-                add, add("Cast", found[0], to=_INT), *found[1:], node.op_type == "Ceil"
-            )
-            _become(node, add("Cast", exact, to=dtype))
+    for node in select(model.graph.all_nodes(), "Cast", "Floor", "Ceil"):
+        rounds = node.op_type != "Cast" or node.attributes.get_int("to") == _INT
+        found = _product(node.inputs[0]) if rounds else None
+        if found and not _rounds_alike(*found[1:]) and (dtype := node.outputs[0].dtype):
+            add, upwards = _Before(model, node), node.op_type == "Ceil"
+            exact = _rounded(add, add("Cast", found[0], to=_INT), *found[1:], upwards)
+            become(node, "Identity", add("Cast", exact, to=dtype))
             yield node
-    for node in model.graph.all_nodes():  # `nearest-exact` inverts its factor as n / (n * factor).
-        found = _product(node.inputs[1]) if node.op_type == "Div" else None
-        above = node.inputs[0].producer() if found and node.inputs[0] else None
-        if found and above and above.op_type == "Cast" and above.inputs[0] is found[0]:
-            inverse = np.float32(1 / found[1](1, found[2]))
-            _become(node, _Before(model, node)("Cast", inverse, to=node.outputs[0].dtype))
+    # `nearest-exact` inverts its factor as n / (n * factor).
+    for node in select(model.graph.all_nodes(), "Div"):
+        found, above = _product(node.inputs[1]), _cast_from(node.inputs[0])
+        if found and above is found[0]:
+            add, inverse = _Before(model, node), np.float32(1 / found[1](1, found[2]))
+            become(node, "Identity", add("Cast", inverse, to=node.outputs[0].dtype))
             yield node
 
 
 @Rewrite
 def exact_resizes(model: ir.Model) -> Iterator[ir.Node]:
     """For a scale factor. It has to precede shape inference, which would round it wrongly too."""
-    for node in filter(_is_resize, list(model.graph.all_nodes())):
+    for node in _resizes(model):
         scales = constant(node.inputs[2]) if len(node.inputs) > 2 else None
         meant = [_meant(scale) for scale in (() if scales is None else scales)]
         fractions = {axis: scale for axis, scale in enumerate(meant) if scale and scale != 1}
@@ -84,7 +79,7 @@ def exact_nearest(model: ir.Model) -> Iterator[ir.Node]:
     is_dynamic = any(
         not isinstance(n, int) for v in model.graph.inputs for n in (v.shape or ())[1:]
     )
-    for node in filter(_is_resize, list(model.graph.all_nodes())):
+    for node in _resizes(model):
         data, sizes = node.inputs[0], node.inputs[3] if len(node.inputs) > 3 else None
         if data is None or sizes is None or (centre := _nearest_centre(node)) is None:
             continue
@@ -100,7 +95,7 @@ def exact_nearest(model: ir.Model) -> Iterator[ir.Node]:
             before, after = add("Gather", add("Shape", data), axis), add("Gather", sizes, axis)
             ratio = add("Div", *(add("Cast", side, to=_FLOAT) for side in (before, after)))
             data = add("Gather", data, _nearest(add, before, after, ratio, centre), axis=axis)
-        _become(node, data)
+        become(node, "Identity", data)
         yield node
 
 
@@ -119,7 +114,7 @@ def _resize_exactly(
         for axis, fraction in fractions.items():
             indices = _nearest(add, before[axis], after[axis], np.float32(1 / fraction), centre)
             data = add("Gather", data, indices, axis=axis)
-        _become(node, data)
+        become(node, "Identity", data)
     elif said.get("coordinate_transformation_mode") == "align_corners":  # Only the sizes count.
         node.resize_inputs(4)
         node.replace_input_with(2, None)
@@ -128,11 +123,11 @@ def _resize_exactly(
         is_low = [float(scale) < fractions.get(axis, 1) for axis, scale in enumerate(scales)]
         ample = np.where(is_low, np.nextafter(scales, np.float32(np.inf)), scales)
         resized = add("Resize", data, np.zeros(0, np.float32), ample, **said)
-        _become(node, add("Slice", resized, [0] * len(scales), sizes))
+        become(node, "Identity", add("Slice", resized, [0] * len(scales), sizes))
 
 
-def _is_resize(node: ir.Node) -> bool:
-    return node.op_type == "Resize" and not node.domain and "axes" not in node.attributes
+def _resizes(model: ir.Model) -> list[ir.Node]:
+    return [n for n in select(model.graph.all_nodes(), "Resize") if "axes" not in n.attributes]
 
 
 def _nearest_centre(node: ir.Node) -> float | None:
@@ -153,22 +148,18 @@ def _nearest(add: _Before, before: Any, after: Any, ratio: Any, centre: float) -
 def _product(value: ir.Value | None) -> tuple[ir.Value, _Apply, Fraction] | None:
     """The size, the operation and the number that a value is made of."""
     node = value.producer() if value else None
-    if node is None or node.op_type not in ("Mul", "Div"):
+    if not is_op(node, "Mul", "Div"):
         return None
     for size, other in (node.inputs, node.inputs[::-1])[: 2 if node.op_type == "Mul" else 1]:
-        cast, number = size.producer() if size else None, constant(other)
-        whole = cast.inputs[0] if cast and cast.op_type == "Cast" else None
+        whole, number = _cast_from(size), constant(other)
         if whole and number is not None and not number.ndim and _is_a_size(whole):
             apply = operator.mul if node.op_type == "Mul" else operator.truediv
             return (whole, apply, meant) if (meant := _meant(number)) else None
     return None
 
 
-def _become(node: ir.Node, value: ir.Value | None) -> None:
-    node.op_type = "Identity"
-    node.attributes.clear()
-    node.resize_inputs(1)
-    node.replace_input_with(0, value)
+def _cast_from(value: ir.Value | None) -> ir.Value | None:
+    return cast.inputs[0] if value and is_op(cast := value.producer(), "Cast") else None
 
 
 def _meant(number: np.ndarray) -> Fraction | None:

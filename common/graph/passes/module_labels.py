@@ -43,10 +43,8 @@ def inherit_labels(model: ir.Model) -> Iterator[ir.Node]:
     for node in model.graph.all_nodes():
         if MODULE_KEY not in node.metadata_props:
             around = (*node.predecessors(), *node.successors())
-            labels = (
-                n.metadata_props[MODULE_KEY] for n in around if MODULE_KEY in n.metadata_props
-            )
-            node.metadata_props[MODULE_KEY] = next(labels, "")
+            labelled = (n.metadata_props for n in around if MODULE_KEY in n.metadata_props)
+            node.metadata_props[MODULE_KEY] = next((props[MODULE_KEY] for props in labelled), "")
             yield node
 
 

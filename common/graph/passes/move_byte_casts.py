@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import constant
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Rewrite, is_op
 from enginesmith.common.graph.prepare import fresh_name, names_in
 
 # They only move the values of their first input, so a Cast gives the same before and after.
@@ -36,14 +36,15 @@ def cast_bytes_first(model: ir.Model) -> Iterator[ir.Node]:
             return
     for source in sources:
         if uses := [use for use in source.uses() if is_mover(use.node)]:
-            cast = _cast(model, source, ir.DataType.FLOAT)
+            cast = _to_float(model, source)
             graph.insert_before(graph[0], cast)
             for node, index in uses:
                 node.replace_input_with(index, cast.outputs[0])
             yield cast
     for value in filter(None, moved):
         value.dtype = ir.DataType.FLOAT
-        _drop_filling(value.producer())
+        if is_op(pad := value.producer(), "Pad") and len(pad.inputs) > 2:
+            pad.replace_input_with(2, None)
 
 
 @Rewrite
@@ -54,11 +55,7 @@ def cast_bytes_last(model: ir.Model) -> Iterator[ir.Node]:
             chain.append(node)
             data = node.inputs[0]
             node = None if data.is_graph_output() or len(data.uses()) > 1 else data.producer()
-        if (
-            output.dtype != _BYTE
-            or output.uses()
-            or not (chain and node and node.op_type == "Cast")
-        ):
+        if output.dtype != _BYTE or output.uses() or not chain or not is_op(node, "Cast"):
             continue
         source, spare = node.inputs[0], node.outputs[0]
         assert source is not None
@@ -82,18 +79,8 @@ def _only_moves(node: ir.Node) -> bool:
     return node.op_type in _MOVERS
 
 
-def _drop_filling(node: ir.Node | None) -> None:
-    if node and node.op_type == "Pad" and len(node.inputs) > 2:
-        node.replace_input_with(2, None)
-
-
-def _cast(model: ir.Model, value: ir.Value, to: ir.DataType) -> ir.Node:
-    taken = names_in(model)
-    node = ir.node("Cast", [value], {"to": to}, name=fresh_name(f"{value.name}_cast", taken))
-    result = node.outputs[0]
-    result.name, result.dtype, result.shape = (
-        fresh_name(f"{value.name}_float", taken),
-        to,
-        value.shape,
-    )
-    return node
+def _to_float(model: ir.Model, value: ir.Value) -> ir.Node:
+    taken, to = names_in(model), ir.DataType.FLOAT
+    name = fresh_name(f"{value.name}_cast", taken)
+    result = ir.val(fresh_name(f"{value.name}_float", taken), to, value.shape)
+    return ir.node("Cast", [value], {"to": to}, outputs=[result], name=name)

@@ -16,6 +16,7 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.modules import label
 from enginesmith.common.graph.passes.module_labels import inherit_labels
+from enginesmith.common.graph.passes.rewrite import Builder
 
 DYNAMO_OPSET = 18
 
@@ -72,9 +73,7 @@ def _lower(node: ir.Node, opset: int) -> None:
 def _is_default(attribute: ir.Attr, schema: onnx.defs.OpSchema) -> bool:
     with contextlib.suppress(ValueError, KeyError):
         default = onnx.helper.get_attribute_value(schema.attributes[attribute.name].default_value)
-        return bool(
-            attribute.value == (default.decode() if isinstance(default, bytes) else default)
-        )
+        return attribute.value == (default.decode() if isinstance(default, bytes) else default)
     return False
 
 
@@ -115,25 +114,16 @@ def _reshape(node: ir.Node, opset: int) -> None:
 
 def _spell_out_layer_norm(node: ir.Node) -> None:
     x, weight, bias = [*node.inputs, None][:3]
-    graph, axis = node.graph, node.attributes.get_int("axis", -1)
-    assert x is not None and graph is not None
+    add, axis = Builder(node, "{index}"), node.attributes.get_int("axis", -1)
+    assert x is not None
     if any(value.uses() for value in node.outputs[1:]) or (axis >= 0 and x.shape is None):
         raise _NoOlderFormError("the operator is newer")
-    axes = {"axes": list(range(axis if axis < 0 else axis - len(x.shape or ()), 0))}
-    epsilon = np.array(node.attributes.get_float("epsilon", 1e-5), np.float32)
-    tape = ir.tape.Tape()
-    centred = tape.op("Sub", [x, tape.op("ReduceMean", [x], axes)])
-    variance = tape.op("ReduceMean", [tape.op("Mul", [centred, centred])], axes)
-    guarded = tape.op("Add", [variance, add_constant(graph, f"{node.name}_epsilon", epsilon)])
-    result = tape.op("Mul", [tape.op("Div", [centred, tape.op("Sqrt", [guarded])]), weight])
-    if bias is not None:
-        result = tape.op("Add", [result, bias])
-    for index, part in enumerate(tape.nodes):
-        part.name, part.outputs[0].name = f"{node.name}_{index}", f"{node.name}_{index}_out"
-        part.metadata_props.update(node.metadata_props)
-    ir.convenience.replace_nodes_and_values(
-        graph, node, [node], tape.nodes, node.outputs[:1], [result]
-    )
+    axes = list(range(axis if axis < 0 else axis - len(x.shape or ()), 0))
+    epsilon = add.constant("epsilon", np.float32(node.attributes.get_float("epsilon", 1e-5)))
+    centred = add("Sub", x, add("ReduceMean", x, axes=axes))
+    variance = add("ReduceMean", add("Mul", centred, centred), axes=axes)
+    result = add("Mul", add("Div", centred, add("Sqrt", add("Add", variance, epsilon))), weight)
+    add.replace(result if bias is None else add("Add", result, bias))
 
 
 _ADAPTERS: dict[str, Callable[[ir.Node, int], None]] = {

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.files import every_node, types_in
 from enginesmith.common.graph.passes.move_byte_casts import cast_bytes_first, cast_bytes_last
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Rewrite, become, is_op, select
 from enginesmith.common.graph.passes.unnamed_axes import free_unnamed_axes
 
 # Each is its attribute's default. Before 10.9 any `reduction` is refused, and the parser takes
@@ -22,16 +22,13 @@ def _respelled(model: ir.Model) -> Iterator[ir.Node]:
         if spells_default(node):
             del node.attributes[UNSPOKEN[node.op_type][0]]
             yield node
-    for node in model.graph.all_nodes():
-        if has_whole_exponent(node) and (exponent := constant(node.inputs[1])) is not None:
-            base, name = node.inputs[0], f"{node.name}_exponent"
-            if (
-                base
-                and base.dtype
-                and ((same := exponent.astype(base.dtype.numpy())) == exponent).all()
-            ):
-                node.replace_input_with(1, add_constant(model.graph, name, same))
-                yield node
+    for node in filter(has_whole_exponent, model.graph.all_nodes()):
+        base, exponent = node.inputs[0], constant(node.inputs[1])
+        assert base and base.dtype
+        same = None if exponent is None else exponent.astype(base.dtype.numpy())
+        if same is not None and (same == exponent).all():
+            node.replace_input_with(1, add_constant(model.graph, f"{node.name}_exponent", same))
+            yield node
 
 
 @Rewrite
@@ -42,19 +39,16 @@ def _compare_chances(model: ir.Model) -> Iterator[ir.Node]:
     """
     if not {ir.DataType.FLOAT16, ir.DataType.BFLOAT16} & types_in(model):
         return
-    for node in list(model.graph.all_nodes()):
-        chances = node.inputs[0] if node.op_type == "IsNaN" and not node.domain else None
-        if chances is None or not _is_wide_softmax(chances) or node.outputs[0].is_graph_output():
+    for node in select(model.graph.all_nodes(), "IsNaN"):
+        chances, uses = node.inputs[0], list(node.outputs[0].uses())
+        if not _is_wide_softmax(chances) or node.outputs[0].is_graph_output():
             continue
-        uses = list(node.outputs[0].uses())
         if all(use.node.op_type == "Where" and use.idx == 0 for use in uses):
-            node.op_type = "GreaterOrEqual"
-            node.resize_inputs(2)
-            node.replace_input_with(1, add_constant(model.graph, "no_chance", np.zeros((), "f")))
+            zero = add_constant(model.graph, "no_chance", np.zeros((), "f"))
+            become(node, "GreaterOrEqual", chances, zero)
             for where, _ in uses:
-                if_nan, otherwise = where.inputs[1:]
-                where.replace_input_with(1, otherwise)
-                where.replace_input_with(2, if_nan)
+                condition, if_nan, otherwise = where.inputs
+                become(where, "Where", condition, otherwise, if_nan)
             yield node
 
 
@@ -80,7 +74,7 @@ def spells_default(node: ir.Node) -> bool:
 
 def has_whole_exponent(node: ir.Node) -> bool:
     """Before 10.8 a float cannot be raised to an integer."""
-    if node.domain or node.op_type != "Pow":
+    if not is_op(node, "Pow"):
         return False
     base, exponent = (value.dtype if value else None for value in node.inputs)
     return bool(base and exponent and base.is_floating_point() and exponent.is_integer())

@@ -15,13 +15,14 @@ from onnxscript.rewriter.rules import common as rules
 
 from enginesmith.common.graph.chance import is_random
 from enginesmith.common.graph.constants import add_constant, constant
-from enginesmith.common.graph.passes.idle_arithmetic import remove_idle_arithmetic
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Rewrite, become, select
 
 _LARGEST_FOLDED_INPUT = 2**20  # Elements
 # A larger result is stored only in place of as much. Runtimes compute the rest when they load.
 _LARGEST_GROWTH = 2**14
 _SMALL_FILL = 1024
+# The number that does nothing, and the inputs at which it may stand.
+_IDLE = {"Add": (0, (1, 0)), "Sub": (0, (1,)), "Mul": (1, (1, 0)), "Div": (1, (1,))}
 _EXACT_RULES = [
     *(rules.dropout_zero_rule, rules.dropout_inference_rule),
     *(rules.two_reshapes_matmul_reshape_rule, rules.one_reshape_matmul_reshape_rule),
@@ -79,6 +80,19 @@ def _should_fold(node: ir.Node) -> bool | None:
 
 
 @Rewrite
+def _remove_idle_arithmetic(model: ir.Model) -> Iterator[ir.Node]:
+    """The adding of exactly 0, and the multiplying by exactly 1."""
+    for node in select(model.graph.all_nodes(), *_IDLE):
+        idle, places = _IDLE[node.op_type]
+        for index in places:
+            number = constant(node.inputs[index])
+            if number is not None and not number.ndim and number == idle:
+                become(node, "Identity", node.inputs[1 - index])
+                yield node
+                break
+
+
+@Rewrite
 def _register_displaced(model: ir.Model) -> Iterator[ir.Node]:
     """Two of onnxscript's rewrites can give their constants one name; the first is then lost."""
     for node in model.graph.all_nodes():
@@ -103,7 +117,7 @@ def _merge_equal_nodes(model: ir.Model) -> Iterator[ir.Node]:
 
 _ROUND = (
     _fold_constants,
-    remove_idle_arithmetic,
+    _remove_idle_arithmetic,
     rewriter.RewritePass(cast(Any, list(map(_AtItsOperator, _EXACT_RULES)))),
     _register_displaced,
     common.RemoveUnusedNodesPass(),

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import add_constant, constant
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Rewrite, dense_weights, private_producer, select
 
 LANES = 8
 _LEAST_WIDTH = 3 * LANES  # The padding is then under a quarter of the work.
@@ -22,19 +22,18 @@ _KEEPING_ZERO = ("LeakyRelu", "Relu")
 @Rewrite
 def align_channels(model: ir.Model) -> Iterator[ir.Node]:
     padder = _Padder(model.graph)
-    for conv in list(model.graph):
-        if conv.op_type != "Conv" or not _is_dense(conv):
+    for conv in select(model.graph, "Conv"):
+        if not (weights := dense_weights(conv)):
             continue
-        weight = np.asarray(constant(conv.inputs[1]))
-        width = weight.shape[1]
+        width = weights[0].shape[1]
         if width < _LEAST_WIDTH or not (missing := -width % LANES):
             continue
-        join, chain = _only_producer(conv.inputs[0]), _back_to_weights(conv.inputs[0])
-        if join and join.op_type == "Concat" and join.attributes.get_int("axis") == 1:
+        join, chain = private_producer(conv.inputs[0], "Concat"), _back_to_weights(conv.inputs[0])
+        if join and join.attributes.get_int("axis") == 1:
             if chain := _back_to_weights(join.inputs[-1]):
                 padder.widen(chain, missing)
             else:
-                padder.append_zeros(join, missing, weight.ndim)
+                padder.append_zeros(join, missing, weights[0].ndim)
             _grow(join.outputs[0], missing)
         elif chain and chain[-1].op_type == "ConvTranspose":
             padder.widen(chain, missing)
@@ -82,21 +81,7 @@ def _grow(value: ir.Value, count: int) -> None:
 
 def _back_to_weights(value: ir.Value | None) -> list[ir.Node]:
     """Any activation, and then the convolution, that make a value for one reader alone."""
-    node = _only_producer(value)
-    if node and node.op_type in _KEEPING_ZERO:
+    if node := private_producer(value, *_KEEPING_ZERO):
         return [node, *rest] if (rest := _back_to_weights(node.inputs[0])) else []
-    return [node] if node and node.op_type in _OUTPUT_AXES and _is_dense(node) else []
-
-
-def _is_dense(conv: ir.Node) -> bool:
-    """With no groups, and with stored weights."""
-    is_stored = all(constant(value) is not None for value in conv.inputs[1:])
-    return is_stored and not conv.domain and conv.attributes.get_int("group", 1) == 1
-
-
-def _only_producer(value: ir.Value | None) -> ir.Node | None:
-    """The node that makes a value that has one reader."""
-    if value is None or len(value.uses()) > 1 or value.is_graph_output():
-        return None
-    node = value.producer()
-    return node if node and not node.domain else None
+    conv = private_producer(value, *_OUTPUT_AXES)
+    return [conv] if conv and dense_weights(conv) else []

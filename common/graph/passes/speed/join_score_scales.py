@@ -10,14 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import add_constant, constant
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Rewrite, private_producer, select
 
 
 @Rewrite
 def join_score_scales(model: ir.Model) -> Iterator[ir.Node]:
-    for node in list(model.graph):
-        if node.op_type != "MatMul" or node.domain:
-            continue
+    for node in select(model.graph, "MatMul"):
         queries, keys = map(_scaling, node.inputs)
         if queries and keys and queries[1] == keys[1]:
             joined = add_constant(model.graph, f"{node.name}_scale", np.asarray(keys[1] ** 2))
@@ -28,8 +26,7 @@ def join_score_scales(model: ir.Model) -> Iterator[ir.Node]:
 
 def _scaling(value: ir.Value | None) -> tuple[ir.Node, np.ndarray] | None:
     """The Mul by one number under 1 that makes a value for one reader, and that number."""
-    node = value.producer() if value and len(value.uses()) == 1 else None
-    if not node or node.op_type != "Mul" or node.domain or node.outputs[0].is_graph_output():
+    if not (node := private_producer(value, "Mul")):
         return None
     number = constant(node.inputs[1])
     is_root = number is not None and number.size == 1 and number.ndim < 2 and 2**-4 <= number <= 1

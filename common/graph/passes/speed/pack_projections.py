@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from enginesmith.common.graph.constants import add_constant, constant
+from enginesmith.common.graph.constants import constant
 from enginesmith.common.graph.modules import MODULE_KEY, module_path
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Builder, Rewrite, select
 
 _PARTS, _HEADS_AXIS = 3, 2  # Of (batch, tokens, heads, channels)
 
@@ -29,14 +29,14 @@ class _Projection:
 @Rewrite
 def pack_projections(model: ir.Model) -> Iterator[ir.Node]:
     siblings = collections.defaultdict(list)
-    for node in model.graph:
+    for node in select(model.graph, "MatMul"):
         if found := _projection(node):
             siblings[node.inputs[0], found.head].append(found)
     readers = collections.Counter(n.inputs[1] for n in model.graph if n.op_type == "MatMul")
     for parts in siblings.values():
         # A copy of a weight that other layers share would make the file larger.
         if len(parts) == _PARTS and all(readers[part.nodes[0].inputs[1]] == 1 for part in parts):
-            _pack(model.graph, parts)
+            _pack(parts)
             yield parts[0].nodes[0]
 
 
@@ -48,7 +48,7 @@ def _projection(product: ir.Node) -> _Projection | None:
         if others or result.is_graph_output() or [n.op_type for n in readers] != [operator]:
             return None
         nodes += readers
-    if product.op_type != "MatMul" or any(n.domain or n.graph is not product.graph for n in nodes):
+    if any(n.domain or n.graph is not product.graph for n in nodes):
         return None
     weight = constant(product.inputs[1])
     bias = next((array for array in map(constant, nodes[1].inputs) if array is not None), None)
@@ -68,27 +68,15 @@ def _keeps_rows(before: ir.Shape, after: ir.Shape, width: int, head: int) -> boo
     return width % head == 0 and sum([*same, after[2] == width // head]) >= 2
 
 
-def _pack(graph: ir.Graph, parts: list[_Projection]) -> None:
-    first, tape = parts[0].nodes[0], ir.tape.Tape()
-
-    def known(name: str, array: np.ndarray) -> ir.Value:
-        return add_constant(graph, f"{first.name}_packed_{name}", array)
-
-    weight = known("weight", np.concatenate([part.weight for part in parts], axis=1))
-    bias = known("bias", np.concatenate([part.bias for part in parts]))
-    counts = np.array([len(part.bias) // part.head for part in parts], np.int64)
-    shape = known("shape", np.array([0, 0, counts.sum(), parts[0].head], np.int64))
-    packed = tape.op("Add", [tape.op("MatMul", [first.inputs[0], weight]), bias])
-    given = [tape.op("Reshape", [packed, shape]), known("heads", counts)]
-    pieces = tape.op_multi_out("Split", given, {"axis": _HEADS_AXIS}, num_outputs=_PARTS)
+def _pack(parts: list[_Projection]) -> None:
+    add = Builder(first := parts[0].nodes[0], "packed_{op}")
     parent = os.path.commonpath([module_path(p.nodes[0]).replace(".", "/") for p in parts])
-    for node in tape.nodes:
-        node.name = f"{first.name}_packed_{node.op_type}"
-        node.outputs[0].name = f"{node.name}_out"
-        node.metadata_props[MODULE_KEY] = parent.replace("/", ".")
-    graph.insert_before(first, tape.nodes)
-    for piece, part in zip(pieces, parts, strict=True):
-        old = part.nodes[2].outputs[0]
-        piece.name, piece.type, piece.shape = old.name, old.type, old.shape
-        old.replace_all_uses_with(piece)
-    graph.remove([node for part in parts for node in part.nodes], safe=True)
+    add.metadata = {MODULE_KEY: parent.replace("/", ".")}
+    weight = add.constant("packed_weight", np.concatenate([part.weight for part in parts], axis=1))
+    bias = add.constant("packed_bias", np.concatenate([part.bias for part in parts]))
+    counts = [len(part.bias) // part.head for part in parts]
+    shape = add.constant("packed_shape", [0, 0, sum(counts), parts[0].head])
+    heads = add("Reshape", add("Add", add("MatMul", first.inputs[0], weight), bias), shape)
+    olds = [part.nodes[2].outputs[0] for part in parts]
+    add.split(heads, add.constant("packed_heads", counts), _HEADS_AXIS, olds)
+    add.graph.remove([node for part in parts for node in part.nodes], safe=True)

@@ -8,44 +8,30 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from enginesmith.common.graph.constants import add_constant, constant
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.constants import constant
+from enginesmith.common.graph.passes.rewrite import Builder, Rewrite, select
 
 
 @Rewrite
 def share_tied_weights(model: ir.Model) -> Iterator[ir.Node]:
-    graph = model.graph
-    looked_up = (node.inputs[0] for node in graph if node.op_type == "Gather")
+    looked_up = (node.inputs[0] for node in select(model.graph, "Gather"))
     tables = [v for v in looked_up if v and v.is_initializer() and len(v.shape or ()) == 2]
-    for node in list(graph):
-        if node.op_type != "MatMul" or node.domain:
-            continue
+    for node in select(model.graph, "MatMul"):
         table = next((table for table in tables if _is_turned(node.inputs[1], table)), None)
         if table is None or table.shape is None:
             continue
-        (count, width), result = table.shape.numpy(), node.outputs[0]
-        flat, last, zero, minus_one = (
-            add_constant(graph, f"{node.name}_{name}", np.array(sides, np.int64))
-            for name, sides in (("flat", [-1, width]), ("count", [count]), ("0", [0]), ("1", [-1]))
-        )
-        nodes = [rows := ir.node("Reshape", [node.inputs[0], flat])]
-        nodes.append(product := ir.node("Gemm", [rows.outputs[0], table], {"transB": 1}))
-        if result.shape is not None and result.shape.is_static():
-            shape = add_constant(graph, f"{node.name}_shape", np.array(result.shape.numpy()))
+        add = Builder(node, "{op}_{index}", "output")
+        (count, width), x, wanted = table.shape.numpy(), node.inputs[0], node.outputs[0].shape
+        rows = add("Reshape", x, add.constant("flat", [-1, width]))
+        product = add("Gemm", rows, table, transB=1)
+        if wanted is not None and wanted.is_static():
+            shape = add.constant("shape", wanted.numpy())
         else:
-            nodes.append(ir.node("Shape", [node.inputs[0]]))
-            nodes.append(ir.node("Slice", [nodes[-1].outputs[0], zero, minus_one]))
-            nodes.append(ir.node("Concat", [nodes[-1].outputs[0], last], {"axis": 0}))
-            shape = nodes[-1].outputs[0]
-        nodes.append(ir.node("Reshape", [product.outputs[0], shape]))
-        for index, new in enumerate(nodes):
-            new.name = f"{node.name}_{new.op_type}_{index}"
-            new.outputs[0].name = f"{new.name}_output"
-            new.metadata_props.update(node.metadata_props)
-        ir.convenience.replace_nodes_and_values(
-            graph, node, [node], nodes, [result], nodes[-1].outputs
-        )
-        yield product
+            last = add.constant("count", [count])
+            leading = add("Slice", add("Shape", x), add.constant("0", [0]), add.constant("1", [-1]))
+            shape = add("Concat", leading, last, axis=0)
+        add.replace(add("Reshape", product, shape))
+        yield node
 
 
 def _is_turned(weight: ir.Value | None, table: ir.Value) -> bool:

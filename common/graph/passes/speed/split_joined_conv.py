@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.graph.constants import add_constant, constant
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Builder, Rewrite, private_producer, select
 
 LARGE_JOIN = 2**20  # Elements. With fewer, one more launch costs more than is saved.
 
@@ -31,9 +31,9 @@ class _Part:
 
 @Rewrite
 def split_joined_conv(model: ir.Model) -> Iterator[ir.Node]:
-    joined = {node: parts for node in model.graph if (parts := _parts(node))}
+    joined = {node: parts for node in select(model.graph, "Conv") if (parts := _parts(node))}
     counts = collections.Counter(part for parts in joined.values() for part in parts)
-    splitter = _Splitter(model.graph)
+    splitter = _Splitter()
     for conv, parts in joined.items():
         apart = [part for part in parts if counts[part] > 1]
         copied = [part for part in parts if len(part.value.uses()) > 1]
@@ -46,50 +46,37 @@ def split_joined_conv(model: ir.Model) -> Iterator[ir.Node]:
 
 
 class _Splitter:
-    def __init__(self, graph: ir.Graph) -> None:
-        self._graph = graph
+    def __init__(self) -> None:
         self._weights: dict[object, ir.Value] = {}  # Shared weights stay shared.
         self._results: dict[object, ir.Value] = {}
         self._now: dict[ir.Value, ir.Value] = {}  # What took the place of a convolution's result
 
     def split(self, conv: ir.Node, apart: Sequence[_Part], rest: Sequence[_Part]) -> None:
-        tape, biases, result = ir.tape.Tape(), list(conv.inputs[2:]), conv.outputs[0]
+        add, biases = Builder(conv, "{index}"), conv.inputs[2:]
         if (key := (*apart, *biases)) not in self._results:
-            self._results[key] = self._convolved(tape, conv, apart, biases)
-        total = tape.op("Add", [self._convolved(tape, conv, rest, []), self._results[key]])
-        for index, node in enumerate(tape.nodes):
-            node.name, node.outputs[0].name = f"{conv.name}_{index}", f"{conv.name}_{index}_out"
-            node.metadata_props.update(conv.metadata_props)
-            if node.op_type == "Conv":
-                node.outputs[0].type, node.outputs[0].shape = result.type, result.shape
-        self._now[result] = total
-        ir.convenience.replace_nodes_and_values(
-            self._graph, conv, [conv], tape.nodes, conv.outputs, [total]
-        )
+            self._results[key] = self._convolved(add, conv, apart, *biases)
+        total = add("Add", self._convolved(add, conv, rest), self._results[key])
+        self._now[conv.outputs[0]] = total
+        add.replace(total)
 
     def _convolved(
-        self,
-        tape: ir.tape.Tape,
-        conv: ir.Node,
-        parts: Sequence[_Part],
-        biases: Sequence[ir.Value | None],
+        self, add: Builder, conv: ir.Node, parts: Sequence[_Part], *biases: ir.Value | None
     ) -> ir.Value:
         whole, channels = parts[0].weight, tuple(c for part in parts for c in part.channels)
         if (whole, channels) not in self._weights:
             array = np.asarray(constant(whole)).take(channels, axis=1)
-            self._weights[whole, channels] = add_constant(self._graph, f"{whole.name}_part", array)
+            self._weights[whole, channels] = add_constant(add.graph, f"{whole.name}_part", array)
         values = [self._now.get(part.value, part.value) for part in parts]
-        data = tape.op("Concat", values, {"axis": 1}) if values[1:] else values[0]
-        return tape.op("Conv", [data, self._weights[whole, channels], *biases], conv.attributes)
+        data = add("Concat", *values, axis=1) if values[1:] else values[0]
+        result = add("Conv", data, self._weights[whole, channels], *biases, **conv.attributes)
+        result.type, result.shape = conv.outputs[0].type, conv.outputs[0].shape
+        return result
 
 
 def _parts(conv: ir.Node) -> list[_Part]:
-    if conv.op_type != "Conv" or conv.domain or conv.attributes.get_int("group", 1) != 1:
-        return []
     data, weight = conv.inputs[:2]
-    if not (data and weight and (join := data.producer())) or constant(weight) is None:
-        return []
-    if join.op_type != "Concat" or len(data.uses()) > 1 or data.is_graph_output():
+    join, is_dense = private_producer(data, "Concat"), conv.attributes.get_int("group", 1) == 1
+    if not (data and weight and join and is_dense) or constant(weight) is None:
         return []
     if _size(data) < LARGE_JOIN or not all(map(_size, (*join.inputs, *conv.outputs))):
         return []

@@ -12,8 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from enginesmith.common.graph.constants import add_constant, constant
-from enginesmith.common.graph.passes.rewrite import Rewrite
+from enginesmith.common.graph.passes.rewrite import Builder, Rewrite, dense_weights, select
 
 SMALLEST_RESULT = 2**27  # Elements, for a buffer of 4 GiB
 _DOUBLING = {"strides": [2] * 3, "pads": [1] * 6, "dilations": [1] * 3, "output_padding": [0] * 3}
@@ -22,42 +21,35 @@ _DEFAULTS = _DOUBLING | {"strides": [1] * 3, "pads": [0] * 6}
 
 @Rewrite
 def subpixel_deconv(model: ir.Model) -> Iterator[ir.Node]:
-    for node in list(model.graph):
-        if node.op_type != "ConvTranspose" or node.domain or not _doubles(node):
-            continue
-        weights, shape = [constant(value) for value in node.inputs[1:]], node.outputs[0].shape
-        known = [weight for weight in weights if weight is not None]
-        if len(known) < len(weights) or known[0].shape[2:] != (4, 4, 4):
+    for node in select(model.graph, "ConvTranspose"):
+        weights, shape = dense_weights(node), node.outputs[0].shape
+        if not weights or weights[0].shape[2:] != (4, 4, 4) or not _doubles(node):
             continue
         if shape and shape.is_static() and math.prod(shape.numpy()) >= SMALLEST_RESULT:
-            _rewrite(model.graph, node, known, shape.numpy())
+            _rewrite(node, weights, shape.numpy())
             yield node
 
 
 def _doubles(node: ir.Node) -> bool:
     given = node.attributes
-    plain = given.get_int("group", 1) == 1 and given.get_string("auto_pad", "NOTSET") == "NOTSET"
+    is_plain = given.get_string("auto_pad", "NOTSET") == "NOTSET" and "output_shape" not in given
     found = {name: list(given.get_ints(name, default)) for name, default in _DEFAULTS.items()}
-    return plain and "output_shape" not in given and found == _DOUBLING
+    return is_plain and found == _DOUBLING
 
 
-def _rewrite(
-    graph: ir.Graph, node: ir.Node, weights: list[np.ndarray], shape: tuple[int, ...]
-) -> None:
+def _rewrite(node: ir.Node, weights: list[np.ndarray], shape: tuple[int, ...]) -> None:
     batch, channels, *sides = shape
     places = [side // 2 + 1 for side in sides]
-    tape = ir.tape.Tape()
+    add = Builder(node, "part{index}")
 
     def known(array: object) -> ir.Value:
-        return add_constant(
-            graph, f"{node.name}_{len(graph.initializers)}", np.array(array, order="C")
-        )
+        return add.constant(str(len(add.graph.initializers)), array)
 
     # Along an axis, place j gives result 2j - 1 from taps (2, 0), and 2j from taps (3, 1).
     taps = weights[0].reshape(-1, channels, *[2] * 6)[:, :, ::-1, :, ::-1, :, ::-1, :]
     kernel = taps.transpose(1, 3, 5, 7, 0, 2, 4, 6).reshape(8 * channels, -1, 2, 2, 2)
     biases = [known(bias.repeat(8)) for bias in weights[1:]]
-    x = tape.op("Conv", [node.inputs[0], known(kernel), *biases], {"pads": [1] * 6})
+    x = add("Conv", node.inputs[0], known(kernel), *biases, pads=[1] * 6)
     # One Gather interleaves the phases and drops the border. Its table is summed when it runs.
     voxels = math.prod(places)
     parts = []
@@ -65,10 +57,6 @@ def _rewrite(
         place, phase = np.divmod(np.arange(1, side + 1, dtype=np.int32), 2)
         offsets = place * math.prod(places[axis + 1 :]) + phase * (voxels << (2 - axis))
         parts.append(known(offsets.reshape(-1, *[1] * (2 - axis))))
-    table = tape.op("Add", [parts[0], tape.op("Add", parts[1:])])
-    x = tape.op("Reshape", [x, known([batch, channels, 8 * voxels])])
-    x = tape.op("Gather", [x, table], {"axis": 2})
-    for index, part in enumerate(tape.nodes):
-        part.name, part.outputs[0].name = f"{node.name}_part{index}", f"{node.name}_part{index}_out"
-        part.metadata_props.update(node.metadata_props)
-    ir.convenience.replace_nodes_and_values(graph, node, [node], tape.nodes, node.outputs, [x])
+    table = add("Add", parts[0], add("Add", *parts[1:]))
+    x = add("Reshape", x, known([batch, channels, 8 * voxels]))
+    add.replace(add("Gather", x, table, axis=2))
