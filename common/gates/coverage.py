@@ -26,9 +26,8 @@ class Criteria:
         for case in cases:
             if unread:
                 watched = _Watched(case.expected)
-                comparison = Comparison(
-                    case.sample.inputs, case.expected, watched, case.sample.labels
-                )
+                sample = case.sample
+                comparison = Comparison(sample.inputs, case.expected, watched, sample.labels)
                 for metric in (metric for metric in self.metrics if metric.limit < math.inf):
                     metric.measure(comparison)
                 unread = {name: None for name in unread if name not in watched.read}

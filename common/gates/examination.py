@@ -93,10 +93,8 @@ def with_derived(
             return failed(f"{str(error).rstrip('.')} on {case.sample.name}", case)
         if lost := lost_values(comparison):
             return failed(f"{lost} on {case.sample.name}", case)
-        if problem := case.fault_in(comparison):
+        if problem := case.miss_in(comparison, metrics):
             missed[case] = problem
-        elif over := [figure for figure in case.figures(comparison, metrics) if not figure.passed]:
-            missed[case] = str(over[0])
     most, firm = may_miss(len(derived)), list(missed)
     if len(missed) > most:
         firm = [case for case in missed if all(attempt(run, case, metrics) <= 1 for run in nudged)]

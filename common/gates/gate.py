@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -79,8 +80,16 @@ class Case:
     only_finite: bool = False  # The reference gives nothing firm enough to compare with.
 
     def compared(self, candidate: Runner) -> Comparison:
-        inputs, labels = self.sample.inputs, self.sample.labels
-        return Comparison(inputs, self.expected, candidate(inputs), labels, self.scales)
+        found = candidate(self.sample.inputs)
+        return self.with_itself if found is self.expected else self._with(found)
+
+    @functools.cached_property
+    def with_itself(self) -> Comparison:
+        """Always the same one, since metrics keep their costly analyses by the comparison."""
+        return self._with(self.expected)
+
+    def _with(self, found: Arrays) -> Comparison:
+        return Comparison(self.sample.inputs, self.expected, found, self.sample.labels, self.scales)
 
     def limit_of(self, metric: Metric) -> float:
         return math.inf if self.only_finite else self.limits.get(metric.name, metric.limit)
@@ -96,6 +105,12 @@ class Case:
             for m in judged
         )
         return [figure for figure in found if not math.isnan(figure.value)]
+
+    def miss_in(self, comparison: Comparison, metrics: Sequence[Metric]) -> str | None:
+        """A fault, or else the first figure that is past its limit."""
+        return self.fault_in(comparison) or next(
+            (str(figure) for figure in self.figures(comparison, metrics) if not figure.passed), None
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,19 +137,18 @@ def record(reference: Runner, samples: Sequence[Sample], description: str) -> li
     spool = Spool()
     cases = [Case(s, spool.keep(reference(s.inputs))) for s in progress.track(samples, description)]
     for case in cases:
-        for name, array in case.expected.items():
-            if has_nan(array):
-                holed = [n for n, a in case.sample.inputs.items() if has_nan(a)]
-                why = (
-                    f"Its input {holed[0]!r} holds NaN too; use"
-                    if holed
-                    else "Check the weights, or use"
-                )
-                raise InputError(
-                    f"The reference model's output {name!r} holds NaN on {case.sample.name}, so "
-                    f"nothing can be compared with it. {why} other samples."
-                )
+        if holed := _with_nan(case.expected):
+            given = _with_nan(case.sample.inputs)
+            why = f"Its input {given!r} holds NaN too;" if given else "Check the weights, or"
+            raise InputError(
+                f"The reference model's output {holed!r} holds NaN on {case.sample.name}, so "
+                f"nothing can be compared with it. {why} use other samples."
+            )
     return with_scales(cases)
+
+
+def _with_nan(arrays: Arrays) -> str | None:
+    return next((name for name, array in arrays.items() if has_nan(array)), None)
 
 
 def made_up(case: Case) -> Case:

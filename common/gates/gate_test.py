@@ -7,7 +7,7 @@ from absl.testing import parameterized
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.gate import Case, judge, record
-from enginesmith.common.gates.metrics import Metric, relative_error
+from enginesmith.common.gates.metrics import Metric, metrics_of, relative_error
 
 
 def verdict(expected, found, limit=0.1, metrics=None):
@@ -65,3 +65,10 @@ class GateTest(parameterized.TestCase):
             judge("g", "", [], dict, [relative_error(1)])
         with self.assertRaisesRegex(InputError, "'y' holds NaN on s"):
             record(lambda _: {"y": np.array([math.nan])}, [Sample("s", {})], "")
+
+    def test_a_case_is_analysed_against_itself_once_for_all_its_metrics(self):
+        case, seen = Case(Sample("s", {}), {"y": np.ones(2)}), []
+        limits = {"a": (1, ""), "b": (1, "")}
+        for metric in metrics_of(lambda c: seen.append(id(c)) or {"a": 0, "b": 0}, limits):
+            metric.measure(case.compared(lambda _: case.expected))
+        self.assertLen(seen, 1)

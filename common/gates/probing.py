@@ -1,12 +1,12 @@
 """Judges a file on made-up inputs, where the reference itself may give no firm result."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from enginesmith.common.base.arrays import Arrays, Runner
 from enginesmith.common.base.errors import EnginesmithError, InputError
-from enginesmith.common.gates.gate import Case, fault_in_shapes
+from enginesmith.common.gates.gate import Case
 from enginesmith.common.gates.metrics import Metric
 
 # The reference on some inputs, disturbed as a seed says; last, whether the file to judge rounds
@@ -28,55 +28,42 @@ class Probing:
         self._metrics, self._rounds, self._nudged = metrics, rounds, nudged
         self.cases = [case if case.limits else self._limited(case) for case in cases]
         self.excused: dict[str, None] = {}  # The names of the cases that passed only as unstable
-        self._widened: dict[Case, Case] = {}
+        self._widened: dict[tuple[Case, int], Case] = {}
 
-    def misses(self, candidate: Runner, aim: float = 1) -> Iterator[tuple[Case, str]]:
-        """Each case that uses more than `aim` of a limit, and how."""
-        for case in self.cases:
-            if problem := self.miss(case, candidate, aim):
-                yield case, problem
-
-    def miss(self, case: Case, candidate: Runner, aim: float = 1) -> str | None:
+    def miss(self, case: Case, candidate: Runner) -> str | None:
+        """How the file misses a limit there. The reference is nudged only until that excuses it."""
         try:
             comparison = case.compared(candidate)
         except EnginesmithError as error:
             return str(error).strip().rstrip(".")
-
-        def problem_under(limited: Case) -> str | None:
-            if fault := limited.fault_in(comparison):
-                return fault
-            figures = limited.figures(comparison, self._metrics)
-            return next((str(figure) for figure in figures if figure.limit_used > aim), None)
-
-        if not problem_under(case):
-            return None
-        if not (problem := problem_under(self.widened(case))):
-            self.excused[case.sample.name] = None
+        for nudges in range(NUDGES + 1):
+            if not (problem := self.widened(case, nudges).miss_in(comparison, self._metrics)):
+                self.excused |= {case.sample.name: None} if nudges else {}
+                break
         return problem
 
-    def widened(self, case: Case) -> Case:
+    def widened(self, case: Case, nudges: int = NUDGES) -> Case:
         """With each limit raised to what the reference's own instability explains."""
-        if case not in self._widened:
-            self._widened[case] = case if case.only_finite else self._as_unstable(case)
-        return self._widened[case]
+        if nudges and (case, nudges) not in self._widened:
+            before = self.widened(case, nudges - 1)
+            self._widened[case, nudges] = self._as_unstable(before, seed=nudges - 1)
+        return self._widened.get((case, nudges), case)
 
-    def _as_unstable(self, case: Case) -> Case:
-        limits = dict(case.limits)
-        for seed in range(NUDGES) if (nudged := self._nudged) else ():
-            try:
-                comparison = case.compared(lambda x, seed=seed: nudged(x, seed, self._rounds))  # type: ignore[misc]
-            except InputError:
-                return replace(case, only_finite=True)
-            if fault_in_shapes(comparison) or case.fault_in(comparison):
-                return replace(case, only_finite=True)
-            for figure in case.figures(comparison, self._metrics):
-                limits[figure.metric] = max(
-                    figure.limit, limits.get(figure.metric, 0), _AS_UNSTABLE * figure.value
-                )
-        return replace(case, limits=limits)
+    def _as_unstable(self, case: Case, seed: int) -> Case:
+        if case.only_finite or not (nudged := self._nudged):
+            return case
+        try:
+            comparison = case.compared(lambda inputs: nudged(inputs, seed, self._rounds))
+        except InputError:
+            return replace(case, only_finite=True)
+        if case.fault_in(comparison):
+            return replace(case, only_finite=True)
+        figures = case.figures(comparison, self._metrics)
+        raised = {f.metric: max(f.limit, _AS_UNSTABLE * f.value) for f in figures}
+        return replace(case, limits={**case.limits, **raised})
 
     def _limited(self, case: Case) -> Case:
-        same = case.compared(lambda _: case.expected)
+        same = case.with_itself
 
         def limit(metric: Metric) -> float:
             try:

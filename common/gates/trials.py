@@ -1,5 +1,6 @@
 """All the inputs on which a file is tried, with the reference's results."""
 
+import contextlib
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -83,9 +84,7 @@ class Trials:
     def probes(self) -> list[Case]:
         """Those that the reference can run."""
         named = [replace(probe, name=f"the probe {probe.name!r}") for probe in self._probes]
-        tracked = progress.track(named, "Running the probes")
-        found = (self._made_up(sample, self._reference) for sample in tracked)
-        return [case for case in found if isinstance(case, Case)]
+        return list(map(made_up, self._cases(progress.track(named, "Running the probes"))))
 
     def probing(self, metrics: Sequence[Metric], rounds: bool) -> Probing:
         if (key := (rounds, *((m.name, m.limit) for m in metrics))) not in self._probings:
@@ -150,8 +149,8 @@ class Trials:
                 continue
             if (left := left - self._cost(sizes).work - _NODE_WORK * self._nodes) < 0:
                 break
-            if isinstance(case := self._made_up(self.at(sizes), self._reference), Case):
-                self.swept.append(case)
+            if found := self._cases([self.at(sizes)]):
+                self.swept += map(made_up, found)
             else:
                 self._refused.append(sizes)
         self._find_steps()
@@ -159,8 +158,7 @@ class Trials:
     def sweep_the_values(self) -> None:
         """Adds as many derived samples as take a moment."""
         count = min(int(_SWEEP_WORK / (self._usual.work + _NODE_WORK * self._nodes)), _VARIANTS)
-        found = (self._made_up(s, self._reference) for s in variants(self._samples, count, seed=1))
-        self.swept += [case for case in found if isinstance(case, Case)]
+        self.swept += map(made_up, self._cases(variants(self._samples, count, seed=1)))
 
     def cover_the_values(self) -> None:
         """For an 8-bit file: enters each input's range in the contract, and tries all of it."""
@@ -180,21 +178,20 @@ class Trials:
         if self._usual.work > cost.SECONDS_OF_WORK:
             count = 0
         tracked = progress.track(list(variants(samples, count, seed, far)), "Deriving samples")
-        results = (self._case(sample, self._reference) for sample in tracked)
-        return [case for case in results if isinstance(case, Case) and not case.only_finite]
+        return [case for case in self._cases(tracked) if not case.only_finite]
 
     def evidence(self) -> Evidence:
         tried = self._sizes(*self.cases, *self.others, *self.swept)
         refused = [sizing.spelled(s) for s in self._refused if self.contract.admits(s)]
-        unable = (
-            [f"{'; '.join(refused[:3])} (the reference has no result there)"] if refused else []
-        )
+        unable = f"{'; '.join(refused[:3])} (the reference has no result there)"
         scales = self.cases[0].scales
         return Evidence(
             samples=len({digest(sample.inputs) for sample in self._samples}),
             sizes={axis: sorted({sizes[axis] for sizes in tried}) for axis in self._own},
             probes=tuple(probe.name for probe in self._probes),
-            not_tried=tuple(dict.fromkeys([*self.not_tried, *unable])),
+            not_tried=tuple(
+                dict.fromkeys([*self.not_tried, unable] if refused else self.not_tried)
+            ),
             remarks=(*self.remarks, *(scales.remarks() if scales else ())),
         )
 
@@ -218,23 +215,27 @@ class Trials:
 
     def _add(self, sample: Sample, run: Runner) -> InputError | str | None:
         """Returns why the reference has no result for it, if it has none."""
-        if not isinstance(found := self._case(sample, run), Case):
-            return found
-        if found.only_finite:
-            return "NaN"
-        self.others.append(found)
-        return None
-
-    def _case(self, sample: Sample, run: Runner) -> Case | InputError:
         try:
-            outputs = run(sample.inputs)
+            case = self._case(sample, run)
         except InputError as error:
             return error
+        if case.only_finite:
+            return "NaN"
+        self.others.append(case)
+        return None
+
+    def _case(self, sample: Sample, run: Runner) -> Case:
+        outputs = run(sample.inputs)
         has_holes = any(map(has_nan, outputs.values()))
         return Case(sample, outputs, self.cases[0].scales, only_finite=has_holes)
 
-    def _made_up(self, sample: Sample, run: Runner) -> Case | InputError:
-        return made_up(case) if isinstance(case := self._case(sample, run), Case) else case
+    def _cases(self, samples: Iterable[Sample]) -> list[Case]:
+        """Of those that the reference can run."""
+        found = []
+        for sample in samples:
+            with contextlib.suppress(InputError):
+                found.append(self._case(sample, self._reference))
+        return found
 
     def _affordable(self, wanted: Sizes) -> Sizes:
         """Shrinks these axes together, while the others keep their sizes."""
@@ -249,9 +250,8 @@ class Trials:
         tried = [s for s in self._sizes(*self.cases, *self.others) if self.contract.admits(s)]
         for axis, (smallest, usual, largest) in self.contract.axes.items():
             if (most := max((sizes[axis] for sizes in tried), default=largest)) < largest:
-                self.contract = self.contract.with_ranges(
-                    {axis: (smallest, min(usual, most), most)}
-                )
+                shorter = smallest, min(usual, most), most
+                self.contract = self.contract.with_ranges({axis: shorter})
                 self.remarks.append(
                     f"The contract ends at {axis} {most}, since {largest} is too costly to try "
                     "unasked. To verify that size, add a sample of it."
@@ -266,12 +266,10 @@ class Trials:
             known = [sizes[axis] for sizes in self._sizes(*self.cases)]
             for step in sizing.possible_steps(self.contract, axis, known) if failed else ():
                 grid = range(before.axes[axis][0], before.axes[axis][2] + 1, step)
-                some = (self.at({axis: size}) for size in grid[1 : 1 + _STEPS_TRIED])
-                runs = (isinstance(self._case(sample, self._reference), Case) for sample in some)
+                runs = (self._cases([self.at({axis: n})]) for n in grid[1 : 1 + _STEPS_TRIED])
                 if not any(size in grid for size in failed) and all(runs):
-                    self.contract = replace(
-                        self.contract, steps={**self.contract.steps, axis: step}
-                    )
+                    steps = {**self.contract.steps, axis: step}
+                    self.contract = replace(self.contract, steps=steps)
                     break
         for cases in (self.others, self.swept) if self.contract != before else ():
             cases[:] = [case for case in cases if self.contract.admits(*self._sizes(case))]

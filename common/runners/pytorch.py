@@ -55,8 +55,8 @@ class PyTorch:
         def moved(value: Any) -> Any:
             if not isinstance(value, Tensor) or value.dtype != torch.float32:
                 return value
-            noise = 2 * torch.rand(value.shape, generator=chance) - 1
-            return value * (1 + summing_noise(value.numel()) * noise)
+            noise = torch.rand(value.shape, generator=chance).mul_(2).sub_(1)
+            return value * noise.mul_(summing_noise(value.numel())).add_(1)
 
         layers = (part for part in self._module.modules() if list(part.parameters(recurse=False)))
         with contextlib.ExitStack() as hooks, restoring(self._module):
@@ -159,14 +159,10 @@ def named_tensors(
         yield name or "output", result
     elif id(result) not in within:
         within = (*within, id(result))
-        if isinstance(parts := _parts_of(result), Mapping):
-            for key, item in parts.items():
-                yield from named_tensors(
-                    item, f"{name}_{key}" if name else str(key), within, leaves
-                )
-        else:
-            for index, item in enumerate(parts):
-                yield from named_tensors(item, f"{name or 'output'}_{index}", within, leaves)
+        has_keys = isinstance(parts := _parts_of(result), Mapping)
+        stem = name if has_keys else name or "output"
+        for key, item in parts.items() if has_keys else enumerate(parts):
+            yield from named_tensors(item, f"{stem}_{key}" if stem else str(key), within, leaves)
 
 
 def _parts_of(result: Any) -> Any:

@@ -34,10 +34,8 @@ class Drawing(TorchDispatchMode):
             noise = torch.from_numpy(self._draws.normal(shape))
             return given.get("mean", 0) + given.get("std", 1) * noise
         if name in ("rand", "uniform", "randint"):
-            low, high = (
-                given.get("low", given.get("from", 0)),
-                given.get("high", given.get("to", 1)),
-            )
+            low = given.get("low", given.get("from", 0))
+            high = given.get("high", given.get("to", 1))
             values = low + (high - low) * self._draws.uniform(shape)
             return np.floor(values) if name == "randint" else values
         if name == "bernoulli":

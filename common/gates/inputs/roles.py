@@ -52,16 +52,12 @@ def extremes(
     samples: Sequence[Sample], name: str, channels: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest finite value of an input, for each of its `channels`."""
-    ends = []
+    lows, highs = [], []
     for array in (sample.inputs[name].astype(np.float64, copy=False) for sample in samples):
         axes, finite = tuple(i for i in range(array.ndim) if i != channels), np.isfinite(array)
-        ends.append(
-            (
-                array.min(axes, keepdims=True, initial=np.inf, where=finite),
-                array.max(axes, keepdims=True, initial=-np.inf, where=finite),
-            )
-        )
-    low, high = np.min(ends, axis=0)[0], np.max(ends, axis=0)[1]
+        lows.append(array.min(axes, keepdims=True, initial=np.inf, where=finite))
+        highs.append(array.max(axes, keepdims=True, initial=-np.inf, where=finite))
+    low, high = np.min(lows, axis=0), np.max(highs, axis=0)
     return np.nan_to_num(low, posinf=0), np.nan_to_num(high, neginf=0)
 
 

@@ -63,9 +63,8 @@ def _framed(
         at = at[::-1] if chance.random() < flips else at
         at = at.clip(0, last) if zoom <= 1 else at % max(last, 1)
         below, above = (images.take(edge(at).astype(int), axis) for edge in (np.floor, np.ceil))
-        images = below + (above - below) * (at % 1).astype(np.float32).reshape(
-            -1, *[1] * (3 - axis)
-        )
+        share = (at % 1).astype(np.float32).reshape(-1, *[1] * (3 - axis))
+        images = below + (above - below) * share
     return images
 
 
@@ -120,9 +119,8 @@ def _rewritten(
 
     def rows(some: Sample) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         width = max(some.inputs[name].shape[-1], 1)
-        yield from zip(
-            *(a.reshape(-1, width) for a in (some.inputs[name], real(some))), strict=True
-        )
+        ids, is_real = (array.reshape(-1, width) for array in (some.inputs[name], real(some)))
+        return zip(ids, is_real, strict=True)
 
     words = np.concatenate([row[kept][1:-1] for some in samples for row, kept in rows(some)])
     padding = np.concatenate([some.inputs[name][~real(some)] for some in samples])
