@@ -54,15 +54,7 @@ def flattened(module: nn.Module, samples: Iterable[Sample]) -> tuple[nn.Module, 
         for sample in samples:
             form, constants, arrays = _split(sample)
             forms[:] = forms or [(form, constants)]
-            for name in (first := forms[0][1]) | constants:
-                if first.get(name) != constants.get(name):
-                    found, wanted = (
-                        c.get(name, "a tensor, or missing") for c in (constants, first)
-                    )
-                    raise InputError(
-                        f"In {sample.name}, {name!r} is {found}, and in the first sample {wanted}. "
-                        "What is no tensor is a constant of the graph. Make it a tensor in all."
-                    )
+            _require_same_constants(sample, constants, forms[0][1])
             labels = None if sample.labels is None else _array(sample, "labels", sample.labels)
             yield Sample(sample.name, arrays, labels)
 
@@ -75,6 +67,16 @@ def flattened(module: nn.Module, samples: Iterable[Sample]) -> tuple[nn.Module, 
 def called_as(flat: nn.Module, other: nn.Module) -> nn.Module:
     """`other`, which takes the same arguments as the module that `flattened` has made `flat` of."""
     return _Flat(other, flat.form) if isinstance(flat, _Flat) else other
+
+
+def _require_same_constants(sample: Sample, own: dict[str, str], first: dict[str, str]) -> None:
+    for name in first | own:
+        found, wanted = (given.get(name, "a tensor, or missing") for given in (own, first))
+        if found != wanted:
+            raise InputError(
+                f"In {sample.name}, {name!r} is {found}, and in the first sample {wanted}. "
+                "What is no tensor is a constant of the graph. Make it a tensor in all."
+            )
 
 
 def _split(sample: Sample) -> tuple[dict[str, Any], dict[str, str], dict[str, np.ndarray]]:

@@ -68,7 +68,6 @@ def _copy(module: nn.Module) -> nn.Module:
 
 
 def _widened(sample: Sample) -> Sample:
-    halves = {n: a for n, a in sample.inputs.items() if a.dtype.name in ("float16", "bfloat16")}
-    return replace(
-        sample, inputs={**sample.inputs, **{n: a.astype(np.float32) for n, a in halves.items()}}
-    )
+    halves = (n for n, a in sample.inputs.items() if a.dtype.name in ("float16", "bfloat16"))
+    wide = {name: sample.inputs[name].astype(np.float32) for name in halves}
+    return replace(sample, inputs={**sample.inputs, **wide})

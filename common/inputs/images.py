@@ -44,11 +44,8 @@ def as_rgb(photo: Photo) -> np.ndarray:
             f"A photo is a path, a Pillow image or an array, not a {type(photo).__name__}."
         )
     pixels = photo[:, :, None] if photo.ndim == 2 else photo
-    if (
-        pixels.ndim != 3
-        or pixels.shape[2] not in (1, 3, 4)
-        or not 0 < pixels.size <= 4 * MAX_PIXELS
-    ):
+    has_channels = pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4)
+    if not has_channels or not 0 < pixels.size <= 4 * MAX_PIXELS:
         raise InputError(f"A photo's array is (H, W), (H, W, 3) or (H, W, 4), not {photo.shape}.")
     if photo.dtype not in (np.uint8, np.uint16):  # Floats may be in 0..1 or in 0..255.
         raise InputError(f"A photo's array is of uint8 or uint16 RGB, not {photo.dtype}.")
@@ -76,18 +73,13 @@ def opened(path: Path) -> Iterator[Image.Image]:
     ledger.enter_inputs(path)
     try:
         # Given a name, Pillow maps an uncompressed TIFF, and scrambles one that is rotated.
-        with (
-            warnings.catch_warnings(),
-            path.open("rb") as file,
-        ):
+        with warnings.catch_warnings(), path.open("rb") as file:
             warnings.simplefilter("ignore")
             with Image.open(file) as image:
                 yield image
     except _DAMAGED as error:
-        cause = getattr(error, "strerror", None) or str(error).partition(" <_io")[0].strip().rstrip(
-            "."
-        )
-        raise InputError(f"Cannot read the image {path}: {cause}.") from error
+        cause = getattr(error, "strerror", None) or str(error).partition(" <_io")[0]
+        raise InputError(f"Cannot read the image {path}: {cause.strip().rstrip('.')}.") from error
 
 
 def to_rgb(image: Image.Image) -> np.ndarray:

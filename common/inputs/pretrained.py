@@ -16,11 +16,8 @@ def load_config(source: str, trust_remote_code: bool = False, commit: str | None
     """The configuration of the model in a folder or a hub repository."""
     if Path(source).is_file():
         raise InputError(f"{source} is a file; give the model's folder, or its name on the hub.")
-    path = (
-        Path(source, "config.json")
-        if Path(source).is_dir()
-        else download(source, "config.json", commit)
-    )
+    is_local = Path(source).is_dir()
+    path = Path(source, "config.json") if is_local else download(source, "config.json", commit)
     if not path.is_file():
         raise InputError(f"The folder {source} has no config.json, so it is not a saved model.")
     content = read_json_object(path)

@@ -54,9 +54,8 @@ def writing(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
 
     def write(frame: np.ndarray) -> None:
         how = cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), rate if rate > 0 else _USUAL_RATE
-        if not writer.isOpened() and not writer.open(
-            str(path.absolute()), *how, frame.shape[1::-1]
-        ):
+        size = frame.shape[1::-1]
+        if not writer.isOpened() and not writer.open(str(path.absolute()), *how, size):
             raise StageError(f"Cannot write the video {path.name}.")
         writer.write(np.ascontiguousarray(frame[:, :, ::-1]))
 

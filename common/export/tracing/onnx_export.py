@@ -19,15 +19,10 @@ from enginesmith.common.base.errors import StageError
 from enginesmith.common.base.hush import hushed
 from enginesmith.common.export.recipe import Axis, Recipe
 from enginesmith.common.export.sampling import contract_of
+from enginesmith.common.export.tracing import opsets
 from enginesmith.common.export.tracing.branches import Branch, ShapesOnly, Watcher
 from enginesmith.common.export.tracing.dynamic_ops import DynamicOps
 from enginesmith.common.export.tracing.exact_ops import TRANSLATIONS, ExactOps
-from enginesmith.common.export.tracing.opsets import (
-    OPSETS,
-    OpsetError,
-    require_no_newer,
-    require_operators,
-)
 from enginesmith.common.export.tracing.traced_reads import Read, Reads
 from enginesmith.common.gates.inputs import sizes
 from enginesmith.common.graph.files import load_model
@@ -93,8 +88,8 @@ def export_graph(recipe: Recipe, outputs: Sequence[str], may_raise_opset: bool =
     """Traces the first sample. The graph has the recipe's opset, and each node its module path."""
     try:
         return _by_either_exporter(recipe, outputs)
-    except OpsetError as error:
-        if not may_raise_opset or error.needed not in OPSETS[OPSETS.index(recipe.opset) + 1 :]:
+    except opsets.OpsetError as error:
+        if not may_raise_opset or not recipe.opset < error.needed <= opsets.OPSETS[-1]:
             raise
         newer = export_graph(replace(recipe, opset=error.needed), outputs, may_raise_opset)
         remark = f"The opset was raised to {error.needed}, for {error.operator}."
@@ -119,23 +114,24 @@ def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
     ends: dict[str, Any] = {"input_names": list(example), "output_names": list(outputs)}
     export: _Export = partial(torch.onnx.export, wrapper, tuple(example.values()), **ends)
     try:
-        with (
-            torch.no_grad(),
-            hushed(),
-            restoring(recipe.module),
-            warnings.catch_warnings(record=True, action="always") as said,
-        ):
+        with _tracing(recipe.module) as said:
             model = trace(export, wrapper.axes, recipe)
     except Exception as error:  # The exporters pass on whatever the model's code raises.
-        require_no_newer(error)
-        other = (
-            "\n  The other exporter, --dynamo, may manage." if recipe.exporter != "dynamo" else ""
-        )
-        raise StageError(
-            f"PyTorch cannot export {recipe.name}: {explained(error, own)}{other}"
-        ) from error
-    require_operators(model)
+        opsets.require_no_newer(error)
+        hint = "" if trace is _dynamo else "\n  The other exporter, --dynamo, may manage."
+        cause = explained(error, own)
+        raise StageError(f"PyTorch cannot export {recipe.name}: {cause}{hint}") from error
+    opsets.require_operators(model)
     label_modules(model, wrapper, next(n for n, part in wrapper.named_modules() if part is own))
+    _finish(model, recipe)
+    frozen = _frozen(wrapper, recipe, _has_branched(said))
+    pads = any(getattr(part, "use_nested_tensor", False) for part in own.modules())
+    remarks = [_PADDING] if pads else []
+    return Exported(model, wrapper.watcher.branches, frozen, recipe.exporter, remarks=remarks)
+
+
+def _finish(model: ir.Model, recipe: Recipe) -> None:
+    """From the graph as it was traced, to the one that is saved."""
     exact_resizes(model)
     try:
         if recipe.optimize:
@@ -151,19 +147,19 @@ def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
     model.metadata_props.update(recipe.metadata)
     if recipe.annotate:
         recipe.annotate(model)
+
+
+def _frozen(wrapper: _Positional, recipe: Recipe, has_branched: bool) -> list[Read]:
+    """What TorchScript froze, of the inputs' values or of their dynamic sizes."""
     reads = list(wrapper.reads)
     frozen = [read for read in reads if read.is_of_values]
-    if recipe.dynamic_axes and _has_branched(said):
+    if recipe.dynamic_axes and has_branched:
         # The other exporter keeps a number symbolic, as in math.floor(height * 0.7).
-        is_known = _watch_symbols(wrapper, example)
+        is_known = _watch_symbols(wrapper, _example(recipe))
         told = {branch.where for branch in wrapper.watcher.branches}
         numbers = [r for r in reads if r.is_the_users and not r.is_a_test and r.where not in told]
         frozen += _on_dynamic_sizes(numbers if is_known else reads, wrapper, recipe)
-    deciding = [read for read in frozen if read.decides()]
-    pads = any(getattr(part, "use_nested_tensor", False) for part in own.modules())
-    return Exported(
-        model, wrapper.watcher.branches, deciding, recipe.exporter, "", ([_PADDING] if pads else [])
-    )
+    return [read for read in frozen if read.decides()]
 
 
 def _has_branched(said: Sequence[warnings.WarningMessage]) -> bool:
@@ -175,16 +171,18 @@ def _has_branched(said: Sequence[warnings.WarningMessage]) -> bool:
 
 
 @contextlib.contextmanager
+def _tracing(module: nn.Module) -> Iterator[list[warnings.WarningMessage]]:
+    """Prints nothing, and leaves the module as it was. Yields the warnings."""
+    catching = warnings.catch_warnings(record=True, action="always")
+    with torch.no_grad(), hushed(), restoring(module), catching as said:
+        yield said
+
+
+@contextlib.contextmanager
 def _trying(wrapper: _Positional) -> Iterator[None]:
     """A run that only gathers facts, and may fail."""
-    with (
-        progress.task("Looking for branches on a dynamic size"),
-        contextlib.suppress(Exception),
-        torch.no_grad(),
-        warnings.catch_warnings(action="ignore"),
-        hushed(),
-        restoring(wrapper.model),
-    ):
+    task = progress.task("Looking for branches on a dynamic size")
+    with task, contextlib.suppress(Exception), _tracing(wrapper.model):
         yield
 
 

@@ -83,9 +83,8 @@ class Reads(TorchFunctionMode):
         sizes = (side for tensor, axis in asked for side in _sides(tensor, axis))
         is_the_users = caller.f_globals.get("__name__", "").partition(".")[0] not in LIBRARIES
         place = caller.f_code.co_filename, caller.f_lineno
-        self._found[
-            Read(*place, is_the_users, is_of_values, conversion == "__bool__", tuple(sizes))
-        ] = None
+        found = Read(*place, is_the_users, is_of_values, conversion == "__bool__", tuple(sizes))
+        self._found[found] = None
 
 
 def _traced(tensor: Tensor) -> Any:
@@ -120,10 +119,8 @@ def _is_sized_by_values(node: Any) -> bool:
     if node.kind() == "aten::index":
         indices = (v.type() for v in given[1].node().inputs())
         return any(t.kind() == "TensorType" and t.scalarType() == "Bool" for t in indices)
-    return bool(_SIZED_BY_VALUES.search(node.kind())) or (node.kind(), len(given)) == (
-        "aten::where",
-        1,
-    )
+    is_nonzero = node.kind() == "aten::where" and len(given) == 1
+    return is_nonzero or bool(_SIZED_BY_VALUES.search(node.kind()))
 
 
 def _is_idle(statement: ast.stmt) -> bool:
