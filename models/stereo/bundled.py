@@ -1,11 +1,13 @@
-"""The samples that an export uses when the user gives no pairs."""
+"""An export's samples: the user's pairs, or else bundled ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from enginesmith.common.base.arrays import Sample
+from enginesmith.common.export.sampling import full_batches
 from enginesmith.models.stereo.pairs import Pair, graph_inputs, motorcycle, near_scene
 from enginesmith.models.stereo.settings import StereoSettings
 from enginesmith.models.stereo.training.draws import Draws
@@ -15,14 +17,19 @@ from enginesmith.models.stereo.training.textures import make_textures
 _SCENES, _TEXTURES = 2, 8
 
 
+def samples_of(pairs: Sequence[Pair], settings: StereoSettings) -> list[Sample]:
+    """In batches, at the graph's size."""
+    batches = full_batches([pair.resized(*settings.size) for pair in pairs], settings.batch)
+    return [Sample(b[0].name, graph_inputs(b, settings.uint8, settings.camera)) for b in batches]
+
+
 def bundled_samples(settings: StereoSettings, calibrates: bool) -> list[Sample]:
     """The last is held out. Calibration needs more than two, and is judged on the real pair."""
     (real, truth), near = motorcycle(*settings.size), near_scene(*settings.size, settings.max_disp)
-    if not calibrates:
-        return [_sample(pair, settings) for pair in (real, near)]
-    made = [*rendered_pairs(_SCENES, settings), near]
-    labels = np.stack([truth[None]] * settings.batch)
-    return [*(_sample(pair, settings) for pair in made), _sample(real, settings, labels)]
+    pairs = [*rendered_pairs(_SCENES, settings), near, real] if calibrates else [real, near]
+    *first, last = (samples_of([pair], settings)[0] for pair in pairs)
+    labels = np.stack([truth[None]] * settings.batch) if calibrates else None
+    return [*first, replace(last, labels=labels)]
 
 
 def rendered_pairs(count: int, settings: StereoSettings) -> Iterator[Pair]:
@@ -32,8 +39,3 @@ def rendered_pairs(count: int, settings: StereoSettings) -> Iterator[Pair]:
     for index in range(count):
         images = make(draws, atlas, settings.max_disp)[:2]
         yield Pair(f"rendered scene {index}", *(i[0].permute(1, 2, 0).numpy() for i in images))
-
-
-def _sample(pair: Pair, settings: StereoSettings, labels: np.ndarray | None = None) -> Sample:
-    pairs = [pair.resized(*settings.size)] * settings.batch
-    return Sample(pair.name, graph_inputs(pairs, settings.uint8, settings.camera), labels)

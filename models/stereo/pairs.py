@@ -1,6 +1,7 @@
 """Stereo pairs as the graph takes them. Nothing here needs PyTorch."""
 
 import itertools
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.inputs.images import image_files, read_rgb, resized, whole_bytes
+from enginesmith.common.inputs.images import Photo, as_rgb, image_files, resized, whole_bytes
 from enginesmith.common.vision.camera import Camera
 from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.models.stereo.conventions import INPUTS, PIXEL_DEVIATION, PIXEL_MEAN
@@ -75,13 +76,16 @@ def _frames(files: Sequence[Path]) -> list[tuple[str, ...]]:
     return list(map(tuple, parts))
 
 
-def read_pair(left: Path, right: Path) -> Pair:
-    pair = Pair(left.name, read_rgb(left), read_rgb(right))
+def read_pair(left: Photo, right: Photo) -> Pair:
+    """Files, or pictures that are in memory."""
+    given = {"the left one": left, "the right one": right}
+    names = [str(p) if isinstance(p, str | os.PathLike) else side for side, p in given.items()]
+    pair = Pair(Path(names[0]).name, as_rgb(left), as_rgb(right))
     if pair.left.shape != pair.right.shape:
         sizes = ["{1}x{0}".format(*image.shape) for image in (pair.left, pair.right)]
         raise InputError(
-            f"The images of a pair must be the same size: {left} is {sizes[0]} and {right} is "
-            f"{sizes[1]} (width x height)."
+            f"The images of a pair must be the same size: {names[0]} is {sizes[0]} and "
+            f"{names[1]} is {sizes[1]} (width x height)."
         )
     return pair
 

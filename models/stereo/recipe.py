@@ -2,20 +2,17 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import yaml
 from torch import Tensor, nn
 
-from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.camera_model import Tensors, with_camera
 from enginesmith.common.export.recipe import BuiltIn, Recipe
-from enginesmith.common.export.sampling import full_batches
 from enginesmith.common.runners.torch_failure import explained
 from enginesmith.common.vision.preprocessing import Placement
-from enginesmith.models.stereo.bundled import bundled_samples
+from enginesmith.models.stereo.bundled import bundled_samples, samples_of
 from enginesmith.models.stereo.checkpoint.load import STARTER, load_checkpoint
 from enginesmith.models.stereo.conventions import OUTPUT
 from enginesmith.models.stereo.isaac_ros import isaac_ros_lines
@@ -29,7 +26,7 @@ from enginesmith.models.stereo.metrics import (
 from enginesmith.models.stereo.network.model import StereoNetwork, normalized
 from enginesmith.models.stereo.network.transformer import TooDeepError
 from enginesmith.models.stereo.normalizing import measure_normalize
-from enginesmith.models.stereo.pairs import Pair, graph_inputs, preprocessing
+from enginesmith.models.stereo.pairs import Pair, preprocessing
 from enginesmith.models.stereo.settings import StereoSettings
 
 OPSET = 17  # As NVIDIA's script writes, which JetPack's TensorRT reads.
@@ -80,16 +77,11 @@ def stereo_recipe(
     notes = [f"normalize is {str(volume.normalize).lower()}, {source}."]
 
     size = settings.height, settings.width
-    if pairs:
-        batches = full_batches([pair.resized(*settings.size) for pair in pairs], settings.batch)
-        samples = [
-            Sample(b[0].name, graph_inputs(b, settings.uint8, settings.camera)) for b in batches
-        ]
-    else:
-        samples = bundled_samples(settings, calibrates)
+    samples = samples_of(pairs, settings) if pairs else bundled_samples(settings, calibrates)
     has_truth = any(sample.labels is not None for sample in samples)
-    overrides = {"max_disp": settings.max_disp, "valid_iters": settings.iterations}
-    overrides |= {"normalize": volume.normalize}
+    quantized = [*QUANTIZED_METRICS, ADDED_ERROR] if has_truth else QUANTIZED_METRICS
+    stated = loaded.settings | {"max_disp": settings.max_disp, "valid_iters": settings.iterations}
+    stated |= {"normalize": volume.normalize, "image_size": list(size)}
     how = preprocessing(*size)
     scale = float(how.placement(*settings.size).scale[0])
     recipe = Recipe(
@@ -101,15 +93,13 @@ def stereo_recipe(
         outputs=[OUTPUT],
         onnx_metrics=at_scale(scale, ONNX_METRICS),
         fp16_metrics=at_scale(scale, FP16_METRICS),
-        quantized_metrics=at_scale(
-            scale, [*QUANTIZED_METRICS, *([ADDED_ERROR] if has_truth else [])]
-        ),
+        quantized_metrics=at_scale(scale, quantized),
         keep_fp32=(*_PIXEL_ARITHMETIC, "moments"),
         min_fp16_share=MIN_FP16_SHARE,
         opset=OPSET,
         origin=origin,
         notes=[_STARTER_NOTE, *notes] if checkpoint is None else notes,
-        side_files={".yaml": _yaml(loaded.settings | overrides | {"image_size": list(size)})},
+        side_files={".yaml": yaml.safe_dump(stated, encoding="utf-8", default_flow_style=None)},
     )
     return with_camera(recipe, settings.camera, how, _in_frame) if settings.camera else recipe
 
@@ -121,10 +111,6 @@ def _in_frame(results: Tensors, at: Placement) -> Tensors:
             disparity * float(at.scale[0]), at.photo, mode="bilinear"
         )
     return {OUTPUT: disparity}
-
-
-def _yaml(settings: dict[str, Any]) -> bytes:
-    return yaml.safe_dump(settings, encoding="utf-8", default_flow_style=None)
 
 
 def _require_runnable(network: StereoNetwork, settings: StereoSettings) -> None:

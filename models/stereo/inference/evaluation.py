@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from enginesmith.common.base import progress
+from enginesmith.common.base import ledger, progress
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.evaluation.accuracy import Accuracy, subfolder
-from enginesmith.common.inputs.images import image_files
-from enginesmith.models.stereo.inference.disparity_files import TRUTH_SUFFIXES, read_truth
+from enginesmith.common.inputs.images import image_files, opened
 from enginesmith.models.stereo.inference.predict import disparities
 from enginesmith.models.stereo.metrics import accuracy
 from enginesmith.models.stereo.pairs import paired_files, partners, read_pair
 from enginesmith.runtime.model import Model
+
+_TRUTH_SUFFIXES = (".npy", ".pfm")
+_KITTI_UNIT = 256  # Its 16-bit PNG files count 1/256 px, and 0 is unknown.
 
 
 def stereo_accuracy(model: Model, data: Path) -> Accuracy:
@@ -29,7 +31,7 @@ def stereo_accuracy(model: Model, data: Path) -> Accuracy:
 
 def truth_files(lefts: Sequence[Path], truth: Path) -> list[Path]:
     """One for each left image."""
-    found = image_files([truth], TRUTH_SUFFIXES)
+    found = image_files([truth], _TRUTH_SUFFIXES)
     if len(found) != len(lefts):
         raise InputError(f"There are {len(lefts)} pairs and {len(found)} true disparities.")
     return partners(list(lefts), found, "true disparity", True)
@@ -37,7 +39,35 @@ def truth_files(lefts: Sequence[Path], truth: Path) -> list[Path]:
 
 def error_against(disparity: np.ndarray, path: Path) -> tuple[float, float]:
     """As `accuracy` gives it."""
-    truth = read_truth(path)
+    truth = _read_truth(path)
     if truth.shape != disparity.shape:
         raise InputError(f"{path} has shape {truth.shape}, and its images have {disparity.shape}.")
     return accuracy(disparity, truth)
+
+
+def _read_truth(path: Path) -> np.ndarray:
+    """A float32 (H, W) disparity that is not finite where it is unknown."""
+    truth = _from_npy(path) if path.suffix.lower() == ".npy" else _from_picture(path)
+    if truth.ndim != 2 or not np.isfinite(truth).any():
+        raise InputError(
+            f"{path} must be one map with some known values; its shape is {truth.shape}."
+        )
+    return truth
+
+
+def _from_npy(path: Path) -> np.ndarray:
+    ledger.enter_inputs(path)
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file).squeeze().astype(np.float32)
+    except (OSError, TypeError, ValueError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read the true disparity {path}: {cause}.") from error
+
+
+def _from_picture(path: Path) -> np.ndarray:
+    with opened(path) as image:
+        if image.mode != "F" and not image.mode.startswith("I"):
+            raise ValueError("as a true disparity, an 8-bit picture has no known scale")
+        truth = np.asarray(image, np.float32)
+        return truth if image.mode == "F" else np.where(truth, truth / _KITTI_UNIT, np.inf)

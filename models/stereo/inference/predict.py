@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from enginesmith.common.base.errors import InputError
-from enginesmith.common.inputs.images import Photo, as_rgb, resized
+from enginesmith.common.inputs.images import Photo, resized
 from enginesmith.common.vision.camera import Camera
 from enginesmith.models.pipeline.artifact import finite_results, image_shape, size_range
 from enginesmith.models.stereo.conventions import INPUTS, OUTPUT
 from enginesmith.models.stereo.depth import geometry
 from enginesmith.models.stereo.depth.calibration import Intrinsics, camera_for
-from enginesmith.models.stereo.pairs import Pair, graph_inputs, preprocessing
+from enginesmith.models.stereo.pairs import Pair, graph_inputs, preprocessing, read_pair
 from enginesmith.runtime.model import Model
 
 
@@ -36,12 +35,7 @@ class Predictor:
         if source and (isinstance(left, np.ndarray) or isinstance(right, np.ndarray)):
             frames = [source.fed(side, "pad")[0] for side in (left, right)]
             left, right = map(source.decoded, frames)
-        pair = Pair("", as_rgb(left), as_rgb(right))
-        if pair.left.shape != pair.right.shape:
-            sizes = " and ".join(
-                "{1}x{0}".format(*image.shape) for image in (pair.left, pair.right)
-            )
-            raise InputError(f"The images of a pair must be the same size, and they are {sizes}.")
+        pair = read_pair(left, right)
         camera = camera_for(pair.left, intrinsics, baseline)
         if frames:
             batches = (np.stack([frame] * input_size(self.model)[0]) for frame in frames)

@@ -4,13 +4,13 @@ import collections
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from enginesmith.common.base import progress
 from enginesmith.common.vision.pictures import heat_map
 from enginesmith.models.pipeline.artifact import open_artifact
 from enginesmith.models.stereo.depth import geometry
 from enginesmith.models.stereo.depth.calibration import camera_for
-from enginesmith.models.stereo.inference import disparity_files
 from enginesmith.models.stereo.inference.evaluation import error_against, truth_files
 from enginesmith.models.stereo.inference.predict import disparities, input_size
 from enginesmith.models.stereo.kind import KIND
@@ -50,7 +50,7 @@ def _write(
     folder: Path, stem: str, pair: Pair, disparity: np.ndarray, camera: geometry.Camera | None
 ) -> None:
     np.save(folder / f"{stem}_disparity.npy", disparity)
-    disparity_files.write_pfm(folder / f"{stem}_disparity.pfm", disparity)
+    Image.fromarray(disparity).save(folder / f"{stem}_disparity.pfm", "PPM")
     heat_map(disparity).save(folder / f"{stem}_disparity.png")
     if camera:
         np.save(folder / f"{stem}_depth.npy", geometry.depth_of(disparity, camera))

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 from enginesmith.models.stereo.network.layers import joined
 
 
-class FeatureGate(nn.Module):
+class FeatureGate(Block):
     """Scales a volume (B, C, D, H, W) by a sigmoid of image features (B, C', H, W)."""
 
-    def __init__(self, gate: nn.Module) -> None:
-        super().__init__()
-        self.gate = gate
+    gate: nn.Module
 
     def forward(self, volume: Tensor, features: Tensor | None) -> Tensor:
         if features is None:
@@ -20,12 +19,10 @@ class FeatureGate(nn.Module):
         return volume * self.gate(features).sigmoid()[:, :, None]
 
 
-class Guided(nn.Module):
+class Guided(Block):
     """A chain of 3-D blocks that hands the image features to the gates among them."""
 
-    def __init__(self, blocks: nn.ModuleList) -> None:
-        super().__init__()
-        self.blocks = blocks
+    blocks: nn.ModuleList
 
     def forward(self, volume: Tensor, features: Tensor | None = None) -> Tensor:
         for block in self.blocks:
@@ -34,40 +31,29 @@ class Guided(nn.Module):
         return volume
 
 
-class Merge(nn.Module):
+class Merge(Block):
     """Passes one volume through `branch`, joins a second to it, and filters the result."""
 
-    def __init__(self, branch: nn.Module, join: str, out: Guided) -> None:
-        super().__init__()
-        self.branch = branch
-        self.join = join
-        self.out = out
+    branch: nn.Module
+    join: str
+    out: Guided
 
     def forward(self, through: Tensor, skip: Tensor, features: Tensor | None = None) -> Tensor:
         return self.out(joined(self.branch(through), skip, self.join), features)
 
 
-class Hourglass(nn.Module):
+class Hourglass(Block):
     """Three steps down to 1/32, two merges back to 1/8, and a last merge with the input.
 
     The last merge's branch holds the transformer. Searched networks run it on the decoded
     volume; the unsearched one runs it on the hourglass's input (`branch_on_input`).
     """
 
-    def __init__(
-        self,
-        down: nn.ModuleList,
-        up: nn.ModuleList,
-        enlarge: nn.Module,
-        last: Merge,
-        branch_on_input: bool,
-    ) -> None:
-        super().__init__()
-        self.down = down
-        self.up = up
-        self.enlarge = enlarge
-        self.last = last
-        self.branch_on_input = branch_on_input
+    down: nn.ModuleList
+    up: nn.ModuleList
+    enlarge: nn.Module
+    last: Merge
+    branch_on_input: bool
 
     def forward(self, volume: Tensor, features: Sequence[Tensor]) -> Tensor:
         """(B, C, D, H, W) to (B, C', D, H, W); `features` are at 1/8, 1/16 and 1/32."""

@@ -6,23 +6,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 from enginesmith.models.stereo.network.layers import SHORTEST_LENGTH, divisor
 
 # EdgeNeXt adds this to the side of the map before dividing by it.
 _SIDE_EPSILON = 1e-6
 
 
-class FourierPositions(nn.Module):
+class FourierPositions(Block):
     """Sines and cosines of the row and the column, projected to the block's width."""
 
-    def __init__(
-        self, projection: nn.Module, per_axis: int, temperature: float, span: float
-    ) -> None:
-        super().__init__()
-        self.projection = projection
-        self.per_axis = per_axis
-        self.temperature = temperature
-        self.span = span
+    projection: nn.Module
+    per_axis: int
+    temperature: float
+    span: float
 
     def forward(self, like: Tensor) -> Tensor:
         """Returns (1, C, H, W) for a map (B, C, H, W)."""
@@ -39,15 +36,13 @@ class FourierPositions(nn.Module):
         return torch.stack([angle.sin(), angle.cos()], dim=1).flatten(0, 1)
 
 
-class CrossCovariance(nn.Module):
+class CrossCovariance(Block):
     """Mixes the channels of each head by the cosine between their maps."""
 
-    def __init__(self, qkv: nn.Conv2d, temperature: nn.Parameter, out: nn.Conv2d, heads: int):
-        super().__init__()
-        self.qkv = qkv
-        self.temperature = temperature
-        self.out = out
-        self.heads = heads
+    qkv: nn.Conv2d
+    temperature: nn.Parameter
+    out: nn.Conv2d
+    heads: int
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, C, H, W) to (B, C, H, W)."""
@@ -72,21 +67,13 @@ class CrossCovariance(nn.Module):
         return mixed.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
 
 
-class SplitAttention(nn.Module):
+class SplitAttention(Block):
     """Cascaded depthwise convolutions on slices of the channels, attention, then an MLP."""
 
-    def __init__(
-        self,
-        cascade: nn.ModuleList,
-        positions: nn.Module | None,
-        attention: nn.Module,
-        mlp: nn.Module,
-    ) -> None:
-        super().__init__()
-        self.cascade = cascade
-        self.positions = positions
-        self.attention = attention
-        self.mlp = mlp
+    cascade: nn.ModuleList
+    positions: nn.Module | None
+    attention: nn.Module
+    mlp: nn.Module
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, C, H, W) to (B, C, H, W)."""

@@ -3,18 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 
-class Context(nn.Module):
+
+class Context(Block):
     """The first hidden state, context features, and a map that chooses between the two GRUs."""
 
-    def __init__(
-        self, state: nn.Module, features: nn.Module, channel_gate: nn.Module, choice: nn.Module
-    ) -> None:
-        super().__init__()
-        self.state = state
-        self.features = features
-        self.channel_gate = channel_gate
-        self.choice = choice
+    state: nn.Module
+    features: nn.Module
+    channel_gate: nn.Module
+    choice: nn.Module
 
     def forward(self, left: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(B, C, H, W) to (B, hidden, H, W), (B, C', H, W) and (B, 1, H, W)."""

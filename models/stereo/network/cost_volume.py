@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 from enginesmith.models.stereo.network.layers import divisor, length_of, views
 
 # Columns correlated in one product. Wider tiles waste products outside the band; narrower ones
@@ -13,14 +14,12 @@ from enginesmith.models.stereo.network.layers import divisor, length_of, views
 _TILE = 32
 
 
-class CostVolume(nn.Module):
+class CostVolume(Block):
     """Group-wise correlation, the left projection, and the shifted right projection."""
 
-    def __init__(self, projection: nn.Module, groups: int, normalize: bool) -> None:
-        super().__init__()
-        self.projection = projection
-        self.groups = groups
-        self.normalize = normalize
+    projection: nn.Module
+    groups: int
+    normalize: bool
 
     def forward(self, pair: Tensor, depth: int) -> Tensor:
         """Features (2B, C, H, W), left views first, to (B, groups + 2P, depth, H, W)."""

@@ -3,17 +3,16 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 from enginesmith.models.stereo.network.layers import joined
 
 
-class SkipUpsample(nn.Module):
+class SkipUpsample(Block):
     """Enlarges a coarse map and joins it to the finer one from the way down."""
 
-    def __init__(self, up: nn.Module, join: str, out: nn.Module) -> None:
-        super().__init__()
-        self.up = up
-        self.join = join
-        self.out = out
+    up: nn.Module
+    join: str
+    out: nn.Module
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
         """(B, C, H/2, W/2) and (B, C', H, W) to (B, C'', H, W)."""
@@ -23,17 +22,13 @@ class SkipUpsample(nn.Module):
         return self.out(joined(enlarged, fine, self.join))
 
 
-class FeaturePyramid(nn.Module):
+class FeaturePyramid(Block):
     """A U-Net. `stages` and `heads` run from fine to coarse, `decoder` from coarse to fine."""
 
-    def __init__(
-        self, stem: nn.Module, stages: nn.ModuleList, decoder: nn.ModuleList, heads: nn.ModuleList
-    ) -> None:
-        super().__init__()
-        self.stem = stem
-        self.stages = stages
-        self.decoder = decoder
-        self.heads = heads
+    stem: nn.Module
+    stages: nn.ModuleList
+    decoder: nn.ModuleList
+    heads: nn.ModuleList
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """(B, 3, H, W) to four maps, finest first."""

@@ -3,39 +3,35 @@
 import torch
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
+
 # The floor under a vector's length that the published weights were trained with.
 SHORTEST_LENGTH = 1e-12
 
 
-class ChannelNorm(nn.Module):
+class ChannelNorm(Block):
     """Layer normalisation over the channels of a (B, C, H, W) map."""
 
-    def __init__(self, norm: nn.Module) -> None:
-        super().__init__()
-        self.norm = norm
+    norm: nn.Module
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
-class ChannelScale(nn.Module):
+class ChannelScale(Block):
     """Multiplies each channel of a (B, C, H, W) map by a learned factor."""
 
-    def __init__(self, factors: nn.Parameter) -> None:
-        super().__init__()
-        self.factors = factors
+    factors: nn.Parameter
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.factors.view(-1, 1, 1)
 
 
-class Residual(nn.Module):
+class Residual(Block):
     """`body(x) + shortcut(x)`; with no shortcut, `body(x) + x`."""
 
-    def __init__(self, body: nn.Module, shortcut: nn.Module | None = None) -> None:
-        super().__init__()
-        self.body = body
-        self.shortcut = shortcut
+    body: nn.Module
+    shortcut: nn.Module | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         return self.body(x) + (x if self.shortcut is None else self.shortcut(x))

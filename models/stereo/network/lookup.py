@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 from enginesmith.models.stereo.network.layers import divisor, length_of, views
 
 
@@ -16,10 +17,8 @@ class Tables(NamedTuple):
     levels: int
 
 
-class LookupTables(nn.Module):
-    def __init__(self, levels: int) -> None:
-        super().__init__()
-        self.levels = levels
+class LookupTables(Block):
+    levels: int
 
     def forward(self, pair: Tensor) -> Tensor:
         """Features (2B, C, H, W), left views first, to the correlation of `Tables`."""
@@ -50,16 +49,16 @@ class TapPositions(nn.Module):
         return positions, weight[:, :, :-1] * (1 - fraction), weight[:, :, 1:] * fraction
 
 
-class Lookup(nn.Module):
+class Lookup(Block):
     """Linear interpolation at `2 * radius + 1` taps, on every level of both tables.
 
     Neighbouring taps share their fraction, so `2 * radius + 2` positions serve them all. A coarser
     level is averaged as it is read. Nothing is copied or stored, so it is one kernel in an engine.
     """
 
-    def __init__(self, radius: int) -> None:
-        super().__init__()
-        self.radius = radius
+    radius: int
+
+    def __post_init__(self) -> None:
         self.positions = TapPositions()
 
     def forward(self, disparity: Tensor, tables: Tables) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from enginesmith.models.stereo.conventions import PIXEL_DEVIATION, PIXEL_MEAN
 from enginesmith.models.stereo.network.aggregation import Guided, Hourglass
+from enginesmith.models.stereo.network.block import Block
 from enginesmith.models.stereo.network.context import Context
 from enginesmith.models.stereo.network.cost_volume import CostVolume
 from enginesmith.models.stereo.network.features import FeaturePyramid
@@ -33,33 +34,21 @@ class Estimate(NamedTuple):
     logits: Tensor  # (B, max_disp/4, H/4, W/4)
 
 
-class StereoNetwork(nn.Module):
+class StereoNetwork(Block):
     """Left-view disparity from a rectified pair."""
 
-    def __init__(
-        self,
-        features: FeaturePyramid,
-        volume: CostVolume,
-        stem: Guided,
-        hourglass: Hourglass,
-        classifier: nn.Module,
-        context: Context,
-        tables: LookupTables,
-        lookup: Lookup,
-        update: Update,
-        upsampling: UpsamplingWeights,
-    ) -> None:
-        super().__init__()
-        self.features = features
-        self.volume = volume
-        self.stem = stem
-        self.hourglass = hourglass
-        self.classifier = classifier
-        self.context = context
-        self.tables = tables
-        self.lookup = lookup
-        self.update = update
-        self.upsampling = upsampling
+    features: FeaturePyramid
+    volume: CostVolume
+    stem: Guided
+    hourglass: Hourglass
+    classifier: nn.Module
+    context: Context
+    tables: LookupTables
+    lookup: Lookup
+    update: Update
+    upsampling: UpsamplingWeights
+
+    def __post_init__(self) -> None:
         self.first_guess = ExpectedDisparity()
         self.correct = Correct()
         self.full_size = ConvexUpsample()

@@ -4,26 +4,15 @@ A block is `{"block": NAME, ARGUMENT: VALUE, ...}`, where a value is a number, a
 null or another block. A bare weight is the block `Parameter` with its `shape`.
 """
 
-import inspect
 from typing import Any
 
 import torch
 from torch import nn
 
-from enginesmith.models.stereo.network import (
-    aggregation,
-    channel_attention,
-    context,
-    cost_volume,
-    features,
-    instance_norm,
-    layers,
-    lookup,
-    model,
-    transformer,
-    update,
-    upsampling,
-)
+# Between them, these three import every block.
+from enginesmith.models.stereo.network import channel_attention, model, transformer  # noqa: F401
+from enginesmith.models.stereo.network.block import Block
+from enginesmith.models.stereo.network.instance_norm import InstanceNorm2d
 
 _CONV = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups")
 _NORM = ("num_features", "eps", "affine", "track_running_stats")
@@ -38,7 +27,7 @@ TORCH_LAYERS: dict[type[nn.Module], tuple[str, ...]] = {
     nn.ConvTranspose3d: (*_CONV, "bias", "output_padding"),
     nn.Linear: ("in_features", "out_features", "bias"),
     nn.SyncBatchNorm: _NORM,
-    instance_norm.InstanceNorm2d: _NORM,
+    InstanceNorm2d: _NORM,
     nn.InstanceNorm3d: _NORM,
     nn.GroupNorm: ("num_groups", "num_channels", "eps", "affine"),
     nn.LayerNorm: ("normalized_shape", "eps", "elementwise_affine", "bias"),
@@ -57,34 +46,7 @@ TORCH_LAYERS: dict[type[nn.Module], tuple[str, ...]] = {
     nn.Identity: (),
 }
 
-# Each keeps its constructor's arguments as attributes of the same names.
-_OWN_BLOCKS = (
-    aggregation.FeatureGate,
-    aggregation.Guided,
-    aggregation.Hourglass,
-    aggregation.Merge,
-    channel_attention.CrossCovariance,
-    channel_attention.FourierPositions,
-    channel_attention.SplitAttention,
-    context.Context,
-    cost_volume.CostVolume,
-    features.FeaturePyramid,
-    features.SkipUpsample,
-    layers.ChannelNorm,
-    layers.ChannelScale,
-    layers.Residual,
-    lookup.Lookup,
-    lookup.LookupTables,
-    model.StereoNetwork,
-    transformer.DisparityTransformer,
-    transformer.HeadAttention,
-    update.ConvGru,
-    update.MotionEncoder,
-    update.SelectiveGru,
-    update.Update,
-    upsampling.UpsamplingWeights,
-)
-_ARGUMENTS = TORCH_LAYERS | {cls: tuple(inspect.signature(cls).parameters) for cls in _OWN_BLOCKS}
+_ARGUMENTS = TORCH_LAYERS | {cls: tuple(cls.__annotations__) for cls in Block.__subclasses__()}
 _CLASSES = {cls.__name__: cls for cls in _ARGUMENTS}
 
 

@@ -4,23 +4,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 
-class HeadAttention(nn.Module):
+
+class HeadAttention(Block):
     """Attention among the heads of one token.
 
     Tokens do not see each other. That is what the published weights were trained with, so
     attending along the disparity axis, as the name suggests, would give wrong results.
     """
 
-    def __init__(
-        self, query: nn.Linear, key: nn.Linear, value: nn.Linear, out: nn.Module, heads: int
-    ) -> None:
-        super().__init__()
-        self.query = query
-        self.key = key
-        self.value = value
-        self.out = out
-        self.heads = heads
+    query: nn.Linear
+    key: nn.Linear
+    value: nn.Linear
+    out: nn.Module
+    heads: int
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(N, C) to (N, C)."""
@@ -38,18 +36,16 @@ def _bias(layer: nn.Linear) -> Tensor:
     return layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
 
 
-class DisparityTransformer(nn.Module):
+class DisparityTransformer(Block):
     """Adds a code for each disparity, then runs encoder layers on every voxel.
 
     `codes` is (rows, C). A volume may not be deeper than that, unless `stretch` allows the
     table to be interpolated.
     """
 
-    def __init__(self, codes: nn.Parameter, stretch: bool, layers: nn.Module) -> None:
-        super().__init__()
-        self.codes = codes
-        self.stretch = stretch
-        self.layers = layers
+    codes: nn.Parameter
+    stretch: bool
+    layers: nn.Module
 
     def forward(self, volume: Tensor) -> Tensor:
         """(B, C, D, H, W) to (B, C, D, H, W)."""

@@ -3,28 +3,26 @@
 import torch
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 
-class MotionEncoder(nn.Module):
+
+class MotionEncoder(Block):
     """Encodes the looked-up costs and the disparity they were read at."""
 
-    def __init__(self, costs: nn.Module, disparity: nn.Module, out: nn.Module) -> None:
-        super().__init__()
-        self.costs = costs
-        self.disparity = disparity
-        self.out = out
+    costs: nn.Module
+    disparity: nn.Module
+    out: nn.Module
 
     def forward(self, costs: Tensor, disparity: Tensor) -> Tensor:
         return self.out(torch.cat([self.costs(costs), self.disparity(disparity)], dim=1))
 
 
-class ConvGru(nn.Module):
+class ConvGru(Block):
     """A convolutional GRU whose gates read a mixture of the input and the state."""
 
-    def __init__(self, update: nn.Module, reset: nn.Module, candidate: nn.Module) -> None:
-        super().__init__()
-        self.update = update
-        self.reset = reset
-        self.candidate = candidate
+    update: nn.Module
+    reset: nn.Module
+    candidate: nn.Module
 
     def forward(self, state: Tensor, x: Tensor, mixture: Tensor) -> Tensor:
         """Returns the change of the state, (B, hidden, H, W)."""
@@ -33,15 +31,13 @@ class ConvGru(nn.Module):
         return self.update(mixture).sigmoid() * (candidate - state)
 
 
-class SelectiveGru(nn.Module):
+class SelectiveGru(Block):
     """Blends, pixel by pixel, a GRU with a small kernel and one with a large kernel."""
 
-    def __init__(self, inlet: nn.Module, mix: nn.Module, small: ConvGru, large: ConvGru) -> None:
-        super().__init__()
-        self.inlet = inlet
-        self.mix = mix
-        self.small = small
-        self.large = large
+    inlet: nn.Module
+    mix: nn.Module
+    small: ConvGru
+    large: ConvGru
 
     def forward(self, state: Tensor, x: Tensor, choice: Tensor) -> Tensor:
         """Returns the next state; `choice` (B, 1, H, W) is the small GRU's share."""
@@ -51,14 +47,12 @@ class SelectiveGru(nn.Module):
         return state + small * choice + large * (1 - choice)
 
 
-class Update(nn.Module):
+class Update(Block):
     """Advances the hidden state and reads a correction of the disparity from it."""
 
-    def __init__(self, motion: MotionEncoder, gru: SelectiveGru, head: nn.Module) -> None:
-        super().__init__()
-        self.motion = motion
-        self.gru = gru
-        self.head = head
+    motion: MotionEncoder
+    gru: SelectiveGru
+    head: nn.Module
 
     def forward(
         self, state: Tensor, context: Tensor, choice: Tensor, costs: Tensor, disparity: Tensor

@@ -2,23 +2,20 @@
 
 from torch import Tensor, nn
 
+from enginesmith.models.stereo.network.block import Block
 from enginesmith.models.stereo.network.features import SkipUpsample
 
 # The published weights expect the state's features at a quarter of their size.
 _STATE_WEIGHT = 0.25
 
 
-class UpsamplingWeights(nn.Module):
+class UpsamplingWeights(Block):
     """Combines the last hidden state with half-size detail from the left image."""
 
-    def __init__(
-        self, state: nn.Module, detail: nn.Module, merge: SkipUpsample, out: nn.Module
-    ) -> None:
-        super().__init__()
-        self.state = state
-        self.detail = detail
-        self.merge = merge
-        self.out = out
+    state: nn.Module
+    detail: nn.Module
+    merge: SkipUpsample
+    out: nn.Module
 
     def forward(self, state: Tensor, left: Tensor) -> Tensor:
         """(B, hidden, H/4, W/4) and (B, 3, H, W) to logits (B, 9, H, W)."""

@@ -75,11 +75,7 @@ def _features() -> FeaturePyramid:
     decoder = []
     for fine, coarse in itertools.pairwise(_MAPS):
         stages.append(nn.Sequential(_conv2d(fine, coarse, stride=2), _convnext(coarse)))
-        up = nn.Sequential(
-            nn.ConvTranspose2d(coarse, fine, 4, 2, 1, bias=False),
-            nn.SyncBatchNorm(fine),
-            nn.LeakyReLU(),
-        )
+        up = _normed(nn.ConvTranspose2d(coarse, fine, 4, 2, 1, bias=False), fine)
         width = _MATCHING if fine == _MAPS[0] else fine
         decoder.append(SkipUpsample(up, "concat", _conv2d(2 * fine, width)))
     stages[-1].append(_split_attention(_MAPS[-1]))

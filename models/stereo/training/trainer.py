@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from enginesmith.models.stereo.conventions import STRIDE
-from enginesmith.models.stereo.network.model import StereoNetwork, normalized
+from enginesmith.models.stereo.network.model import Estimate, StereoNetwork, normalized
 from enginesmith.models.stereo.training.draws import Draws
 from enginesmith.models.stereo.training.loss import in_range, stereo_loss
 from enginesmith.models.stereo.training.scenes import SceneMaker, Scenes
@@ -45,7 +45,6 @@ class Trainer:
         self.steps_done = 0
         self._schedule = schedule
         self._device = device
-        self._on_gpu = device.type == "cuda"
         self._scenes = SceneMaker(schedule.batch, schedule.height, schedule.width, schedule.compile)
         self._atlas: tuple[int, torch.Tensor] | None = None
         self._ranges = [math.ceil(s * schedule.max_disp / STRIDE) * STRIDE for s in _RANGE_SHARES]
@@ -60,13 +59,7 @@ class Trainer:
         max_disp = self._ranges[number % len(self._ranges)]
         scenes = self._batch(_STEPS_PER_ATLAS + number, max_disp)
         self.network.train()
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._on_gpu):
-            estimate = self.network(
-                normalized(scenes.left),
-                normalized(scenes.right),
-                max_disp,
-                _ITERATIONS[number % len(_ITERATIONS)],
-            )
+        estimate = self._estimate(scenes, max_disp, _ITERATIONS[number % len(_ITERATIONS)])
         loss = stereo_loss(estimate, scenes.disparity, max_disp)
         self._optimizer.zero_grad()
         loss.backward()
@@ -84,12 +77,9 @@ class Trainer:
         self.network.eval()
         errors, max_disp = [], self._ranges[0]
         for number in range(_VALIDATION_BATCHES):
-            left, right, truth = self._batch(number, max_disp)
-            with torch.autocast(self._device.type, torch.bfloat16, enabled=self._on_gpu):
-                estimate = self.network(
-                    normalized(left), normalized(right), max_disp, _VALIDATION_ITERATIONS
-                )
-            errors.append((estimate.disparity - truth).abs()[in_range(truth, max_disp)])
+            scenes = self._batch(number, max_disp)
+            found = self._estimate(scenes, max_disp, _VALIDATION_ITERATIONS).disparity
+            errors.append((found - scenes.disparity).abs()[in_range(scenes.disparity, max_disp)])
         return float(torch.cat(errors).mean())
 
     def state(self) -> dict[str, Any]:
@@ -104,6 +94,11 @@ class Trainer:
         self.steps_done = state["steps_done"]
         self.network.load_state_dict(state["network"])
         self._optimizer.load_state_dict(state["optimizer"])
+
+    def _estimate(self, scenes: Scenes, max_disp: int, iterations: int) -> Estimate:
+        left, right = normalized(scenes.left), normalized(scenes.right)
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._device.type == "cuda"):
+            return self.network(left, right, max_disp, iterations)
 
     def _batch(self, number: int, max_disp: int) -> Scenes:
         first = number - number % _STEPS_PER_ATLAS
