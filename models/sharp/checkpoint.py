@@ -1,7 +1,6 @@
 """Reads Apple's state dict strictly, and runs none of its code."""
 
 import copy
-import dataclasses
 import pickle
 import re
 import zipfile
@@ -9,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pydantic
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -37,19 +37,13 @@ def load_sharp(path: Path, config: Path | None) -> tuple[Sharp, Settings]:
     stated = read_json_object(config) if config else {}
     settings = _settings(stated, config)
     left = {key: t for key, t in _state_dict(path).items() if not _NEVER_RUN.fullmatch(key)}
-    sizes = _sizes(left, path)
-    if (sizes["vit_width"], sizes["vit_depth"]) != _PUBLISHED_VIT and (
-        unstated := [key for key in _UNGUESSABLE if key not in stated]
-    ):
-        raise InputError(
-            f"{path} is not of the published size, and its shapes do not give "
-            f"{', '.join(unstated)}. State them in a JSON file, and pass it as --config."
-        )
-    _require_agreement(stated, sizes, settings, config or path)
     try:
+        _require_agreement(stated, _sizes(left), settings, path, config or path)
         model = Sharp(Weights(left), settings).eval()
     except KeyError as error:
-        raise _lacking(path, error) from error
+        raise InputError(
+            f"The checkpoint {path} is missing the key {error}. Is it SHARP's, and whole?"
+        ) from error
     except ValueError as error:
         raise InputError(f"The checkpoint {path} cannot be used: {error}.") from error
     if left:
@@ -82,13 +76,7 @@ def _state_dict(path: Path) -> Mapping[str, Tensor]:
     return state
 
 
-def _lacking(path: Path, error: KeyError) -> InputError:
-    return InputError(
-        f"The checkpoint {path} is missing the key {error}. Is it SHARP's, and whole?"
-    )
-
-
-def _sizes(state: Mapping[str, Tensor], path: Path) -> dict[str, Any]:
+def _sizes(state: Mapping[str, Tensor]) -> dict[str, Any]:
     """Under the names that a config.json has for them."""
 
     def side(key: str, axis: int = 0) -> int:
@@ -96,45 +84,40 @@ def _sizes(state: Mapping[str, Tensor], path: Path) -> dict[str, Any]:
 
     blocks = (re.search(r"_encoder\.blocks\.(\d+)\.", key) for key in state)
     levels = ("_latent0.3", "_latent1.2", "0.1", "1.1", "2.1")
-    try:
-        width = side("~.encoder.patch_encoder.norm.weight")
-        return {
-            "vit_width": width,
-            "vit_depth": 1 + max((int(found[1]) for found in blocks if found), default=0),
-            "vit_mlp_ratio": side("~.encoder.patch_encoder.blocks.0.mlp.fc1.weight") / (width or 1),
-            "encoder_widths": [side(f"~.encoder.upsample{level}.weight", 1) for level in levels],
-            "depth_decoder_width": side("~.decoder.convs.1.weight"),
-            "depth_head_hidden_width": side("~.head.2.weight"),
-            "layers": side("~.head.4.weight"),
-            "gaussians": side("~.head.4.weight") * CELLS**2,
-            "gaussian_decoder_width": side("feature_model.decoder.convs.1.weight"),
-            "gaussian_feature_width": side("feature_model.texture_head.3.weight"),
-        } | {"image_size": SIDE, "tile_size": SIDE // 4, "patch_size": 16, "gaussian_stride": 2}
-    except KeyError as error:
-        raise _lacking(path, error) from error
+    width = side("~.encoder.patch_encoder.norm.weight")
+    return {
+        "vit_width": width,
+        "vit_depth": 1 + max((int(found[1]) for found in blocks if found), default=0),
+        "vit_mlp_ratio": side("~.encoder.patch_encoder.blocks.0.mlp.fc1.weight") / (width or 1),
+        "encoder_widths": [side(f"~.encoder.upsample{level}.weight", 1) for level in levels],
+        "depth_decoder_width": side("~.decoder.convs.1.weight"),
+        "depth_head_hidden_width": side("~.head.2.weight"),
+        "layers": side("~.head.4.weight"),
+        "gaussians": side("~.head.4.weight") * CELLS**2,
+        "gaussian_decoder_width": side("feature_model.decoder.convs.1.weight"),
+        "gaussian_feature_width": side("feature_model.texture_head.3.weight"),
+    } | {"image_size": SIDE, "tile_size": SIDE // 4, "patch_size": 16, "gaussian_stride": 2}
 
 
 def _settings(stated: Mapping[str, Any], config: Path | None) -> Settings:
-    given = {f.name: stated[f.name] for f in dataclasses.fields(Settings) if f.name in stated}
-    for key, value in given.items():
-        if key == "tap_blocks":
-            kind = "a list of at least two block numbers"
-            valid = isinstance(value, list) and len(value) > 1
-            valid = valid and all(type(block) is int and block >= 0 for block in value)
-        elif key.endswith("eps"):
-            kind, valid = "a small positive number", type(value) is float and 0 < value < 1
-        else:
-            kind, valid = "a positive whole number", type(value) is int and value > 0
-        if not valid:
-            raise InputError(f"In {config}, {key} must be {kind}, not {value!r}.")
-    if "tap_blocks" in given:
-        given["tap_blocks"] = tuple(given["tap_blocks"])
-    return Settings(**given)
+    try:
+        return Settings.model_validate(stated)
+    except pydantic.ValidationError as error:
+        key, cause = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
+        raise InputError(f"In {config}, {key} cannot be {stated[str(key)]!r}. {cause}.") from error
 
 
 def _require_agreement(
-    stated: Mapping[str, Any], sizes: Mapping[str, Any], settings: Settings, source: Path
+    stated: Mapping[str, Any], sizes: dict[str, Any], settings: Settings, path: Path, source: Path
 ) -> None:
+    """`path` is the checkpoint, and `source` the file that `stated` is from."""
+    width, depth = sizes["vit_width"], sizes["vit_depth"]
+    unstated = [key for key in _UNGUESSABLE if key not in stated]
+    if unstated and (width, depth) != _PUBLISHED_VIT:
+        raise InputError(
+            f"{path} is not of the published size, and its shapes do not give "
+            f"{', '.join(unstated)}. State them in a JSON file, and pass it as --config."
+        )
     for key, value in stated.items():
         if key in sizes and value != sizes[key]:
             raise InputError(
@@ -143,13 +126,10 @@ def _require_agreement(
             )
         if key not in sizes.keys() | vars(settings).keys() | _REMARKS:
             raise InputError(f"{source} has the unknown setting {key!r}.")
-    if (
-        sizes["vit_width"] % settings.vit_heads
-        or max(settings.tap_blocks[:2]) >= sizes["vit_depth"]
-    ):
+    if width % settings.vit_heads or max(settings.tap_blocks[:2]) >= depth:
         raise InputError(
-            f"In {source}, vit_heads ({settings.vit_heads}) must divide the width, "
-            f"{sizes['vit_width']}, and tap_blocks be under the depth, {sizes['vit_depth']}."
+            f"In {source}, vit_heads ({settings.vit_heads}) must divide the width, {width}, and "
+            f"tap_blocks be under the depth, {depth}."
         )
 
 

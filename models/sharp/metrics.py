@@ -69,18 +69,19 @@ def metrics(limits: Mapping[str, float], prefix: str = "") -> list[Metric]:
 
 def errors(reference: Arrays, candidate: Arrays) -> dict[str, np.ndarray]:
     """One value per Gaussian. Position is relative to the distance, and scale to itself."""
+    # As (attributes, N), since NumPy reduces a short last axis several times more slowly.
     want, have = (
-        {name: side[name][0].astype(np.float64) for name in reference}
+        {name: side[name][0].T.astype(np.float64, order="C") for name in reference}
         for side in (reference, candidate)
     )
     apart = {name: np.abs(have[name] - want[name]) for name in want}
-    length = functools.partial(np.linalg.norm, axis=1)
+    length = functools.partial(np.linalg.norm, axis=0)
     tiny = np.finfo(np.float32).tiny
     return {
         "position": 100 * length(apart[POSITIONS]) / np.maximum(length(want[POSITIONS]), tiny),
-        "scale": 100 * (apart[SCALES] / np.maximum(want[SCALES], tiny)).max(axis=1),
+        "scale": 100 * (apart[SCALES] / np.maximum(want[SCALES], tiny)).max(axis=0),
         "rotation": _degrees(want[ROTATIONS], have[ROTATIONS]),
-        "colour": apart[COLOURS].max(axis=1),
+        "colour": apart[COLOURS].max(axis=0),
         "opacity": apart[OPACITIES],
     }
 
@@ -88,9 +89,9 @@ def errors(reference: Arrays, candidate: Arrays) -> dict[str, np.ndarray]:
 def _degrees(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The angle between two rotations, q and -q alike. A quaternion of length 0 is 180 away."""
     with np.errstate(invalid="ignore"):
-        a, b = (q / np.linalg.norm(q, axis=1, keepdims=True) for q in (first, second))
+        a, b = (q / np.linalg.norm(q, axis=0) for q in (first, second))
     # The chord keeps its digits near 0, where the arc cosine of a dot product has none.
-    chord = np.minimum(np.linalg.norm(a - b, axis=1), np.linalg.norm(a + b, axis=1))
+    chord = np.minimum(np.linalg.norm(a - b, axis=0), np.linalg.norm(a + b, axis=0))
     return np.nan_to_num(np.degrees(4 * np.arcsin(chord / 2)), nan=180)
 
 

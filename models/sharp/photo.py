@@ -1,8 +1,8 @@
 """A photo with its focal length, and the network's inputs for it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -38,36 +38,27 @@ class Photo:
         return {IMAGE: np.ascontiguousarray(image.transpose(2, 0, 1)[None]), FACTOR: factor}
 
 
-def read_photo(path: Path, focal_px: float | None = None) -> Photo:
-    with images.opened(path) as image:
-        return _with_lens(path.name, image.getexif(), lambda: images.to_rgb(image), focal_px)
-
-
-def photo_of(name: str, picture: images.Photo, focal_px: float | None) -> Photo:
-    """For one that is in memory. An array has no EXIF."""
-    exif = picture.getexif() if isinstance(picture, Image.Image) else Image.Exif()
-    return _with_lens(name, exif, lambda: images.as_rgb(picture), focal_px)
-
-
-def _with_lens(
-    name: str, exif: Image.Exif, decode: Callable[[], np.ndarray], focal_px: float | None
-) -> Photo:
-    (millimetres, source), pixels = _equivalent_focal_length(exif), decode()
+def read_photo(picture: images.Photo, focal_px: float | None = None) -> Photo:
+    """A file, or a picture that is in memory. An array has no EXIF."""
+    if isinstance(picture, str | os.PathLike):
+        with images.opened(path := Path(picture)) as image:
+            lens = _equivalent_focal_length(image.getexif())
+            name, pixels = path.name, images.to_rgb(image)
+    else:
+        exif = picture.getexif() if isinstance(picture, Image.Image) else Image.Exif()
+        lens, name, pixels = _equivalent_focal_length(exif), "", images.as_rgb(picture)
     if focal_px is not None:
         return Photo(name, pixels, focal_px, "given")
-    return Photo(name, pixels, _in_pixels(millimetres, pixels), source)
+    millimetres, source = lens
+    diagonal = math.hypot(*pixels.shape[:2])
+    return Photo(name, pixels, millimetres * diagonal / _FILM_DIAGONAL_MM, source)
 
 
 def bundled(name: str) -> Photo:
     """One of scikit-image's."""
     from skimage import data
 
-    pixels = getattr(data, name)().astype(np.float32)
-    return Photo(name, pixels, _in_pixels(_USUAL_MM, pixels), "assumed")
-
-
-def _in_pixels(millimetres: float, pixels: np.ndarray) -> float:
-    return millimetres * math.hypot(*pixels.shape[:2]) / _FILM_DIAGONAL_MM
+    return replace(read_photo(getattr(data, name)()), name=name)
 
 
 def _equivalent_focal_length(exif: Image.Exif) -> tuple[float, str]:

@@ -1,9 +1,7 @@
 """From a photo to Gaussians in metres."""
 
 import math
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from enginesmith.common.base.arrays import Arrays
@@ -11,7 +9,7 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs import images
 from enginesmith.models.pipeline.artifact import finite_results, image_shape
 from enginesmith.models.sharp.conventions import FACTOR, IMAGE, OUTPUTS
-from enginesmith.models.sharp.photo import Photo, photo_of, read_photo
+from enginesmith.models.sharp.photo import Photo, read_photo
 from enginesmith.models.sharp.splats import in_metres
 from enginesmith.runtime.model import Model
 
@@ -24,8 +22,7 @@ class Predictor:
         """The graph's five outputs, in metres and with no batch axis, and the `focal_px` used."""
         if focal_px is not None and not 0 < focal_px < math.inf:
             raise InputError(f"focal_px must be a positive number of pixels, not {focal_px}.")
-        is_file = isinstance(photo, str | os.PathLike)
-        taken = read_photo(Path(photo), focal_px) if is_file else photo_of("", photo, focal_px)  # type: ignore[arg-type]
+        taken = read_photo(photo, focal_px)
         placed = in_metres(gaussians(self.model, taken), taken.focal_px, *taken.pixels.shape[:2])
         return {name: placed[name][0] for name in OUTPUTS} | {"focal_px": taken.focal_px}
 

@@ -43,6 +43,6 @@ def sharp_recipe(
         origin=origin,
         notes=notes,
         pictures=compared,
-        identity=f"{origin}; {settings}",
+        identity=f"{origin}; {settings!r}",
         disposable=True,
     )
