@@ -11,13 +11,15 @@ from enginesmith.common.delivery import staging
 from enginesmith.tests.support import commands
 
 # Exports a new model once for each line that it reads: a signal, and where it is to arrive.
-# Forking saves importing PyTorch each time.
+# With "twice" for the signal, two run at once. Forking saves importing PyTorch each time.
 VICTIMS = """
-import os, resource, signal, subprocess, sys, time, torch, torch.onnx, torch._dynamo
-import enginesmith
+import gc, os, resource, signal, subprocess, sys, torch, torch.onnx.utils, torch._dynamo
+import enginesmith.common.export.user_file, enginesmith.models.pipeline.pipeline
 from enginesmith.common.delivery import delivery
 from enginesmith.models.pipeline import graph_run, precision_stage
-from enginesmith.tools.cli.main import main
+from enginesmith.tools.cli.main import main, parser_for
+parser_for(["export", "torch"])
+gc.freeze()  # Or each child would copy and search all of that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def after(owner, name, number):
@@ -29,18 +31,21 @@ def after(owner, name, number):
         return result
     setattr(owner, name, stopped)
 
+def started(fault, place, *words):
+    if child := os.fork():
+        return child
+    os.setpgid(0, 0)
+    if fault == "full":
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(place),) * 2)
+    elif fault.startswith("SIG"):
+        owner, name = place.split(":")
+        after(eval(owner), name, signal.Signals[fault])
+    sys.stdout = sys.stderr
+    os._exit(main(list(words)))
+
 for line in sys.stdin:
-    fault, place, *words = line.split()
-    if not (child := os.fork()):
-        os.setpgid(0, 0)
-        if fault == "full":
-            resource.setrlimit(resource.RLIMIT_FSIZE, (int(place),) * 2)
-        elif fault != "none":
-            owner, name = place.split(":")
-            after(eval(owner), name, signal.Signals[fault])
-        sys.stdout = sys.stderr
-        os._exit(main(words))
-    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    for child in [started(*line.split()) for _ in range(2 if line.startswith("twice") else 1)]:
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
 RECIPE = """
 import torch, enginesmith
@@ -67,22 +72,18 @@ class FaultsTest(parameterized.TestCase):
     @classmethod
     def setUpClass(cls):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        cls.servers = [
-            cls.enterClassContext(
-                subprocess.Popen([sys.executable, "-c", VICTIMS], text=True, **pipes)
-            )
-            for _ in range(2)
-        ]
+        server = subprocess.Popen([sys.executable, "-c", VICTIMS], text=True, **pipes)
+        cls.server = cls.enterClassContext(server)
 
     def setUp(self):
         self.folder = Path(self.create_tempdir(self._testMethodName[:20]))
         self.out = self.folder / "out"
         (self.folder / "recipe.py").write_text(RECIPE)
 
-    def start(self, fault, place, server=0):
+    def start(self, fault, place):
         words = f"export torch {self.folder}/recipe.py:make -o {self.out}/m.onnx"
-        print(fault, place, words, file=self.servers[server].stdin, flush=True)
-        return lambda: int(self.servers[server].stdout.readline())
+        print(fault, place, words, file=self.server.stdin, flush=True)
+        return lambda: int(self.server.stdout.readline())
 
     def whole_set(self):
         with staging.locked(self.out):  # Which waits for a move that a killed run began
@@ -117,6 +118,6 @@ class FaultsTest(parameterized.TestCase):
         self.assertEmpty(list(self.out.glob(".*")))
 
     def test_two_runs_on_one_output_leave_the_set_of_one(self):
-        waits = [self.start("none", "-", server) for server in (0, 1)]
-        self.assertEqual([wait() for wait in waits], [0, 0])
+        wait = self.start("twice", "-")
+        self.assertEqual([wait(), wait()], [0, 0])
         self.whole_set()

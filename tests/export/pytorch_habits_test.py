@@ -20,9 +20,12 @@ UNEXPORTABLE = """
 import torch, enginesmith
 class Spectrum(torch.nn.Module):
     def forward(self, x):
-        return {}
-model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Sequential(Spectrum()))
-for exporter in {}:
+        return torch.linalg.svdvals(x)
+class Branch(torch.nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+for kind, exporter in ((Spectrum, "dynamo"), (Spectrum, "torchscript"), (Branch, "dynamo")):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Sequential(kind()))
     try:
         made = enginesmith.recipe_for(model, [torch.randn(8, 8)], exporter=exporter)
         enginesmith.export_recipe(made, enginesmith.ExportOptions("m.onnx"))
@@ -66,11 +69,8 @@ class ModulesTest(ModuleCase):
         operators = [node.op_type for node in onnx.load(self.folder / "m.onnx").graph.node]
         self.assertLen([op for op in operators if op.startswith(("Random", "Bernoulli"))], 4)
 
-    @parameterized.parameters(
-        ("torch.linalg.svdvals(x)", EXPORTERS), ("x if x.sum() > 0 else -x", EXPORTERS[:1])
-    )
-    def test_a_failed_export_names_module_and_line_and_prints_nothing(self, code, exporters):
-        (script := self.folder / "net.py").write_text(UNEXPORTABLE.format(code, exporters))
+    def test_a_failed_export_names_module_and_line_and_prints_nothing(self):
+        (script := self.folder / "net.py").write_text(UNEXPORTABLE)
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         done = subprocess.run(
             [sys.executable, script],
@@ -80,7 +80,11 @@ class ModulesTest(ModuleCase):
             text=True,
             check=True,
         )
-        self.assertEqual(done.stdout, f"  in Spectrum (1.0), at {script}:5\n" * len(exporters))
+        spectrum, branch = (
+            f"  in Spectrum (1.0), at {script}:5",
+            f"  in Branch (1.0), at {script}:8",
+        )
+        self.assertEqual(done.stdout.splitlines(), [spectrum, spectrum, branch])
         self.assertNotIn("graph", done.stderr.lower())
 
     def test_a_slice_assignment_and_a_warp_are_written_as_every_tensorrt_reads_them(self):

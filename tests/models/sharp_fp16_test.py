@@ -1,43 +1,26 @@
 """SHARP's `small` reference, with seeded weights, through FP16 to an engine."""
 
 import json
-import tempfile
-from pathlib import Path
 from unittest import mock
 
 import onnx
-from absl.testing import absltest, parameterized
-from PIL import Image
-from skimage import data
 
 from enginesmith.common.graph import files
 from enginesmith.models.pipeline.engine_stage import EngineStage
 from enginesmith.models.pipeline.onnx_stage import OnnxStage
-from enginesmith.tests.support import commands, sharp_reference
+from enginesmith.tests.support import commands
+from enginesmith.tests.support.small_sharp import SmallSharpCase
 
-SMALL = sharp_reference.DATA / "small"
 
-
-class SharpFp16Test(parameterized.TestCase):
+class SharpFp16Test(SmallSharpCase):
     @classmethod
     def setUpClass(cls):
-        cls.shared = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
-        cls.checkpoint = sharp_reference.write_checkpoint("small", cls.shared / "small.pt")
-        cls.words = ("export", "sharp", "--config", SMALL / "config.json", "-c", cls.checkpoint)
-        Image.fromarray(data.astronaut()).save(photo := cls.shared / "photo.png")
-        cls.words += ("--input-image", photo)  # Each further one takes minutes.
-        cls.graph = cls.shared / "out" / "sharp.onnx"
+        super().setUpClass()
         with mock.patch.object(EngineStage, "make", side_effect=KeyboardInterrupt):
             cls.interrupted = commands.enginesmith(*cls.words, "-o", cls.graph)
         cls.between = [path.name for path in cls.graph.parent.glob("[!.]*")]
         with mock.patch.object(OnnxStage, "make", side_effect=AssertionError("run again")):
             cls.resumed = commands.succeeding(*cls.words, "-o", cls.graph, "--json")
-
-    def setUp(self):
-        self.folder = Path(self.create_tempdir())
-
-    def refusal(self, *flags):
-        return commands.refusal(*self.words, "-o", self.folder / "m.onnx", *flags)
 
     def test_a_rerun_takes_up_the_finished_stages_with_their_figures(self):
         self.assertEqual((self.interrupted.status, self.between), (130, []))

@@ -1,14 +1,12 @@
 """SHARP's `small` reference, with seeded weights, against what Apple's code gives."""
 
 import shutil
-import tempfile
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import safetensors.torch
 import torch
-from absl.testing import absltest, parameterized
+from absl.testing import parameterized
 from PIL import Image
 from plyfile import PlyData
 from scipy.spatial.transform import Rotation
@@ -21,9 +19,9 @@ from enginesmith.models.sharp import splats
 from enginesmith.models.sharp.checkpoint import load_sharp
 from enginesmith.models.sharp.conventions import OPACITIES, OUTPUTS
 from enginesmith.models.sharp.photo import bundled
-from enginesmith.tests.support import commands, sharp_reference
+from enginesmith.tests.support import commands, reruns, sharp_reference
+from enginesmith.tests.support.small_sharp import SMALL, SmallSharpCase
 
-SMALL = sharp_reference.DATA / "small"
 CASE = np.load(SMALL / "case.npz")
 DEPTH = "monodepth_model.monodepth_predictor"
 
@@ -37,22 +35,12 @@ def covariances(vertices):
     return axes @ axes.mT
 
 
-class SharpTest(parameterized.TestCase):
+class SharpTest(SmallSharpCase):
     @classmethod
     def setUpClass(cls):
-        cls.shared = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
-        cls.checkpoint = sharp_reference.write_checkpoint("small", cls.shared / "small.pt")
-        cls.words = ("export", "sharp", "--config", SMALL / "config.json", "-c", cls.checkpoint)
-        Image.fromarray(data.astronaut()).save(photo := cls.shared / "photo.png")
-        cls.words += ("--input-image", photo)  # Each further one takes minutes.
-        cls.graph = cls.shared / "out" / "sharp.onnx"
+        super().setUpClass()
+        cls.enterClassContext(reruns.remembered())
         commands.succeeding(*cls.words, "-o", cls.graph, "--until=onnx")
-
-    def setUp(self):
-        self.folder = Path(self.create_tempdir())
-
-    def refusal(self, *flags):
-        return commands.refusal(*self.words, "-o", self.folder / "m.onnx", *flags)
 
     def test_the_graph_matches_the_reference(self):
         inputs = bundled("astronaut").inputs()
@@ -130,7 +118,9 @@ class SharpTest(parameterized.TestCase):
         (self.folder / "cut.pt").write_bytes(self.checkpoint.read_bytes()[:-2000])
         with (self.folder / "huge.pt").open("wb") as file:
             file.truncate(17 * 10**9)  # A hole, which takes no room
+        (self.folder / "odd.json").write_text('{"tap_blocks": [1, true]}')
         for flags, cause in (
+            (["--config", self.folder / "odd.json"], "tap_blocks cannot be [1, True]"),
             (["-c", self.folder / "huge.pt"], "the limit is 16 GB"),
             (["--height=1024"], "meet only at 1536x1536"),
             (["-c", self.folder / "code.pt"], "none of its code was run"),

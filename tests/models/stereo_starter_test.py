@@ -10,7 +10,7 @@ from PIL import Image
 from skimage import data
 
 import enginesmith
-from enginesmith.tests.support import commands
+from enginesmith.tests.support import commands, reruns
 
 FILES = Path(__file__).parents[2] / "models" / "stereo" / "fp16_files"
 GRAPH = FILES / "fast_foundationstereo.onnx"
@@ -23,6 +23,7 @@ STARTER_PX = 0.92  # The weights were measured at 0.91 when they were trained.
 class StarterTest(absltest.TestCase):
     def setUp(self):
         self.folder = Path(self.create_tempdir())
+        self.enter_context(reruns.remembered())
 
     def disparity(self, left, right, *flags, graph=GRAPH):
         for name, pixels in (("l.png", left), ("r.png", right)):
@@ -114,3 +115,9 @@ class OptionsTest(absltest.TestCase):
             "run", "stereo", folder / "m_fp16.onnx", folder / "left", folder / "right", "-o", folder
         )
         self.assertAlmostEqual(np.median(np.load(folder / "2_disparity.npy")), 9, delta=1)
+
+        (truths := folder / "truths").mkdir()
+        np.save(truths / "0_disparity.npy", np.ones((60, 90)))
+        pair = folder / "left" / "0.png", folder / "right" / "0.png"
+        run = ("run", "stereo", folder / "m.onnx", *pair, "--truth", truths, "-o", truths)
+        self.assertIn("one of its own inputs", commands.refusal(*run))

@@ -56,6 +56,16 @@ class Subject:
     kinds: Sequence[Callable[[onnx.GraphProto, damage.Chance], str]] = damage.KINDS
 
 
+def _runner(file: Path) -> Runner:
+    """A mutant is loaded once, for its task and its gate."""
+    return _loaded(file, file.read_bytes())
+
+
+@functools.lru_cache(2)
+def _loaded(file: Path, _content: bytes) -> Runner:
+    return runner_for(file)
+
+
 def _exported(recipe: enginesmith.Recipe, folder: Path, has_moved: Moved) -> Iterator[Subject]:
     """The FP32 file and the FP16 one. The references are run once, for all their mutants."""
     recipe, path = dataclasses.replace(recipe, disposable=False), folder / "m.onnx"
@@ -69,14 +79,11 @@ def _exported(recipe: enginesmith.Recipe, folder: Path, has_moved: Moved) -> Ite
     rounded.sweep_the_ranges()
 
     def fp32_gate(file: Path) -> Finding:
-        claims = Contract.of(load_model(file))
-        return examine(
-            ("onnx", ""),
-            exact,
-            runner_for(file),
-            claims,
+        claims, criteria = (
+            Contract.of(load_model(file)),
             Criteria(recipe.onnx_metrics, rounds=False),
         )
+        return examine(("onnx", ""), exact, _runner(file), claims, criteria)
 
     def fp16_gate(file: Path) -> Finding:
         return GraphGate((path, model), file, FP16, recipe.samples).judge(
@@ -85,8 +92,8 @@ def _exported(recipe: enginesmith.Recipe, folder: Path, has_moved: Moved) -> Ite
 
     every = [*exact.cases, *exact.others]
     samples, expected = [case.sample for case in every], [case.expected for case in every]
-    yield Subject(path, fp32_gate, samples, runner_for, expected, has_moved)
-    yield Subject(folder / "m_fp16.onnx", fp16_gate, samples, runner_for, expected, has_moved)
+    yield Subject(path, fp32_gate, samples, _runner, expected, has_moved)
+    yield Subject(folder / "m_fp16.onnx", fp16_gate, samples, _runner, expected, has_moved)
 
 
 class _TwoHeads(nn.Module):
