@@ -131,6 +131,6 @@ class OutputsTest(ModuleCase):
             self.assertRaises(
                 SystemExit, self.export, made, engine=EngineOptions(tf32=True), **options
             )
-        self.assertEqual(judge.call_args.args[0].settings[0].metrics[0].limit, 0.1)
+        self.assertEqual(judge.call_args.args[0]._criteria.metrics[0].limit, 0.1)
         with self.assertRaisesRegex(enginesmith.InputError, "no such metric"):
             self.export(made, **options)
