@@ -7,7 +7,7 @@ from pathlib import Path
 
 # With PyTorch loaded a collection takes half a second, which is most of a small model's stage. So
 # a process that is under the first size collects only once it has grown by the second.
-_SMALL, _GROWTH = 2**30, 2**26
+_SMALL, _GROWTH = 2**30, 2**28
 _after_the_last = 0
 
 

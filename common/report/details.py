@@ -4,16 +4,19 @@ import base64
 import io
 import math
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from enginesmith.common.export.recipe import Illustrator
 from enginesmith.common.gates.gate import Finding, fault, fault_in_shapes
 from enginesmith.common.graph.modules import place
 from enginesmith.common.precision.formats import FP32
 from enginesmith.common.precision.share import formats_in
 from enginesmith.common.runners.survey import Survey
 from enginesmith.common.vision.pictures import first_output
+
+if TYPE_CHECKING:  # It would bring SciPy into every program that reads a report.
+    from enginesmith.common.export.recipe import Illustrator
 
 _PICTURE_SIDE = 560
 _CONVERSIONS = ("Cast", "DequantizeLinear", "QuantizeLinear")
@@ -41,7 +44,7 @@ class PageDetails:
     pictures: dict[str, str] = field(default_factory=dict)  # Caption to PNG, in Base64
     nodes: list[NodeFacts] = field(default_factory=list)
 
-    def illustrate(self, found: Finding, draw: Illustrator | None) -> None:
+    def illustrate(self, found: Finding, draw: "Illustrator | None") -> None:
         """The last gate's worst sample takes the place of an earlier gate's."""
         if (worst := found.comparison) and not fault_in_shapes(worst):
             # A task's own drawing need not cope with NaN.
