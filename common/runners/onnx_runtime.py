@@ -78,12 +78,14 @@ class OnnxRuntime:
         """`content` is a rewritten form of the file, to run in its place.
 
         An `arena` keeps memory between runs, which is faster and doubles a large graph's peak.
+        With it, threads also wait for the next run by spinning.
         """
         options = quiet_options()
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
         options.enable_cpu_mem_arena = arena
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(arena)))
         source, providers = content or str(path.resolve()), ["CPUExecutionProvider"]
         try:
             self._session = ort.InferenceSession(source, options, providers, enable_fallback=False)

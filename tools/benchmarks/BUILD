@@ -5,7 +5,7 @@ load("//tools/python:defs.bzl", "py_binary", "py_library")
 py_library(
     name = "benchmarks",
     srcs = glob(["**/*.py"]),
-    data = glob(["*.txt"]),
+    data = glob(["**/*.txt"]),
     deps = [
         "//models",
         "//tests:support",
@@ -27,17 +27,23 @@ py_library(
 [
     py_binary(
         name = name,
-        srcs = glob(["**/{}.py".format(name)]),
+        srcs = [source],
+        args = args,
         data = ["@enginesmith_{}//:lock.txt".format(peer)],
         env = {peer.upper() + "_LOCK": "$(rootpath @enginesmith_{}//:lock.txt)".format(peer)},
         tags = ["manual"],
         deps = [":benchmarks"],
     )
-    for name, peer in (
-        ("fp16", "autocast"),
-        ("generation", "winml"),
-        ("quantize", "autocast"),
-        ("winml", "winml"),
+    for name, source, args, peer in (
+        ("fp16", "precision/peers.py", [], "autocast"),
+        ("generation", "models/generation.py", [], "winml"),
+        (
+            "quantize",
+            "precision/peers.py",
+            ["--precision=int8"],
+            "autocast",
+        ),
+        ("winml", "models/winml.py", [], "winml"),
     )
 ]
 

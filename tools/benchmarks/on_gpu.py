@@ -21,8 +21,9 @@ from enginesmith.common.runners.choose import runner_for
 from enginesmith.models.load import load
 from enginesmith.models.stereo.metrics import FP16_METRICS
 from enginesmith.runtime.timing import time_model, timed_inputs
-from enginesmith.tools.benchmarks import fp16_peers, measuring
+from enginesmith.tools.benchmarks import measuring
 from enginesmith.tools.benchmarks.measuring import Row, enginesmith, measure
+from enginesmith.tools.benchmarks.precision import peer_tools
 from enginesmith.trt import machine
 
 _TRAPS = Path(__file__).parents[2] / "tests" / "data" / "traps"
@@ -41,7 +42,9 @@ def _make(folder: Path) -> None:
         seen, budget = _make_hub(folder) if folder.name in _HUB else _copy_trap(folder)
         target = folder / "model_fp16.onnx"
         enginesmith("fp16", source, "--samples", *seen, f"--budget={budget}", "-o", target)
-    measure([sys.executable, "-P", fp16_peers.__file__, "ONNX Runtime", source, "", blanket])
+    measure(
+        [sys.executable, "-P", peer_tools.__file__, "ONNX Runtime", "fp16", source, "", blanket]
+    )
 
 
 def _make_stereo(folder: Path) -> None:
@@ -61,10 +64,10 @@ def _make_stereo(folder: Path) -> None:
 
 
 def _make_hub(folder: Path) -> tuple[list[Path], float]:
-    from enginesmith.tools.benchmarks import fp16_subjects
+    from enginesmith.tools.benchmarks.precision import subjects
 
-    measure([sys.executable, "-P", "-m", fp16_subjects.__name__, folder.name, folder])
-    return [folder / "seen"], fp16_subjects.SUBJECTS[folder.name].budget
+    subjects.write(folder.name, folder)
+    return [folder / "few"], subjects.SUBJECTS[folder.name].budget
 
 
 def _copy_trap(folder: Path) -> tuple[list[Path], float]:

@@ -1,6 +1,5 @@
-"""The FP32 graphs and inputs of three benchmarks: `fp16_subjects.py NAME FOLDER [SEEN]`."""
+"""The hub models' FP32 graphs, and the inputs that the benchmarks plan and judge them on."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from polygraphy.json import save_json
 from skimage import data
 
 from enginesmith.common.export.tracing.onnx_export import export_graph
@@ -18,7 +16,7 @@ from enginesmith.models.hf.inputs import Sources
 from enginesmith.models.hf.recipe import hf_recipe
 from enginesmith.models.hf.settings import HfSettings
 
-SEEN = 4  # The samples that each tool gets
+FEW, SEEN = 4, 32  # The samples that a tool gets for FP16, and for 8 bits
 _SEEN_PHOTOS = ("chelsea", "astronaut", "coffee", "rocket")
 _PEERS_PHOTOS = (
     *("camera", "retina", "coins", "immunohistochemistry", "stereo_motorcycle", "brick"),
@@ -61,7 +59,8 @@ SUBJECTS = {
         "facebook/detr-resnet-50", "object-detection", 0.01, {"height": 384, "width": 384}
     ),
 }
-# Nor with these models in view.
+EIGHT_BIT_BUDGETS = {"resnet-50": 0.05, "dinov2-small": 0.2, "t5-small": 0.12}
+# No number of the planner's may be chosen with these models in view.
 ONLY_REPORTED = {
     "mobilenetv3-small": Subject(
         "timm/mobilenetv3_small_100.lamb_in1k", "image-classification", 0.01, {}
@@ -95,12 +94,12 @@ def _texts(name: str) -> list[str]:
 def _sources(subject: Subject, folder: Path, seen: int) -> dict[str, list[Any]]:
     """By folder. More `seen` photos than there are such are parts of those, a photo's together."""
     if "sequence_length" in subject.sizes:
-        texts = [*media.texts([])[:SEEN], *_texts("seen")]
+        texts = [*media.texts([])[:FEW], *_texts("seen")]
         others = {part: _texts(name) for part, (*_, name) in _OTHERS.items()}
-        return {"seen": texts[:seen], "few": texts[:SEEN], **others}
+        return {"seen": texts[:seen], "few": texts[:FEW], **others}
     views = {
-        part: [(name, index > 0) for name in _SEEN_PHOTOS for index in range(count // SEEN)]
-        for part, count in (("seen", seen), ("few", SEEN))
+        part: [(name, index > 0) for name in _SEEN_PHOTOS for index in range(count // FEW)]
+        for part, count in (("seen", seen), ("few", FEW))
     }
     for part, (names, count, _) in _OTHERS.items():
         views[part] = [(name, index > 0) for index in range(count) for name in names]
@@ -110,7 +109,11 @@ def _sources(subject: Subject, folder: Path, seen: int) -> dict[str, list[Any]]:
     }
 
 
-def _write(subject: Subject, folder: Path, seen: int = SEEN) -> None:
+def write(name: str, folder: Path, seen: int = SEEN) -> None:
+    """`model.onnx` and a folder for each kind of input, unless they are there."""
+    if (folder / "model.onnx").exists():
+        return
+    subject = (SUBJECTS | ONLY_REPORTED)[name]
     for part in ("seen", "few", *_OTHERS):
         (folder / part).mkdir(parents=True, exist_ok=True)
     parts = _sources(subject, folder, seen)
@@ -122,9 +125,4 @@ def _write(subject: Subject, folder: Path, seen: int = SEEN) -> None:
     files = [folder / part / f"{i:03}.npz" for part in parts for i in range(len(parts[part]))]
     for file, feed in zip(files, feeds, strict=True):
         np.savez(file, allow_pickle=False, **feed)
-    save_json(feeds[:seen], str(folder / "seen.json"))
     save_model(export_graph(recipe, recipe.outputs).model, folder / "model.onnx")
-
-
-if __name__ == "__main__":
-    _write((SUBJECTS | ONLY_REPORTED)[sys.argv[1]], Path(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -1,7 +1,6 @@
 """The planner on inputs that had no say in it, beside plain FP16 and an earlier checkout."""
 
 import argparse
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,8 +16,6 @@ from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import FP16
 from enginesmith.common.precision.propagation import Propagation
 from enginesmith.common.runners.choose import runner_for
-from enginesmith.tools.benchmarks import fp16_subjects, quantize
-from enginesmith.tools.benchmarks.fp16_subjects import ONLY_REPORTED, SUBJECTS
 from enginesmith.tools.benchmarks.measuring import (
     ENGINESMITH,
     ContenderError,
@@ -27,11 +24,13 @@ from enginesmith.tools.benchmarks.measuring import (
     measure,
     show,
 )
+from enginesmith.tools.benchmarks.precision import subjects
+from enginesmith.tools.benchmarks.precision.subjects import ONLY_REPORTED, SUBJECTS
 from enginesmith.trt.build import kernels_of
 
 _BUDGETS = {
     "fp16": {name: subject.budget for name, subject in (SUBJECTS | ONLY_REPORTED).items()},
-    "int8": quantize.BUDGETS | dict.fromkeys(ONLY_REPORTED, 0.1),
+    "int8": subjects.EIGHT_BIT_BUDGETS | dict.fromkeys(ONLY_REPORTED, 0.1),
 }
 _SLACK = {"fp16": 1, "int8": 1.25}  # Times the budget, for an input to count as within it
 
@@ -107,8 +106,7 @@ def rows() -> Iterator[Row]:
         for name in (name for name in args.models if name in _BUDGETS[precision]):
             if args.inputs == "tuning" and name in ONLY_REPORTED:
                 continue
-            if not ((folder := args.output / name) / "model.onnx").exists():
-                measure([sys.executable, "-P", "-m", fp16_subjects.__name__, name, folder, "32"])
+            subjects.write(name, folder := args.output / name)
             yield _row(folder, precision, args)
 
 

@@ -1,6 +1,7 @@
-"""Quantises with another tool: `quantize_peers.py TOOL PRECISION IN.onnx SAMPLES OUT.onnx`."""
+"""Converts with another tool: `peer_tools.py TOOL PRECISION IN.onnx SAMPLES OUT.onnx`."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,27 @@ class _Reader(quantization.CalibrationDataReader):
         return next((dict(np.load(file)) for file in self._left), None)
 
 
-def convert(tool: str, precision: str, source: str, samples: str, target: str) -> None:
+def to_fp16(tool: str, source: str, samples: str) -> onnx.ModelProto:
+    if tool == "onnxconverter-common":
+        from onnxconverter_common import float16
+
+        return float16.convert_float_to_float16(onnx.load(source), keep_io_types=True)
+    if tool == "ONNX Runtime":
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        return convert_float_to_float16(onnx.load(source), keep_io_types=True)
+    from modelopt.onnx.autocast import convert_to_mixed_precision
+    from polygraphy.json import save_json
+
+    limit = {"data_max": 65504} if "65504" in tool else {}
+    with tempfile.NamedTemporaryFile(suffix=".json") as feeds:
+        save_json(list(iter(_Reader(samples).get_next, None)), feeds.name)
+        return convert_to_mixed_precision(
+            source, keep_io_types=True, calibration_data=feeds.name, **limit
+        )
+
+
+def to_8_bits(tool: str, precision: str, source: str, samples: str, target: str) -> None:
     """ONNX Runtime's is in the form that TensorRT takes, and leaves all but products alone."""
     if tool == "ONNX Runtime":
         products = ["Conv", "Gemm", "MatMul"]
@@ -52,4 +73,8 @@ def convert(tool: str, precision: str, source: str, samples: str, target: str) -
 
 
 if __name__ == "__main__":
-    convert(*sys.argv[1:6])
+    tool, precision, source, samples, target = sys.argv[1:]
+    if precision == "fp16":
+        onnx.save(to_fp16(tool, source, samples), target)
+    else:
+        to_8_bits(tool, precision, source, samples, target)
