@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import RandomSample, Runner, Sample, has_nan
+from enginesmith.common.base.arrays import Arrays, RandomSample, Runner, Sample, has_nan
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Case, made_up, record
@@ -22,6 +22,7 @@ from enginesmith.common.gates.inputs.sizes import Sizes
 from enginesmith.common.gates.inputs.variants import noise_like, variants
 from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.gates.probing import Nudged, Probing
+from enginesmith.common.gates.results import Results
 from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.modules import label
@@ -282,13 +283,27 @@ def graph_reference(model: ir.Model) -> tuple[Runner, Nudged]:
 
 
 def trials_of(
-    model: ir.Model, samples: Sequence[Sample], contract: Contract, run: Runner | None = None
+    model: ir.Model,
+    samples: Sequence[Sample],
+    contract: Contract,
+    known: Results | None = None,
+    measuring: Callable[[Arrays], Arrays | None] | None = None,
 ) -> Trials:
-    """With a prepared FP32 graph as the reference. `run` stands in for it on samples and sizes."""
-    reference = graph_reference(model)
-    cases = record(run or reference[0], samples, "Running the FP32 graph")
-    trials = Trials(cases, reference, contract, model)
-    trials.cover_the_ranges(run)
+    """With a prepared FP32 graph as the reference. What is `known` of it is not run again.
+
+    `measuring` is shown each sample and size first, and may give the result.
+    """
+    run, disturbed = graph_reference(model)
+
+    def reference(inputs: Arrays) -> Arrays:
+        return (known and known.get(inputs)) or run(inputs)
+
+    def measured(inputs: Arrays) -> Arrays:
+        return (measuring and measuring(inputs)) or reference(inputs)
+
+    cases = record(measured, samples, "Running the FP32 graph")
+    trials = Trials(cases, (reference, disturbed), contract, model)
+    trials.cover_the_ranges(measured)
     return trials
 
 

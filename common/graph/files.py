@@ -102,14 +102,15 @@ def types_in(model: ir.Model) -> set[ir.DataType]:
     return found | {ir.DataType(to.value) for to in casts if to and isinstance(to.value, int)}
 
 
-def origin_of_graph(path: Path) -> str:
+def origin_of_graph(path: Path, model: ir.Model | None = None) -> str:
     """As `origin_of`, with the files that hold its weights."""
-    return "; ".join(map(origin_of, files_of(path)))
+    return "; ".join(map(origin_of, files_of(path, model)))
 
 
-def files_of(path: Path) -> list[Path]:
-    """The graph's own file, and those that hold its weights."""
-    return [path, *sorted({Path(tensor.path) for tensor in external_tensors(load_model(path))})]
+def files_of(path: Path, model: ir.Model | None = None) -> list[Path]:
+    """The graph's own file, and those that hold its weights. Its `model` saves reading it."""
+    tensors = external_tensors(model or load_model(path))
+    return [path, *sorted({Path(tensor.path) for tensor in tensors})]
 
 
 def content_digest(model: ir.Model) -> str:

@@ -1,17 +1,16 @@
 """A graph that is to be planned, with all that is measured of it before any plan is tried."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
 from enginesmith.common.base.arrays import Arrays, Sample, spaced
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
-from enginesmith.common.gates.gate import record
 from enginesmith.common.gates.inputs.values import claimed_ranges, filling
 from enginesmith.common.gates.inputs.variants import variants
 from enginesmith.common.gates.results import Results
-from enginesmith.common.gates.trials import Trials, graph_reference
+from enginesmith.common.gates.trials import trials_of
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.planning.sites import Sites
 from enginesmith.common.planning.split import split
@@ -31,26 +30,6 @@ from enginesmith.common.runners.survey import Survey
 _WORK = 30 * cost.WORK_PER_SECOND  # Each part of planning takes fewer inputs past this.
 _DERIVED = 16  # With four samples, enough to show the error that one input in ten exceeds
 _CALIBRATED = 24  # Inputs, for steady peaks. Derived samples make up the number.
-
-Measuring = Callable[[Arrays], Arrays | None]  # Sees each sample and size, and may give its result
-
-
-def fp32_trials(
-    model: ir.Model, samples: Sequence[Sample], known: Results, measuring: Measuring | None = None
-) -> Trials:
-    """What an earlier gate has `known` of the graph is not run again, but by `measuring`."""
-    run, nudged = graph_reference(model)
-
-    def reference(inputs: Arrays) -> Arrays:
-        return known.get(inputs) or run(inputs)
-
-    def measured(inputs: Arrays) -> Arrays:
-        return (measuring and measuring(inputs)) or reference(inputs)
-
-    cases = record(measured, samples, "Running the FP32 graph")
-    trials = Trials(cases, (reference, nudged), Contract.of(model), model)
-    trials.cover_the_ranges(measured)
-    return trials
 
 
 class Problem:
@@ -80,7 +59,7 @@ class Problem:
                 found = self.survey.ranges(inputs)
             return found if source is self._propagation.model else None
 
-        self.trials = fp32_trials(source, samples, known or Results(), measuring)
+        self.trials = trials_of(source, samples, Contract.of(source), known, measuring)
         self.trials.used = self.split.planning if self.split.is_blind else None
         self._calibration = self._calibrated(to, saved) if isinstance(to, Scaled) else None
 

@@ -19,7 +19,7 @@ from enginesmith.common.base.memory import release_memory
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.gate import Finding, Gate
 from enginesmith.common.gates.results import Results
-from enginesmith.common.gates.trials import Trials
+from enginesmith.common.gates.trials import Trials, trials_of
 from enginesmith.common.graph.contract import Contract, Range, adopted, carried_in
 from enginesmith.common.graph.files import load_model, save_model, subgraphs
 from enginesmith.common.graph.modules import label, pinned
@@ -28,7 +28,7 @@ from enginesmith.common.graph.passes.raise_opset import raised
 from enginesmith.common.graph.prepare import prepare
 from enginesmith.common.graph.products import is_product
 from enginesmith.common.planning.planner import Planner, Search
-from enginesmith.common.planning.problem import Problem, fp32_trials
+from enginesmith.common.planning.problem import Problem
 from enginesmith.common.planning.trial import AIM
 from enginesmith.common.precision.blocklist import convert_by_blocklist
 from enginesmith.common.precision.carried import narrow_carried
@@ -196,7 +196,7 @@ class PrecisionStage(Stage):
         """Their reference is the user's own graph, at its own opset."""
         if self._problem:
             return self._problem.trials
-        trials = fp32_trials(self._model, self._samples, self.known)
+        trials = trials_of(self._model, self._samples, Contract.of(self._model), self.known)
         if self._is_scaled:
             trials.cover_the_values()
         return trials

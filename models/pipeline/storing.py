@@ -10,8 +10,6 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.export.recipe_set import Chain
 from enginesmith.common.gates.metrics import Metric
-from enginesmith.common.graph.chance import first_random
-from enginesmith.common.graph.files import load_model
 from enginesmith.common.report.report import Report
 from enginesmith.runtime.verification import vectors
 from enginesmith.runtime.verification.recording import MOST_BYTES, Recorder, Subject
@@ -47,7 +45,8 @@ def store_vectors(
     chain: JudgedChain | None = None,
 ) -> None:
     """With no `patterns`, the first samples go in, as far as they fit."""
-    graphs = {n: each for n, each in graphs.items() if not first_random(load_model(each[0].fp32))}
+    recorders = {name: Recorder(subject) for name, (subject, _) in graphs.items()}
+    graphs = {name: each for name, each in graphs.items() if not recorders[name].is_random}
     chosen = {name: _chosen(samples, patterns) for name, (_, samples) in graphs.items()}
     roles = ["vectors", "samples"] if any(chosen.values()) else ["vectors"] if graphs else []
     with contextlib.ExitStack() as stack:
@@ -57,8 +56,8 @@ def store_vectors(
             writers[role] = stack.enter_context(
                 vectors.writing(delivery.path(vectors.ENDINGS[role]))
             )
-        for name, (subject, samples) in graphs.items():
-            recorder = Recorder(subject)
+        for name, (_, samples) in graphs.items():
+            recorder = recorders.pop(name)
             spare = recorder.made_up(writers["vectors"], bool(chosen[name]))
             writers["vectors"].index.graphs[name] = spare
             if some := chosen[name]:

@@ -24,6 +24,7 @@ from enginesmith.common.gates.inputs.probes import probes
 from enginesmith.common.gates.metrics import Metric, relative_error, worst_output
 from enginesmith.common.gates.probing import NARROW_SLACK
 from enginesmith.common.gates.results import Results
+from enginesmith.common.graph.chance import first_random
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.inputs.random_samples import random_samples
@@ -66,17 +67,18 @@ class Subject:
 
 class Recorder:
     def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+        self._subject, model = subject, load_model(subject.fp32)
+        self.is_random = bool(first_random(model))  # No other runner would draw the same numbers.
+        self._work = cost.declared_cost(model).work
         self._reference = _runner(subject.fp32, subject.results[0])
         self._emulation = _runner(subject.narrow, subject.results[1]) if subject.narrow else None
 
     def made_up(self, writer: VectorWriter, is_spare: bool = False) -> Suite:
         """Nothing of the user's goes into these. `is_spare` if the set has samples too."""
-        work = cost.declared_cost(load_model(self._subject.fp32)).work
-        if is_spare and self._subject.keeps_fp32 and work > _MINUTE_OF_WORK:
+        if is_spare and self._subject.keeps_fp32 and self._work > _MINUTE_OF_WORK:
             return Suite()  # A machine that does need them makes them from the FP32 graph.
         # A second shows a replay of stale values.
-        noise = _noise(self._subject.contract, 1 if work > cost.SECONDS_OF_WORK else 2)
+        noise = _noise(self._subject.contract, 1 if self._work > cost.SECONDS_OF_WORK else 2)
         return self._suite(writer, dict.fromkeys(noise, "noise"), _MOST_MADE_UP_BYTES, {})
 
     def of_samples(
@@ -248,8 +250,7 @@ def _runner(graph: Path, known: Results | None) -> Runner:
 
 
 def _has_evidence(metric: Metric, cases: Sequence[Case]) -> bool:
-    same = (case.compared(lambda _, case=case: case.expected) for case in cases)  # type: ignore[misc]
-    return not all(math.isnan(metric.measure(comparison)) for comparison in same)
+    return not all(math.isnan(metric.measure(case.with_itself)) for case in cases)
 
 
 def _is_array(value: object) -> bool:

@@ -29,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if done and no gate failed, 1 if a gate or a stage failed, 2 for bad input."""
     argv = sys.argv[1:] if argv is None else argv
     atexit.register(gc.freeze)  # With PyTorch loaded, Python's last collections take two seconds.
+    gc.set_threshold(50_000, 20, 20)  # Imports and graphs make many objects, and little garbage.
     as_json, verbose = "--json" in argv, False
     previous = signal.signal(signal.SIGTERM, _interrupt)
     with ledger.kept() as files:

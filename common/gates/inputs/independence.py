@@ -5,7 +5,6 @@ import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from enginesmith.common.base.arrays import Arrays, Sample, as_bytes
 from enginesmith.common.gates.inputs.roles import Roles, extremes
@@ -38,6 +37,8 @@ def _bound(count: int) -> float:
 
 def _groups(samples: Sequence[Sample]) -> list[int]:
     """Copies, crops of one photo and neighbouring frames get one number."""
+    from scipy.sparse.csgraph import connected_components  # Slow, and few runs get here
+
     roles, digests = Roles.of(samples), np.array([digest(s.inputs).hex() for s in samples])
     alike = digests[:, None] == digests
     for name, axis in roles.images.items():

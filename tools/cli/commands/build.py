@@ -36,15 +36,18 @@ def _for_a_graph(args: argparse.Namespace) -> Result:
         raise InputError("--require-gpu needs test vectors. Give the graph's report in its place.")
     if not args.output or not is_engine(args.output):
         raise InputError("The output, -o, must end in .engine, .plan or .trt.")
-    ledger.enter_inputs(*files_of(args.model))
-    contract, notes = engine_contract(load_model(args.model), options)
-    notes += notes_on(load_model(args.model))
-    report = Report("build", args.model.name, origin_of_graph(args.model), notes)
+    origin = origin_of_graph(args.model, model := load_model(args.model))
+    ledger.enter_inputs(*files_of(args.model, model))
+    differences = notes_on(model)
+    contract, notes = engine_contract(model, options)
+    del model  # The builder reads its own.
+    report = Report("build", args.model.name, origin, [*notes, *differences])
     report.contract = contract.stored()
     report.details.command = args.command_line
     # The report is M.engine.report.json, since M.report.json may be that of an export.
     with delivering(args.output, [""], report) as delivery:
         delivery.declare("", "engine")
         stage = EngineStage((args.model, args.model, delivery.path("")), options)
-        stage.run(delivery, skip="run `enginesmith check` on a GPU, with samples")
+        stage.skip = "run `enginesmith check` on a GPU, with samples"
+        stage.run(delivery)
     return report

@@ -21,8 +21,8 @@ from enginesmith.trt.differences import foreign_quantisation
 def execute(args: argparse.Namespace) -> Result:
     options, axes = arguments.fp16_options(args), engine_flags.ranges(args)
     stem, ending = stem_of(args.output), args.output.suffix
-    model = load_model(args.model)
-    ledger.enter_inputs(*files_of(args.model))
+    origin = origin_of_graph(args.model, model := load_model(args.model))
+    ledger.enter_inputs(*files_of(args.model, model))
     if kind := foreign_quantisation(model):
         raise InputError(f"{args.model} is already 8-bit, and not as TensorRT takes it: {kind}.")
     samples = arguments.samples(args, Contract.of(model).with_ranges(axes))
@@ -30,7 +30,7 @@ def execute(args: argparse.Namespace) -> Result:
     names = [sample.name for sample in samples]
     require_matches(args.vectors, names)
     precision, command = args.precision, "fp16" if args.precision == "fp16" else "quantize"
-    report = Report(command, args.model.name, origin_of_graph(args.model), samples=names)
+    report = Report(command, args.model.name, origin, samples=names)
     report.details.command = args.command_line
     endings = ending, f"{ending}.data", PLAN_ENDING, *ENDINGS.values()
     with delivering(stem, endings, report) as delivery:
