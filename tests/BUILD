@@ -84,7 +84,7 @@ py_test(
         "@enginesmith_detr//:model/config.json",
     ],
     env = {"DETR_CONFIG": "$(rootpath @enginesmith_detr//:model/config.json)"},
-    deps = ["//common/gates"],
+    deps = ["//common/vision"],
 )
 
 _IN_THE_README = ["//tools:enginesmith"] + [

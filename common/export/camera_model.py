@@ -1,8 +1,9 @@
 """Puts a camera's preprocessing before a recipe's module, and its pixels into the results."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +13,7 @@ from enginesmith.common.runners.torch_wrapper import Wrapper
 from enginesmith.common.vision.camera import Camera
 from enginesmith.common.vision.frame_input import FrameInput
 from enginesmith.common.vision.preprocessing import Placement, Preprocessing
-from enginesmith.common.vision.tasks import Detection
+from enginesmith.common.vision.tasks import Detection, Task
 
 Tensors = dict[str, Tensor]
 InFrame = Callable[[Tensors, Placement], Tensors]  # From the input's pixels to the frame's
@@ -40,13 +41,13 @@ class _Network(Wrapper):
 
 
 def with_camera(
-    recipe: Recipe, camera: Camera, preprocessing: Preprocessing, in_frame: InFrame | None = None
+    recipe: Recipe, camera: Camera, preprocessing: Preprocessing, in_frame: InFrame
 ) -> Recipe:
     """The recipe's samples are frames already."""
     at = preprocessing.placement(camera.height, camera.width)
 
     def wrapped(module: nn.Module) -> CameraModel:
-        network = _Network(module, recipe.outputs, lambda x: in_frame(x, at) if in_frame else x)
+        network = _Network(module, recipe.outputs, lambda x: in_frame(x, at))
         return CameraModel(network, camera, preprocessing)
 
     return dataclasses.replace(
@@ -58,34 +59,31 @@ def with_camera(
     )
 
 
-def detections_in_frame(task: Detection, results: Mapping[str, Tensor], at: Placement) -> Tensors:
-    """Boxes and keypoints. A list's spare rows stay 0."""
-    points, values = task.keypoint_shape or (0, 2)
-    scale, shift = at.scale.tolist(), at.shift.tolist()
+def results_in_frame(task: Task | None, results: Tensors, at: Placement) -> Tensors:
+    """A detector's boxes and keypoints. A list's spare rows stay 0."""
+    if not isinstance(task, Detection):
+        return results
+    (x, y), (left, top) = at.scale.tolist(), at.shift.tolist()
+    along_x, along_y, unmoved = (x, left), (y, top), (1, 0)
+    box, point = [along_x, along_y] * 2, [along_x, along_y, unmoved]
     if not task.packing:
-        values = results["keypoints"].shape[3] if "keypoints" in task.unpacked(results) else 2
-    point = (*scale, 1)[:values], (*shift, 0)[:values]
-    if task.packing:
-        rows, is_list = results["output0"], task.packing == "list"
-        rows = rows if is_list else rows.transpose(1, 2)
-        between = rows.shape[2] - 4 - points * values
-        scales = [*scale * 2, *[1] * between, *point[0] * points]
-        shifts = [*shift, *(shift if is_list else (0, 0)), *[0] * between, *point[1] * points]
-        if is_list:
-            return {**results, "output0": _moved(rows, scales, shifts, rows[..., 4:5] > 0)}
-        gain, bias = (torch.tensor(x, dtype=torch.float32)[:, None] for x in (scales, shifts))
-        return {**results, "output0": results["output0"] * gain + bias}
-    used = results["scores"][..., None] > 0 if "labels" in results else None
-    moved = {"boxes": _moved(results["boxes"], scale * 2, shift * 2, used)}
-    if "keypoints" in results:
-        moved["keypoints"] = _moved(
-            results["keypoints"], *point, None if used is None else used[..., None]
-        )
-    return {**results, **moved}
+        parts = task.unpacked(results)
+        used = parts["scores"][..., None] > 0 if "labels" in parts else None
+        moved = {"boxes": _moved(results["boxes"], box, used)}
+        if (points := results.get("keypoints")) is not None:
+            used = None if used is None else used[..., None]
+            moved["keypoints"] = _moved(points, point[: points.shape[3]], used)
+        return results | moved
+    rows, (count, values) = results["output0"], task.keypoint_shape or (0, 2)
+    between = [unmoved] * (rows.shape[2 if task.packing == "list" else 1] - 4 - count * values)
+    after = between + point[:values] * count
+    if task.packing == "list":
+        return results | {"output0": _moved(rows, box + after, rows[..., 4:5] > 0)}
+    centre_and_size = [along_x, along_y, (x, 0), (y, 0)]
+    return results | {"output0": _moved(rows, [[each] for each in centre_and_size + after], None)}
 
 
-def _moved(
-    x: Tensor, scales: Sequence[float], shifts: Sequence[float], used: Tensor | None
-) -> Tensor:
-    gain, bias = (torch.tensor(each, dtype=torch.float32) for each in (scales, shifts))
+def _moved(x: Tensor, steps: Sequence[object], used: Tensor | None) -> Tensor:
+    """`steps` are pairs of a scale and a shift, laid out as the last axes of `x` are."""
+    gain, bias = map(torch.tensor, np.moveaxis(np.array(steps, np.float32), -1, 0))
     return x * gain + (bias if used is None else bias * used)

@@ -5,31 +5,26 @@ import functools
 import inspect
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Sample, spaced
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.export.camera_model import CameraModel, detections_in_frame, with_camera
+from enginesmith.common.export.camera_model import CameraModel, results_in_frame, with_camera
 from enginesmith.common.export.recipe import BuiltIn, Recipe
 from enginesmith.common.export.sampling import checked, full_batches
-from enginesmith.common.gates.metrics import Comparison, Metric
+from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.graph.contract import Range
 from enginesmith.common.inputs.images import Photo, as_rgb, image_files, whole_bytes
 from enginesmith.common.inputs.samples import spooled
 from enginesmith.common.runners.pytorch import PyTorch, evaluating
 from enginesmith.common.runners.torch_wrapper import unwrapped
-from enginesmith.common.vision import card as cards
-from enginesmith.common.vision.card import Card
+from enginesmith.common.vision.card import ENDING, Card
 from enginesmith.common.vision.metrics import SHOWN_SCORE
 from enginesmith.common.vision.nms import Nms
-from enginesmith.common.vision.pictures import drawings, enlarged
-from enginesmith.common.vision.predictor import Predictor
-from enginesmith.common.vision.results import drawn
 from enginesmith.common.vision.tasks import Detection, Segmentation
 
 KIND = "vision"
@@ -58,9 +53,7 @@ def settled(recipe: Recipe, ranges: Mapping[str, Range]) -> Recipe:
     card = Card(recipe.preprocessing, task, recipe.camera)
     recipe = checked(dataclasses.replace(recipe, samples=_samples(recipe, card)), ranges)
     if card.camera:
-        in_frame = (
-            functools.partial(detections_in_frame, task) if isinstance(task, Detection) else None
-        )
+        in_frame = functools.partial(results_in_frame, task)
         recipe = with_camera(recipe, card.camera, card.preprocessing, in_frame)
     card, notes = _as_the_samples_show(card, recipe)
     own = {field: _own_metrics(recipe, field) for field in _METRICS}
@@ -74,15 +67,24 @@ def settled(recipe: Recipe, ranges: Mapping[str, Range]) -> Recipe:
         **merged,  # type: ignore[arg-type]
         kind=None if any(own.values()) else BuiltIn(name, card.stored()),
         notes=[*recipe.notes, *notes],
-        side_files={
-            **recipe.side_files,
-            cards.ENDING: json.dumps(card.stored(), indent=2).encode(),
-        },
-        pictures=recipe.pictures or (functools.partial(_compared, card) if task else None),
+        side_files={**recipe.side_files, ENDING: json.dumps(card.stored(), indent=2).encode()},
+        pictures=recipe.pictures or card.pictures,
     )
 
 
-def named_photos(photos: Sequence[Photo], most: int) -> Iterator[tuple[str, np.ndarray]]:
+def in_batches(singles: Iterable[Sample], size: int) -> list[Sample]:
+    """Batches of one become batches of `size`. They wait on the disk, not in memory."""
+
+    def joined(rows: Sequence[Sample]) -> Sample:
+        inputs = {
+            name: np.concatenate([row.inputs[name] for row in rows]) for name in rows[0].inputs
+        }
+        return Sample(rows[0].name, inputs)
+
+    return spooled(map(joined, full_batches(spooled(singles), size)))
+
+
+def _named_photos(photos: Sequence[Photo], most: int) -> Iterator[tuple[str, np.ndarray]]:
     """RGB bytes. A folder stands for the images below it, and of too many some are picked."""
     found: list[Photo] = []
     for photo in photos:
@@ -91,10 +93,8 @@ def named_photos(photos: Sequence[Photo], most: int) -> Iterator[tuple[str, np.n
     if len(found) > most:
         progress.note(f"Of {len(found)} photos, {most} are samples. --max-images takes more.")
     for index, photo in enumerate(spaced(found, most)):
-        yield (
-            photo.name if isinstance(photo, Path) else f"photo {index}",
-            whole_bytes(as_rgb(photo)),
-        )
+        name = photo.name if isinstance(photo, Path) else f"photo {index}"
+        yield name, whole_bytes(as_rgb(photo))
 
 
 def _samples(recipe: Recipe, card: Card) -> Sequence[Sample]:
@@ -112,9 +112,9 @@ def _samples(recipe: Recipe, card: Card) -> Sequence[Sample]:
         if (found := tuple(first[names[0]].shape[1:])) != shape and not recipe.dynamic_axes:
             raise InputError(f"The preprocessing makes {shape}, and the samples are {found}.")
         return recipe.samples
-    fed = [(name, card.fed(rgb)[0]) for name, rgb in named_photos(recipe.images, recipe.max_images)]
-    batches = full_batches(fed, len(first[names[0]]) if first else 1)
-    return spooled(Sample(b[0][0], {names[0]: np.concatenate([x for _, x in b])}) for b in batches)
+    photos = _named_photos(recipe.images, recipe.max_images)
+    fed = (Sample(name, {names[0]: card.fed(rgb)[0]}) for name, rgb in photos)
+    return in_batches(fed, len(first[names[0]]) if first else 1)
 
 
 def _as_the_samples_show(card: Card, recipe: Recipe) -> tuple[Card, list[str]]:
@@ -145,17 +145,3 @@ def _own_metrics(recipe: Recipe, field: str) -> Sequence[Metric]:
     if field == "quantized_metrics" and not given:
         return _own_metrics(recipe, "fp16_metrics")
     return () if given == getattr(Recipe, field) else given
-
-
-def _compared(card: Card, c: Comparison) -> Mapping[str, Image.Image]:
-    ((name, batch),) = c.inputs.items()
-    if card.camera:
-        pixels = card.camera.decoded(np.asarray(batch[0]))
-    else:
-        pixels = card.preprocessing.undone(batch[0])
-    pixels, pictures = enlarged(pixels), []
-    for side in (c.reference, c.candidate):
-        result = Predictor(card, lambda _: side, {name: 1}).result(pixels)  # noqa: B023
-        assert card.task is not None
-        pictures.append(drawn(pixels, result, card.task.label))
-    return drawings(pictures[0], pictures[1], "results")

@@ -80,9 +80,8 @@ class Camera:
     def fed(self, photo: Photo, fit: Fit) -> tuple[np.ndarray, Placement]:
         """A frame, and the photo's place in it. An array has to be a frame already."""
         if isinstance(photo, np.ndarray):
-            return self.checked(photo), Placement(
-                0, 0, self.width, self.height, (self.height, self.width)
-            )
+            whole = Placement(0, 0, self.width, self.height, (self.height, self.width))
+            return self.checked(photo), whole
         return self.framed(whole_bytes(as_rgb(photo)), fit)
 
     def framed(self, rgb: np.ndarray, fit: Fit) -> tuple[np.ndarray, Placement]:

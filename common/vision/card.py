@@ -9,15 +9,19 @@ from typing import Any
 
 import numpy as np
 import pydantic
+from PIL import Image
 
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
-from enginesmith.common.gates.metrics import Metric, relative_error
+from enginesmith.common.gates.metrics import Comparison, Metric, relative_error
 from enginesmith.common.inputs.json_file import require_format
 from enginesmith.common.vision import metrics
 from enginesmith.common.vision.camera import Camera
+from enginesmith.common.vision.pictures import drawings, first_output
 from enginesmith.common.vision.preprocessing import Placement, Preprocessing
-from enginesmith.common.vision.tasks import Classification, Segmentation, Task
+from enginesmith.common.vision.results import Result, drawn
+from enginesmith.common.vision.tasks import Classification, Detection, Segmentation, Task
 
 ENDING = "_vision.json"
 _FORMAT, _VERSION = "enginesmith.vision", 1
@@ -29,6 +33,7 @@ _LIMITS = {
     "quantized": {"px": 8, "score": 0.15, "percent": 10, "relative": EIGHT_BIT_BUDGET},
 }
 _RELATIVE = {"fp32": "error", "fp16": "fp16_error", "quantized": "quantized_error"}
+_READABLE = 480  # Pixels. A smaller input is enlarged, so that captions on it can be read.
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,35 @@ class Card:
             return self.preprocessing(rgb), self.preprocessing.placement(*rgb.shape[:2])
         frame, at = self.camera.framed(rgb, self.preprocessing.fit)
         return frame[None], at
+
+    def read(
+        self, outputs: Arrays, at: Placement, threshold: float | None = None, for_map: bool = False
+    ) -> Result:
+        """The first image's. `for_map` gives all classes, and the file's boxes uncut."""
+        if isinstance(task := self.task, Detection):
+            # A graph that suppresses has had its threshold chosen.
+            usual = task.suppression.conf if task.suppression else metrics.SHOWN_SCORE
+            least = usual if threshold is None else threshold
+            found = task.found(outputs, self.extent, least, every_class=for_map).in_photo(at)
+            return found if for_map else found.clipped(*at.photo)
+        if threshold is not None:
+            raise InputError("--threshold is for a detector, and this model is none.")
+        if isinstance(task, Classification):
+            return task.chances(outputs)[0]
+        if task is None:
+            raise InputError("The model's recipe states no task, so its outputs cannot be read.")
+        return task.classes(outputs, at.in_photo(self.extent), *at.photo)
+
+    def pictures(self, c: Comparison) -> Mapping[str, Image.Image]:
+        """Each side's results, drawn on the first image of the input."""
+        if (task := self.task) is None:
+            return first_output(c)
+        image = np.asarray(next(iter(c.inputs.values()))[0])
+        pixels = self.camera.decoded(image) if self.camera else self.preprocessing.undone(image)
+        (rows, columns), zoom = pixels.shape[:2], max(_READABLE // max(pixels.shape), 1)
+        pixels = pixels.repeat(zoom, 0).repeat(zoom, 1)
+        at = Placement(0, 0, columns, rows, pixels.shape[:2])
+        return drawings(c, lambda side: drawn(pixels, self.read(side, at), task.label), "results")
 
     def metrics(self, strictness: str) -> list[Metric]:
         """`strictness` is `fp32`, `fp16` or `quantized`."""

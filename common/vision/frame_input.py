@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from enginesmith.common.vision.camera import Camera
 from enginesmith.common.vision.preprocessing import Preprocessing
 
-_LUMA = (0.299, 0.587, 0.114)  # BT.601's shares of red, green and blue
+LUMA = (0.299, 0.587, 0.114)  # BT.601's shares of red, green and blue
 _BLACK, _LUMA_LEVELS, _NO_COLOUR, _COLOUR_LEVELS = 16, 219, 128, 224  # Its limited range
 
 
@@ -26,17 +26,15 @@ class FrameInput(nn.Module):
         right = preprocessing.width - at.left - at.columns
         bottom = preprocessing.height - at.top - at.rows
         self._margins = [max(margin, 0) for margin in (at.left, right, at.top, bottom)]
-        mean, std = (
-            np.broadcast_to(x, preprocessing.channels)
-            for x in (preprocessing.mean, preprocessing.std)
-        )
+        mean = np.broadcast_to(preprocessing.mean, preprocessing.channels)
+        std = np.broadcast_to(preprocessing.std, preprocessing.channels)
         self.gain, self.bias = _by_channel(1 / (255 * std)), _by_channel(-mean / std)
         self._centres = bool(mean.any())
-        red, green, blue = _LUMA
+        red, green, blue = LUMA
         step = 2 * 255 / _COLOUR_LEVELS
         self.from_u = _by_channel(step * (1 - blue) * np.array([0, -blue / green, 1]))
         self.from_v = _by_channel(step * (1 - red) * np.array([1, -red / green, 0]))
-        self.luma = _by_channel(np.array(_LUMA[:: -1 if camera.pixels == "bgr" else 1]))
+        self.luma = _by_channel(np.array(LUMA[:: -1 if camera.pixels == "bgr" else 1]))
         self.filters = nn.Sequential()
         is_plain = not preprocessing.smooths and preprocessing.resample == Image.Resampling.BILINEAR
         if self._size != at.photo and not is_plain:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from enginesmith.common.gates.detections import SAME_REGION, overlap
 from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of
-from enginesmith.common.vision.objects import Objects
+from enginesmith.common.vision.objects import SAME_REGION, Objects, overlap
 from enginesmith.common.vision.suppression import Suppression
 from enginesmith.common.vision.tasks import Classification, Detection, Segmentation
 
@@ -39,9 +38,8 @@ def mask_metrics(mask_mismatch: float = 2, output: str | None = None) -> list[Me
 
     def measure(c: Comparison) -> float:
         name = output or next(iter(c.reference))
-        return _mismatch(
-            *(Segmentation().chances({name: x[name]}) for x in (c.reference, c.candidate))
-        )
+        sides = ({name: side[name]} for side in (c.reference, c.candidate))
+        return _mismatch(*map(Segmentation().chances, sides))
 
     return [Metric("mask_mismatch", mask_mismatch, measure, "%")]
 
@@ -74,15 +72,15 @@ class DetectionErrors:
         return [dataclasses.replace(m, pooled=is_list and m.name != "score_error") for m in found]
 
     def _worst(self, c: Comparison) -> dict[str, float]:
-        scores = [self.task.unpacked(side)["scores"] for side in (c.reference, c.candidate)]
+        sides = (self.task.rows(side, self.extent) for side in (c.reference, c.candidate))
         worst = dict.fromkeys(_UNITS, math.nan)
-        for image, (expected, found) in enumerate(zip(*scores, strict=True)):
-            a, b = (self.task.rows(side, image, self.extent) for side in (c.reference, c.candidate))
-            if expected.ndim == 1:
+        for a, b in zip(*sides, strict=True):
+            if a.chances is None:
                 figures = self._of_lists(a, b)
             else:
                 figures = self._of_pairs(a, b, is_list=False)
-                figures["score_error"] = np.abs(found - expected).max() * SHOWN_SCORE / self.sure
+                figures["score_error"] = np.abs(b.chances - a.chances).max()
+            figures["score_error"] *= SHOWN_SCORE / self.sure
             worst |= {name: float(np.fmax(worst[name], x)) for name, x in figures.items()}
         return worst
 
@@ -102,9 +100,8 @@ class DetectionErrors:
             # A point that comes into view or leaves it counts as moved by the box's diagonal.
             diagonal = np.linalg.norm(a.boxes[:, 2:] - a.boxes[:, :2], axis=1, keepdims=True)
             flipped = np.maximum(apart[..., 2:].sum(axis=2) - SHOWN_SCORE, 0) * diagonal
-            figures["keypoint_px"] = summary(
-                (apart[..., :2].max(axis=2) * seen + flipped).max(axis=1)
-            )
+            moved = apart[..., :2].max(axis=2) * seen + flipped
+            figures["keypoint_px"] = summary(moved.max(axis=1))
         if a.prototypes is not None:
             best = np.argsort(-weights * a.scores, kind="stable")[:_MASKS]
             masks = (side[best].coarse_masks(a.boxes[best]) for side in (a, b))
@@ -113,15 +110,14 @@ class DetectionErrors:
         return figures
 
     def _of_lists(self, a: Objects, b: Objects) -> dict[str, float]:
-        error = max(self._shortfall(a, b), self._shortfall(b, a)) * SHOWN_SCORE / self.sure
+        error = max(self._shortfall(a, b), self._shortfall(b, a))
         a, b = a[a.scores > 0], b[b.scores > 0]
         if not len(a) or not len(b):
             return {"score_error": error}
         alike = overlap(a.boxes[:, None], b.boxes)
         gaps = np.abs(np.subtract.outer(a.scores, b.scores))
-        partner = (alike + (1 - _SAME_BOX) * np.equal.outer(a.labels, b.labels) - gaps).argmax(
-            axis=1
-        )
+        same_class = np.equal.outer(a.labels, b.labels)
+        partner = (alike + (1 - _SAME_BOX) * same_class - gaps).argmax(axis=1)
         (rows,) = np.nonzero(alike[np.arange(len(a)), partner] >= SAME_REGION)
         pairs = self._of_pairs(a[rows], b[partner[rows]], is_list=True) if len(rows) else {}
         return pairs | {"score_error": error}

@@ -106,3 +106,11 @@ class MapsAndChancesTest(parameterized.TestCase):
         flat = np.full((1, 1000), 0.001)
         metrics = Card(HOW, Classification(logits=False)).metrics("fp16")
         self.assertEqual(missed(metrics, {"y": flat}, {"y": flat * 1.2}), ["score_error"])
+
+
+class PicturesTest(parameterized.TestCase):
+    def test_a_box_is_drawn_where_it_lies_in_a_cropped_input(self):
+        card = Card(Preprocessing("crop", 60, 60, share=0.5), Detection())
+        c = Comparison({"x": np.zeros((1, 3, 60, 60))}, listed(VAN), listed(VAN))
+        drawn = np.asarray(card.pictures(c)["Candidate"]).any(axis=2)
+        self.assertAlmostEqual(np.flatnonzero(drawn[400])[0], 40 * 480 / 60, delta=2)

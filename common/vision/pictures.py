@@ -1,15 +1,16 @@
 """Pictures of what a gate compared, for the HTML report."""
 
+from collections.abc import Callable
+
 import numpy as np
 from PIL import Image
 
-from enginesmith.common.base.arrays import is_float
+from enginesmith.common.base.arrays import Arrays, is_float
 from enginesmith.common.gates.metrics import Comparison
 
 # Lightness rises all the way, so a picture also reads in grey.
 _COLOURS = np.array([(12, 8, 56), (88, 24, 128), (184, 56, 108), (244, 132, 44), (252, 244, 160)])
 _SMALLEST_SIDE = 16  # Of an output's last two axes, for them to be drawn as they are
-_READABLE = 480
 
 
 def heat_map(values: np.ndarray, span: tuple[float, float] | None = None) -> Image.Image:
@@ -33,17 +34,14 @@ def heat_maps(reference: np.ndarray, candidate: np.ndarray, what: str) -> dict[s
     }
 
 
-def drawings(reference: Image.Image, candidate: Image.Image, what: str) -> dict[str, Image.Image]:
-    """Two drawings of one size, and where they differ."""
+def drawings(
+    c: Comparison, draw: Callable[[Arrays], Image.Image], what: str
+) -> dict[str, Image.Image]:
+    """A drawing of each side's outputs, and where the two differ."""
+    reference, candidate = draw(c.reference), draw(c.candidate)
     apart = np.abs(np.asarray(reference, float) - np.asarray(candidate, float)).max(axis=2)
     where = heat_map(apart, (0, 255))
     return {f"Reference: {what}": reference, "Candidate": candidate, "Difference": where}
-
-
-def enlarged(pixels: np.ndarray) -> np.ndarray:
-    """A small input, so that captions on it can be read."""
-    zoom = max(_READABLE // max(pixels.shape), 1)
-    return pixels.repeat(zoom, 0).repeat(zoom, 1)
 
 
 def first_output(c: Comparison) -> dict[str, Image.Image]:

@@ -1,6 +1,6 @@
 """What a vision model's outputs mean."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -57,10 +57,8 @@ class Segmentation(_Labelled):
         """The first image's, (height, width). `extent` is the input's box in those pixels."""
         logits = _first(outputs, "(B, classes, h, w)")[0]
         logits = np.concatenate([0 * logits, logits]) if len(logits) == 1 else logits
-        best, found = (
-            np.full((height, width), -np.inf, np.float32),
-            np.full((height, width), UNSEEN),
-        )
+        best = np.full((height, width), -np.inf, np.float32)
+        found = np.full((height, width), UNSEEN)
         for index, plane in enumerate(logits):
             plane = stretched(plane, extent, (0, 0, width, height))
             found[plane > best], best = index, np.fmax(best, plane)
@@ -79,7 +77,7 @@ class Detection(_Labelled):
         packing: Ultralytics' files hold all that in `output0`, and prototypes in `output1`: as
             `candidates` (B, 4 + classes + more, N) with centres and sizes, or as a `list`
             (B, N, 6 + more).
-        keypoint_shape: Of a packed pose.
+        keypoint_shape: Of a pose whose keypoints are packed or flat.
         suppression: What the graph's own `Nms` does. An export fills it in.
     """
 
@@ -98,48 +96,44 @@ class Detection(_Labelled):
                     "A detector's outputs are named boxes (B, N, 4), and scores (B, N, classes) or "
                     f"scores and labels (B, N). This model's are {has}."
                 )
-            return {name: outputs[name] for name in _PARTS if name in outputs}
-        if self.packing == "list":
-            rows, end = outputs["output0"], 6
+            parts = {name: outputs[name] for name in _PARTS if name in outputs}
+            more = parts.get("keypoints")
+        elif self.packing == "list":
+            rows = outputs["output0"]
             parts = {"boxes": rows[..., :4], "scores": rows[..., 4], "labels": rows[..., 5]}
+            more = rows[..., 6:]
         else:
             rows, end = outputs["output0"].swapaxes(1, 2), 4 + len(self.labels)
             corners = rows[..., [0, 1, 0, 1]]
             corners[..., :2] -= rows[..., 2:4] / 2
             corners[..., 2:] += rows[..., 2:4] / 2
-            parts = {"boxes": corners, "scores": rows[..., 4:end]}
-        if self.keypoint_shape:
-            parts["keypoints"] = rows[..., end:].reshape(*rows.shape[:2], *self.keypoint_shape)
-        elif "output1" in outputs:
-            parts |= {"coefficients": rows[..., end:], "prototypes": outputs["output1"]}
+            parts, more = {"boxes": corners, "scores": rows[..., 4:end]}, rows[..., end:]
+        if self.keypoint_shape and more is not None:
+            parts["keypoints"] = more.reshape(*more.shape[:2], *self.keypoint_shape)
+        elif self.packing and "output1" in outputs:
+            parts |= {"coefficients": more, "prototypes": outputs["output1"]}
         return parts
 
-    def rows(self, outputs: Arrays, image: int, extent: np.ndarray) -> Objects:
-        """All of one image's, each with its best class. `extent` is the input's box."""
-        parts = {name: part[image] for name, part in self.unpacked(outputs).items()}
-        if "labels" not in parts:
-            self._require_classes(parts["scores"].shape[1])
-            parts |= {"labels": parts["scores"].argmax(1), "scores": parts["scores"].max(1)}
-        return Objects(**parts | {"labels": parts["labels"].astype(int)}, extent=extent)
+    def rows(self, outputs: Arrays, extent: np.ndarray) -> Iterator[Objects]:
+        """All of each image's. `extent` is the input's box."""
+        whole = self.unpacked(outputs)
+        for image in range(len(whole["boxes"])):
+            parts = {name: part[image] for name, part in whole.items()}
+            if "labels" in parts:
+                yield Objects(**parts | {"labels": parts["labels"].astype(int)}, extent=extent)
+            else:
+                self._require_classes(parts["scores"].shape[1])
+                yield Objects.candidates(parts.pop("scores"), **parts, extent=extent)
 
     def found(
         self, outputs: Arrays, extent: np.ndarray, least: float, every_class: bool = False
     ) -> Objects:
-        """The first image's objects that score over `least`, best first.
-
-        With `every_class` a candidate counts for each of its classes, as it does for mAP.
-        """
-        rows, scores = self.rows(outputs, 0, extent), self.unpacked(outputs)["scores"][0]
-        if scores.ndim == 1:
-            order = np.argsort(-scores, kind="stable")
-            return rows[order[scores[order] > least]]
-        if every_class:
-            places, labels = np.nonzero(scores > least)
-            kept = surviving(rows.boxes[places], scores[places, labels], labels, Suppression(least))
-            rows = rows[places[kept]]
-            rows.labels[:], rows.scores[:] = labels[kept], scores[places[kept], labels[kept]]
-            return rows
-        return rows[surviving(rows.boxes, rows.scores, rows.labels, Suppression(least))]
+        """The first image's objects that score `least`, best first."""
+        rows = next(self.rows(outputs, extent))
+        if rows.chances is None:
+            return rows.scoring(least)
+        rows = rows.for_each_class(least) if every_class else rows
+        return rows[surviving(rows, Suppression(least))]
 
 
 Task = Classification | Segmentation | Detection

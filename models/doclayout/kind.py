@@ -17,12 +17,9 @@ def _predictor(model: Model) -> Any:
 
 
 def _metrics(settings: Settings, strictness: Strictness) -> Sequence[Metric]:
-    from enginesmith.models.doclayout import metrics
+    from enginesmith.models.doclayout.metrics import layout_metrics
 
-    floats = {"fp32": metrics.onnx_metrics, "fp16": metrics.fp16_metrics}
-    return floats.get(strictness, metrics.quantized_metrics)(
-        settings["masks"], settings["at_least"]
-    )
+    return layout_metrics(strictness, settings["masks"], settings["at_least"])
 
 
 KIND = Kind("doclayout", with_tensors(INPUT, ORDER), _predictor, _metrics)

@@ -1,20 +1,18 @@
 """Judges the layout that a user sees, after pairing the queries of the two sides."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import expit
 
 from enginesmith.common.base.arrays import Arrays
-from enginesmith.common.gates import detections
 from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, relative_l2
+from enginesmith.common.vision.objects import mask_overlaps
+from enginesmith.common.vision.queries import match
 from enginesmith.models.doclayout import regions
-from enginesmith.models.doclayout.conventions import BOXES, LOGITS, MASKS, ORDER, SCORE_THRESHOLD
+from enginesmith.models.doclayout.conventions import BOXES, LOGITS, MASKS, ORDER
 
-_BEST_QUERIES = 10
 # TopK sorts 300 of 13,125 proposals. Near its cut a tie decides which of them are queries at all.
 # These are the shares of the rows that are so near: rounding to half moves a rank by up to 70.
 _NEAR_THE_CUT_FP32, _NEAR_THE_CUT_FP16 = 0.02, 0.25
@@ -28,15 +26,6 @@ _EXPORT_BUDGET = 1e-3
 _PER_QUERY = {LOGITS, BOXES, MASKS}
 
 
-def judged_queries(results: Iterable[Arrays]) -> int:
-    """How many of the best to judge whatever they score, since two empty lists are no evidence.
-
-    `results` is read only until a region is found.
-    """
-    found = any(expit(outputs[LOGITS].max()) >= SCORE_THRESHOLD for outputs in results)
-    return 0 if found else _BEST_QUERIES
-
-
 @dataclass(frozen=True)
 class _Tolerance:
     near_the_cut: float
@@ -45,30 +34,23 @@ class _Tolerance:
     rescored: float  # The share of a faint region's score
     faint_percent: float  # A query that is unsure of its region is the first to move.
 
-    def limits(self, masks: bool) -> dict[str, tuple[float, str]]:
-        limits = {"regions_changed": (0.0, "%"), "box_px": (self.box_px, "px")}
-        limits |= {"mask_mismatch": (self.mask_percent, "%")} if masks else {}
-        return limits | {"order_swaps": (0, ""), "faint_changed": (self.faint_percent, "%")}
+
+_TOLERANCES = {
+    "fp32": _Tolerance(_NEAR_THE_CUT_FP32, 0.1, 1, 0.01, 100 / _ONE_IN),
+    # A box may move by one cell of the masks, as a detector's may in `export hf`.
+    "fp16": _Tolerance(_NEAR_THE_CUT_FP16, 4, 10, 0.1, 5),
+    # The regions and their order stay. A box may move by 1 % of the page, under a line of text.
+    "quantized": _Tolerance(_NEAR_THE_CUT_FP16, 8, 20, 0.4, 10),
+}
 
 
-_FP32 = _Tolerance(_NEAR_THE_CUT_FP32, 0.1, 1, 0.01, 100 / _ONE_IN)
-# A box may move by one cell of the masks, as a detector's may in `export hf`.
-_FP16 = _Tolerance(_NEAR_THE_CUT_FP16, 4, 10, 0.1, 5)
-# The regions and their order stay. A box may move by 1 % of the page, under a line of text.
-_EIGHT_BITS = _Tolerance(_NEAR_THE_CUT_FP16, 8, 20, 0.4, 10)
-
-
-def onnx_metrics(masks: bool, at_least: int = 0) -> list[Metric]:
-    limits = {"error": (_EXPORT_BUDGET, "")} | _FP32.limits(masks)
-    return metrics_of(partial(_worst_page, at_least, _FP32), limits, "onnx_")
-
-
-def fp16_metrics(masks: bool, at_least: int = 0) -> list[Metric]:
-    return metrics_of(partial(_worst_page, at_least, _FP16), _FP16.limits(masks))
-
-
-def quantized_metrics(masks: bool, at_least: int = 0) -> list[Metric]:
-    return metrics_of(partial(_worst_page, at_least, _EIGHT_BITS), _EIGHT_BITS.limits(masks))
+def layout_metrics(strictness: str, masks: bool, at_least: int = 0) -> list[Metric]:
+    how, is_exact = _TOLERANCES[strictness], strictness == "fp32"
+    limits = {"error": (_EXPORT_BUDGET, "")} if is_exact else {}
+    limits |= {"regions_changed": (0.0, "%"), "box_px": (how.box_px, "px")}
+    limits |= {"mask_mismatch": (how.mask_percent, "%")} if masks else {}
+    limits |= {"order_swaps": (0, ""), "faint_changed": (how.faint_percent, "%")}
+    return metrics_of(partial(_worst_page, at_least, how), limits, "onnx_" if is_exact else "")
 
 
 def _worst_page(at_least: int, how: _Tolerance, c: Comparison) -> dict[str, float]:
@@ -82,18 +64,15 @@ def _page(c: Comparison, index: int, at_least: int, how: _Tolerance) -> dict[str
     expected, found = ({name: side[name][index] for name in c.reference} for side in sides)
     unlike = np.zeros((len(expected[LOGITS]),) * 2)
     if MASKS in expected:
-        unlike = 1 - detections.mask_overlaps(expected[MASKS] > 0, found[MASKS] > 0)
-    reference, candidate = (regions.detections(side, index, *size) for side in sides)
-    matching = detections.match(
-        reference, candidate, SCORE_THRESHOLD, at_least, unlike, how.near_the_cut
-    )
+        unlike = 1 - mask_overlaps(expected[MASKS] > 0, found[MASKS] > 0)
+    reference, candidate = (regions.queries(side, index, *size) for side in sides)
+    matching = match(reference, candidate, at_least, unlike, how.near_the_cut)
     ours, theirs = matching.ours, matching.partner[matching.ours]
-    faint = matching.faint
-    masks_differ = 100 * unlike[faint.rows, matching.partner[faint.rows]] > how.mask_percent
+    masks_differ = 100 * unlike[:, matching.partner].diagonal() > how.mask_percent
     return {
-        "faint_changed": faint.changed_percent(how.box_px, how.rescored, masks_differ),
-        "regions_changed": 100 * matching.changed_share,
-        "box_px": _nearly_worst(matching.offsets),
+        "faint_changed": matching.faint_changed(how.box_px, how.rescored, masks_differ),
+        "regions_changed": matching.changed_percent,
+        "box_px": _nearly_worst(matching.offsets[ours]),
         "mask_mismatch": 100 * _nearly_worst(unlike[ours, theirs]),
         "order_swaps": _order_swaps(expected, found, ours, theirs) if len(ours) else math.nan,
         "error": _error(expected, found, ours, theirs) if len(ours) else math.nan,

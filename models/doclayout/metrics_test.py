@@ -3,39 +3,42 @@ from absl.testing import parameterized
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.gates.gate import Case, judge
-from enginesmith.models.doclayout import metrics
+from enginesmith.common.vision.queries import always_judged
+from enginesmith.models.doclayout.metrics import layout_metrics
+from enginesmith.models.doclayout.regions import queries
 
 PAGE = Sample("page", {"pixel_values": np.zeros((1, 3, 800, 800), np.float32)})
 QUERIES = 12
 
 
-def outputs(queries=range(QUERIES), reading=range(QUERIES), score=3.0):
+def outputs(rows=range(QUERIES), reading=range(QUERIES), score=3.0):
     """Four paragraphs down a page, and then queries that find nothing."""
     logits, masks = np.full((QUERIES, 3), -8.0), np.full((QUERIES, 48, 48), -5.0)
     logits[range(4), [0, 1, 1, 2]] = score
     boxes = np.array([[0.5, (q + 0.5) / QUERIES, 0.8, 0.07] for q in range(QUERIES)])
     for query in range(QUERIES):
         masks[query, 4 * query : 4 * query + 4, 5:43] = 5
-    rows, place = list(queries), np.argsort(reading)
+    rows, place = list(rows), np.argsort(reading)
     order = np.where(np.less.outer(place[rows], place[rows]), 6.0, -6.0)
     found = {"logits": logits[rows], "pred_boxes": boxes[rows], "out_masks": masks[rows]}
     found["order_logits"] = np.where(np.tri(QUERIES, dtype=bool), -1e4, order)
     return {name: array[None].astype(np.float32) for name, array in found.items()}
 
 
-def missed(candidate, reference=None, chosen=None):
-    cases = [Case(PAGE, reference or outputs())]
-    gate = judge(
-        "", "", cases, lambda _: candidate, chosen or metrics.fp16_metrics(masks=True)
-    ).gate
+def missed(candidate, reference=None, strictness="fp16", at_least=0):
+    cases, metrics = (
+        [Case(PAGE, reference or outputs())],
+        layout_metrics(strictness, True, at_least),
+    )
+    gate = judge("", "", cases, lambda _: candidate, metrics).gate
     return [figure.metric for figure in gate.figures if not figure.passed]
 
 
 class MetricsTest(parameterized.TestCase):
-    @parameterized.parameters(metrics.onnx_metrics, metrics.fp16_metrics)
-    def test_the_same_layout_in_other_rows_passes(self, chosen):
+    @parameterized.parameters("fp32", "fp16")
+    def test_the_same_layout_in_other_rows_passes(self, strictness):
         reordered = outputs([1, 0, 3, 2, *range(QUERIES - 1, 3, -1)])
-        self.assertEmpty(missed(reordered, chosen=chosen(masks=True)))
+        self.assertEmpty(missed(reordered, strictness=strictness))
 
     def test_a_box_shifted_by_8_px_fails(self):
         candidate = outputs()
@@ -48,11 +51,11 @@ class MetricsTest(parameterized.TestCase):
         candidate["logits"][0, 1] = logits
         self.assertEqual(missed(candidate), ["regions_changed"])
 
-    @parameterized.product(chosen=(metrics.onnx_metrics, metrics.fp16_metrics), kind=(0, 1, 2, 3))
-    def test_a_row_under_the_threshold_counts(self, chosen, kind):
+    @parameterized.product(strictness=("fp32", "fp16"), kind=(0, 1, 2, 3))
+    def test_a_row_under_the_threshold_counts(self, strictness, kind):
         reference, candidate = outputs(), outputs()
         reference["logits"][0, 5, 1] = candidate["logits"][0, 5, 1] = -1.5  # A score of 0.18
-        self.assertEmpty(missed(candidate, reference, chosen(True)))
+        self.assertEmpty(missed(candidate, reference, strictness))
         name, place, value = (
             ("logits", np.s_[0, 5, 1], -8),
             ("logits", np.s_[0, 6, 1], -1),
@@ -60,7 +63,7 @@ class MetricsTest(parameterized.TestCase):
             ("out_masks", np.s_[0, 5, :, 24:], -5),
         )[kind]
         candidate[name][place] = value
-        self.assertEndsWith(missed(candidate, reference, chosen(True))[-1], "faint_changed")
+        self.assertEndsWith(missed(candidate, reference, strictness)[-1], "faint_changed")
 
     def test_a_swapped_reading_order_fails(self):
         swapped = outputs(reading=[0, 2, 1, *range(3, QUERIES)])
@@ -74,14 +77,16 @@ class MetricsTest(parameterized.TestCase):
     def test_an_error_that_no_user_would_see_still_fails_the_fp32_gate(self):
         candidate = outputs()
         candidate["order_logits"] *= 1.01
-        self.assertEqual(missed(candidate, chosen=metrics.onnx_metrics(True)), ["onnx_error"])
+        self.assertEqual(missed(candidate, strictness="fp32"), ["onnx_error"])
 
     def test_two_empty_pages_do_not_pass_as_such(self):
         empty, moved = outputs(score=-3), outputs(score=-3)
         self.assertLen(missed(empty, empty), 4)
-        best = metrics.fp16_metrics(True, metrics.judged_queries([empty]))
+        best = "fp16", always_judged([queries(empty, 0, 800, 800)])
         moved["pred_boxes"][0, 0, 0] += 0.02
-        self.assertEqual((missed(empty, empty, best), missed(moved, empty, best)), ([], ["box_px"]))
+        self.assertEqual(
+            (missed(empty, empty, *best), missed(moved, empty, *best)), ([], ["box_px"])
+        )
 
 
 class EndOfTheListTest(parameterized.TestCase):

@@ -22,12 +22,8 @@ class Original(nn.Module):
 
     def forward(self, pixel_values: Tensor) -> tuple[Tensor, ...]:
         found = self.detector(pixel_values=pixel_values)
-        return (
-            found.logits,
-            found.pred_boxes,
-            found.order_logits,
-            *([found.out_masks] if self.masks else []),
-        )
+        results = found.logits, found.pred_boxes, found.order_logits
+        return (*results, found.out_masks) if self.masks else results
 
 
 class Deployed(nn.Module):

@@ -1,10 +1,9 @@
 """From a page to its regions, in reading order."""
 
-import dataclasses
 import itertools
 import json
 import os
-from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import Photo, as_rgb
 from enginesmith.common.inputs.text_file import read_lines
+from enginesmith.common.vision.tasks import Detection
 from enginesmith.models.doclayout import conventions as graph
 from enginesmith.models.doclayout.pages import network_input, read_pages
 from enginesmith.models.doclayout.regions import Region, regions
@@ -27,8 +27,8 @@ _OUTPUTS = (graph.LOGITS, graph.BOXES, graph.ORDER)
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.batch, _, *self._size = image_shape(model, [graph.INPUT], "document layout")
-        self.labels = _labels(model)
+        self._batch, _, *self._size = image_shape(model, [graph.INPUT], "document layout")
+        self.label = Detection(_labels(model)).label
 
     def __call__(
         self, page: Photo, threshold: float = graph.SCORE_THRESHOLD, number: int = 1
@@ -42,25 +42,21 @@ class Predictor:
             pages = (as_rgb(each) for each in [page])
         if (pixels := next(itertools.islice(pages, number - 1, None), None)) is None:
             raise InputError(f"The document has no page {number}.")
-        return self.described(pixels, self.regions([pixels], threshold)[0])
+        return self.described(pixels, self.regions(pixels, threshold))
 
-    def regions(self, pages: Sequence[np.ndarray], threshold: float) -> list[list[Region]]:
-        """Of at most a batch of pages, each (H, W, 3) on the 0..255 scale."""
-        feed = [network_input(pixels, *self._size) for pixels in pages]
-        feed += feed[-1:] * (self.batch - len(feed))
-        outputs = finite_results(self._model, {graph.INPUT: np.stack(feed)}, _OUTPUTS)
-        return [regions(outputs, index, pixels, threshold) for index, pixels in enumerate(pages)]
+    def regions(self, pixels: np.ndarray, threshold: float) -> list[Region]:
+        """Of a page (H, W, 3) on the 0..255 scale."""
+        fed = network_input(pixels, *self._size)[None].repeat(self._batch, axis=0)
+        return regions(finite_results(self._model, {graph.INPUT: fed}, _OUTPUTS), pixels, threshold)
 
-    def described(self, pixels: np.ndarray, found: Sequence[Region]) -> dict[str, Any]:
-        listed = [
-            dataclasses.asdict(r) | {"label": r.name(self.labels), "class": r.label} for r in found
-        ]
+    def described(self, pixels: np.ndarray, found: list[Region]) -> dict[str, Any]:
+        listed = [asdict(r) | {"label": self.label(r.label), "class": r.label} for r in found]
         return {"width": pixels.shape[1], "height": pixels.shape[0], "regions": listed}
 
 
-def _labels(model: Model) -> dict[int, str]:
+def _labels(model: Model) -> list[str]:
     if is_engine(model.path):
-        return dict(enumerate(read_lines(model.side_file(graph.LABELS_ENDING))))
+        return read_lines(model.side_file(graph.LABELS_ENDING))
     if graph.LABELS_KEY not in model.metadata:
         progress.note(f"{model.path} does not name its classes, so they are numbered.")
-    return dict(enumerate(json.loads(model.metadata.get(graph.LABELS_KEY, "[]"))))
+    return json.loads(model.metadata.get(graph.LABELS_KEY, "[]"))

@@ -1,15 +1,16 @@
 """From the graph's outputs to what a user sees: regions, in reading order, with outlines."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from PIL import Image
 from scipy.special import expit
 
 from enginesmith.common.base.arrays import Arrays
-from enginesmith.common.gates.detections import Detections, decode
-from enginesmith.common.vision.drawing import corners
+from enginesmith.common.vision.objects import Objects
+from enginesmith.common.vision.queries import decode
+from enginesmith.common.vision.results import Namer, corners, outlined
 from enginesmith.models.doclayout.conventions import BOXES, LOGITS, MASKS, ORDER
 
 _SIMPLIFY = 0.004  # An outline may stray from its mask by this share of its length.
@@ -26,11 +27,8 @@ class Region:
     box: list[float]  # Left, top, right, bottom
     polygon: list[tuple[float, float]]
 
-    def name(self, labels: Mapping[int, str]) -> str:
-        return labels.get(self.label, str(self.label))
 
-
-def detections(outputs: Arrays, index: int, height: int, width: int) -> Detections:
+def queries(outputs: Arrays, index: int, height: int, width: int) -> Objects:
     return decode(outputs[LOGITS][index], outputs[BOXES][index], height, width, background=False)
 
 
@@ -40,10 +38,10 @@ def places(order_logits: np.ndarray) -> np.ndarray:
     return np.triu(before, 1).sum(axis=0) + np.triu(1 - before, 1).sum(axis=1)
 
 
-def regions(outputs: Arrays, index: int, pixels: np.ndarray, threshold: float) -> list[Region]:
-    """Those of one page of the batch. A query that passes in two classes gives two regions."""
+def regions(outputs: Arrays, pixels: np.ndarray, threshold: float) -> list[Region]:
+    """Those of the batch's first page. A query that passes in two classes gives two regions."""
     height, width = pixels.shape[:2]
-    found, place = detections(outputs, index, height, width), places(outputs[ORDER][index])
+    found, place = queries(outputs, 0, height, width), places(outputs[ORDER][0])
     best = np.argsort(-found.chances, axis=None, kind="stable")[: len(found.chances)]
     pairs = zip(*np.unravel_index(best, found.chances.shape), strict=True)
     kept = sorted((p for p in pairs if found.chances[p] >= threshold), key=lambda p: place[p[0]])
@@ -51,12 +49,17 @@ def regions(outputs: Arrays, index: int, pixels: np.ndarray, threshold: float) -
     for order, (query, label) in enumerate(kept, 1):
         box, outline = found.boxes[query].astype(np.float32), []
         if MASKS in outputs:
-            mask = expit(outputs[MASKS][index, query]) > threshold
+            mask = expit(outputs[MASKS][0, query]) > threshold
             outline = _outline(mask, box.astype(int), height, width)
         polygon = outline if len(outline) >= 4 else corners(box.astype(int).tolist())
         score = float(found.chances[query, label])
         result.append(Region(order, int(label), score, box.tolist(), polygon))
     return result
+
+
+def drawn(pixels: np.ndarray, found: list[Region], name: Namer) -> Image.Image:
+    """The page with its regions, numbered in reading order."""
+    return outlined(pixels, ((r.polygon, f"{r.order} {name(r.label)}", r.label) for r in found))
 
 
 def _outline(

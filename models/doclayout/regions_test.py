@@ -34,7 +34,7 @@ class RegionsTest(parameterized.TestCase):
             threshold,
             [(height, width)],
         )
-        found = regions(outputs, 0, np.zeros((height, width, 3)), threshold)
+        found = regions(outputs, np.zeros((height, width, 3)), threshold)
         self.assertGreater(sum(len(region.polygon) > 4 for region in found), 3)
         # Two classes of one query share a place, and then either may come first.
         theirs = np.lexsort((-wanted["scores"].numpy(), wanted["order_seq"].numpy()))
@@ -47,7 +47,7 @@ class RegionsTest(parameterized.TestCase):
     def test_without_masks_the_outline_is_the_box(self):
         outputs = seeded_outputs(0)
         del outputs["out_masks"]
-        first = regions(outputs, 0, np.zeros((800, 800, 3)), 0.5)[0]
+        first = regions(outputs, np.zeros((800, 800, 3)), 0.5)[0]
         self.assertEqual([*first.polygon[0], *first.polygon[2]], list(map(int, first.box)))
 
     def test_the_input_is_the_processors(self):

@@ -14,17 +14,20 @@ from PIL import Image
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.camera_model import Tensors, with_camera
-from enginesmith.common.export.recipe import BuiltIn, Recipe
-from enginesmith.common.export.sampling import full_batches
-from enginesmith.common.gates.metrics import seen_through
+from enginesmith.common.export.recipe import Recipe
+from enginesmith.common.export.vision import in_batches
+from enginesmith.common.gates.metrics import Comparison
 from enginesmith.common.inputs.images import whole_bytes
+from enginesmith.common.inputs.samples import spooled
 from enginesmith.common.vision.preprocessing import Placement, Preprocessing
 from enginesmith.models.hf import media, sizes
 from enginesmith.models.hf.frames import BOXES, INPUT, fit_for, in_models_terms
 from enginesmith.models.hf.inputs import Sources, modalities, require_readable
+from enginesmith.models.hf.kind import KIND
 from enginesmith.models.hf.processors import Processors
 from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.hf.tasks import Task
+from enginesmith.models.pipeline.built_in import judged_as
 
 _Process = Callable[[np.ndarray], np.ndarray]  # RGB bytes to the model's input
 _LEAST_SHARE = 0.5  # Of the shorter side, that a crop is taken to keep
@@ -63,36 +66,38 @@ class CameraExport:
         self._how = _measured(
             lambda rgb: processors.image(rgb.astype(np.float32), size)[INPUT], blank
         )
-        photos = media.photos(sources.images)
-        framed = [(n, self._camera.framed(whole_bytes(p), fit_for(task))[0]) for n, p in photos]
-        batches = full_batches(framed, asked.get("batch_size", 1))
-        self.frames = [Sample(b[0][0], {INPUT: np.stack([f for _, f in b])}) for b in batches]
+        singles = (
+            Sample(name, {INPUT: self._camera.framed(whole_bytes(photo), fit_for(task))[0][None]})
+            for name, photo in media.photos(sources.images)
+        )
+        self.frames = in_batches(singles, asked.get("batch_size", 1))
 
     def samples(self) -> list[Sample]:
         """What the model itself sees of the frames."""
-        seen = ([self._how(self._camera.decoded(f)) for f in s.inputs[INPUT]] for s in self.frames)
-        return [
-            Sample(s.name, {INPUT: np.concatenate(x)})
-            for s, x in zip(self.frames, seen, strict=True)
-        ]
+
+        def seen(frames: np.ndarray) -> np.ndarray:
+            return np.concatenate([self._how(self._camera.decoded(frame)) for frame in frames])
+
+        return spooled(Sample(s.name, {INPUT: seen(s.inputs[INPUT])}) for s in self.frames)
 
     def applied(self, recipe: Recipe) -> Recipe:
         """To the recipe of those samples."""
         assert recipe.kind is not None
-        size, at = [self._how.height, self._how.width], self._how.at
-        extent = at.in_photo(np.array([0, 0, *size[::-1]])).tolist()
-        frames = {"size": size, "extent": extent}
-        view = functools.partial(in_models_terms, **frames)
+        size, draw = [self._how.height, self._how.width], recipe.pictures
+        extent = self._how.at.in_photo(np.array([0, 0, *size[::-1]])).tolist()
         recipe = dataclasses.replace(
             recipe,
             samples=self.frames,
-            kind=BuiltIn("hf", {**recipe.kind.settings, "frames": frames}),
-            onnx_metrics=seen_through(view, recipe.onnx_metrics),
-            fp16_metrics=seen_through(view, recipe.fp16_metrics),
-            quantized_metrics=seen_through(view, recipe.quantized_metrics),
-            pictures=None,
+            pictures=draw and (lambda c: draw(self._on_the_frame(c))),
+            **judged_as(KIND, {**recipe.kind.settings, "frames": {"size": size, "extent": extent}}),
         )
         return with_camera(recipe, self._camera, self._how, functools.partial(_in_frame, extent))
+
+    def _on_the_frame(self, c: Comparison) -> Comparison:
+        """As if the whole frame were the model's input."""
+        pixels = self._camera.decoded(c.inputs[INPUT][0])
+        whole = in_models_terms(c, pixels.shape[:2], (0, 0, *pixels.shape[1::-1]))
+        return dataclasses.replace(whole, inputs={INPUT: pixels.transpose(2, 0, 1)[None]})
 
 
 def _in_frame(extent: Sequence[float], results: Tensors, _at: Placement) -> Tensors:
@@ -141,10 +146,8 @@ def _fits(
     for resample in Image.Resampling:
         tried = []
         for length in range(len(line), longest + 1):
-            resized, spare = (
-                np.asarray(picture.resize((length, 1), resample))[0],
-                length - len(line),
-            )
+            resized = np.asarray(picture.resize((length, 1), resample))[0]
+            spare = length - len(line)
             for start in (spare // 2, (spare + 1) // 2):
                 error = float(np.abs(resized[start : start + len(line)] - line).mean())
                 tried.append((error, length, -start))

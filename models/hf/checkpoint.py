@@ -53,13 +53,10 @@ class Checkpoint:
         options = {"trust_remote_code": self.trust_remote_code, "revision": self.commit}
         # Plain products and a softmax, which TensorRT fuses; the fused operator exports with extra
         # nodes that guard against NaN.
-        attention = (
-            {} if self.config.model_type == "timm_wrapper" else {"attn_implementation": "eager"}
-        )
+        if self.config.model_type != "timm_wrapper":
+            options["attn_implementation"] = "eager"
         auto_class = getattr(transformers, task.auto_class)
-        model, missing = pretrained.load_weights(
-            auto_class, self.source, self.config, **options, **attention
-        )
+        model, missing = pretrained.load_weights(auto_class, self.source, self.config, **options)
         state = model.state_dict()
         for name in missing:
             state[name].fill_(torch.nan)

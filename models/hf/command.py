@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,51 +22,29 @@ if TYPE_CHECKING:
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     add, either = parser.add_argument, argparse.BooleanOptionalAction
-    add(
-        "-m",
-        "--model",
-        required=True,
-        type=_source,
-        help="a name on huggingface.co, a folder, or its config.json",
-    )
+    switch = functools.partial(add, action="store_true")
+    json_file = functools.partial(add, type=Path, metavar="JSON")
+    text = "a name on huggingface.co, a folder, or its config.json"
+    add("-m", "--model", required=True, type=_source, help=text)
     add("-t", "--task", help="by default the one that the checkpoint was saved for")
     add("--revision", help="a branch, a tag or a commit on the hub (main)")
     _add_trust(parser)
     add("--dynamo", action=either, help="trace with torch.export, not with TorchScript")
     add("--hierarchy", action=either, help="tag each node with its modules' classes (the default)")
-    add(
-        "--clean-onnx",
-        action="store_false",
-        dest="hierarchy",
-        default=None,
-        help="the same as --no-hierarchy",
-    )
-    add(
-        "--torch-module",
-        default="",
-        metavar="LayerNorm,Embedding",
-        help="also tag these torch.nn classes",
-    )
-    add(
-        "--with-report",
-        action="store_true",
-        help="show the module tree, and write the two htp files",
-    )
+    text = "the same as --no-hierarchy"
+    add("--clean-onnx", action="store_false", dest="hierarchy", default=None, help=text)
+    text = "also tag these torch.nn classes"
+    add("--torch-module", default="", metavar="LayerNorm,Embedding", help=text)
+    switch("--with-report", help="show the module tree, and write the two htp files")
     add("--batch-size", type=int, help="(1)")
-    add("--dynamic-batch", action="store_true", help="make the batch axis dynamic")
-    add("--dynamic-sequence", action="store_true", help="make the sequence axes dynamic")
-    longest = "the most tokens of a prompt and its answer, for the tasks -with-past (512)"
-    add("--max-length", type=_count, metavar="N", help=longest)
-    add("--input-specs", type=Path, metavar="JSON", help="shapes and types of inputs, by name")
-    add("--shape-config", type=Path, metavar="JSON", help='such as {"sequence_length": 256}')
-    add("--export-config", type=Path, metavar="JSON", help="export settings; flags beat them")
-    add(
-        "-c",
-        "--config",
-        type=Path,
-        metavar="JSON",
-        help="loader and export settings; --export-config beats them",
-    )
+    switch("--dynamic-batch", help="make the batch axis dynamic")
+    switch("--dynamic-sequence", help="make the sequence axes dynamic")
+    text = "the most tokens of a prompt and its answer, for the tasks -with-past (512)"
+    add("--max-length", type=_count, metavar="N", help=text)
+    json_file("--input-specs", help="shapes and types of inputs, by name")
+    json_file("--shape-config", help='such as {"sequence_length": 256}')
+    json_file("--export-config", help="export settings; flags beat them")
+    json_file("-c", "--config", help="loader and export settings; --export-config beats them")
     add = parser.add_argument_group("your own samples, in place of the bundled ones").add_argument
     texts = "texts, or .txt files of one per line; a pair is 'QUESTION ||| PASSAGE'"
     add("--text", nargs="+", action="extend", default=[], help=texts)
@@ -125,10 +104,8 @@ def run(args: argparse.Namespace, folder: Path) -> list[str]:
     from enginesmith.models.hf.generation.writer import GenerationOptions
     from enginesmith.models.hf.inference.run import run_hf
 
-    options = {name: getattr(args, name) for name in ("max_new_tokens", "chat", "language")}
-    return run_hf(
-        args.artifact, args.inputs, folder, args.trust_remote_code, GenerationOptions(**options)
-    )
+    options = GenerationOptions(args.max_new_tokens, args.chat, args.language)
+    return run_hf(args.artifact, args.inputs, folder, args.trust_remote_code, options)
 
 
 def _count(text: str) -> int:
@@ -143,11 +120,8 @@ def _source(text: str) -> str:
 
 
 def _add_trust(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--trust-remote-code",
-        action="store_true",
-        help="run the Python code that comes with the model",
-    )
+    text = "run the Python code that comes with the model"
+    parser.add_argument("--trust-remote-code", action="store_true", help=text)
 
 
 COMMAND = ModelCommand(

@@ -3,7 +3,7 @@
 import inspect
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Sample
+from enginesmith.common.base.arrays import Arrays, Sample
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.export.sampling import full_batches
-from enginesmith.common.inputs.samples import read_samples, reshaped
+from enginesmith.common.export.vision import in_batches
+from enginesmith.common.inputs.samples import read_samples, reshaped, spooled
 from enginesmith.models.hf import media, sizes
 from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.settings import HfSettings, InputSpec
@@ -64,7 +64,7 @@ def make_samples(
         samples = read_samples(sources.samples, None)
     else:
         each = singles(model, task, processors, asked, sources)
-        samples = _batches(each, asked.get("batch_size", 1), takes)
+        samples = in_batches(each, asked.get("batch_size", 1))
         used = {axis for name in samples[0].inputs for axis in sizes.AXES.get(name, ())}
         if unused := settings.sizes.keys() - used - {"batch_size"}:
             inputs = ", ".join(samples[0].inputs)
@@ -73,16 +73,16 @@ def make_samples(
         if name not in takes:
             raise InputError(f"The model takes no input {name!r}. It takes {', '.join(takes)}.")
     if "input_ids" in samples[0].inputs:
-        sizes.token_length(
-            model, "sequence_length", {"sequence_length": samples[0].inputs["input_ids"].shape[-1]}
-        )
-    return [_patched(sample, settings.inputs) for sample in samples]
+        length = samples[0].inputs["input_ids"].shape[-1]
+        sizes.token_length(model, "sequence_length", {"sequence_length": length})
+    return spooled(_patched(sample, settings.inputs) for sample in samples)
 
 
 def singles(
     model: Any, task: Task, processors: Processors, asked: Mapping[str, int], sources: Sources
-) -> list[tuple[str, Features]]:
-    columns = []
+) -> list[Sample]:
+    """Batches of one, whose inputs are in the order of the model's signature."""
+    columns: list[Iterable[tuple[str, Features]]] = []
     if "text" in modalities(model):
         length = sizes.token_length(model, "sequence_length", asked)
         _require_small(asked.get("batch_size", 1), length, length)
@@ -92,27 +92,30 @@ def singles(
         height, width = processors.image(_SQUARE)["pixel_values"].shape[-2:]
         size = asked.get("height", height), asked.get("width", width)
         _require_small(asked.get("batch_size", 1), 3, *size)
-        columns.append([(n, processors.image(p, size)) for n, p in media.photos(sources.images)])
+        columns.append((n, processors.image(p, size)) for n, p in media.photos(sources.images))
     if "audio" in modalities(model):
         # Whisper's processor pads to the 30 seconds that its model needs; the others do not pad.
         pads = hasattr(processors.audio_processor, "n_samples")
         count = None if pads else (sizes.DEFAULTS | dict(asked))["audio_sequence_length"]
         waves = media.sounds(sources.audio, processors.audio_processor.sampling_rate)
         columns.append([(name, processors.audio(wave, count)) for name, wave in waves])
-    rows = [
-        (row[0][0], {name: array for _, features in row for name, array in features.items()})
-        for row in zip(*columns, strict=False)
-    ]
     takes = inspect.signature(model.forward).parameters
-    if "decoder_input_ids" in takes and task.kind in ("next token", "vectors"):
-        length = sizes.token_length(model, "decoder_sequence_length", asked)
-        for _, features in progress.track(rows, "Letting the decoder write its own samples"):
-            known = {name: array for name, array in features.items() if name in takes}
-            features["decoder_input_ids"] = _decoded(model, known, length)
-    return rows
+
+    def sample(name: str, *parts: Arrays) -> Sample:
+        return Sample(name, {n: part[n] for n in takes for part in parts if n in part})
+
+    rows = zip(*columns, strict=False)
+    found = spooled(sample(row[0][0], *(features for _, features in row)) for row in rows)
+    if "decoder_input_ids" not in takes or task.kind not in ("next token", "vectors"):
+        return found
+    length = sizes.token_length(model, "decoder_sequence_length", asked)
+    return spooled(
+        sample(one.name, one.inputs, {"decoder_input_ids": _decoded(model, one.inputs, length)})
+        for one in progress.track(found, "Letting the decoder write its own samples")
+    )
 
 
-def _decoded(model: Any, features: Features, length: int) -> np.ndarray:
+def _decoded(model: Any, features: Arrays, length: int) -> np.ndarray:
     """The model's own greedy continuation, which is what its decoder reads in use."""
     inputs = {name: torch.tensor(array) for name, array in features.items()}
     tokens = torch.tensor([[start_token(model)]])
@@ -130,23 +133,11 @@ def _decoded(model: Any, features: Features, length: int) -> np.ndarray:
 
 
 def start_token(model: Any) -> int:
-    configs = (
-        getattr(model, "generation_config", None),
-        model.config,
-        getattr(model.config, "decoder", None),
-    )
+    inner = getattr(model.config, "decoder", None)
+    configs = getattr(model, "generation_config", None), model.config, inner
     names = ("decoder_start_token_id", "bos_token_id", "pad_token_id")
     found = (getattr(config, name, None) for name in names for config in configs)
     return next((token for token in found if isinstance(token, int)), 0)
-
-
-def _batches(each: Sequence[tuple[str, Features]], size: int, takes: Sequence[str]) -> list[Sample]:
-    """Their inputs are in the order of the signature."""
-    names = [name for name in takes if name in each[0][1]]
-    return [
-        Sample(rows[0][0], {name: np.concatenate([row[name] for _, row in rows]) for name in names})
-        for rows in full_batches(each, size)
-    ]
 
 
 def _patched(sample: Sample, specs: Mapping[str, InputSpec]) -> Sample:

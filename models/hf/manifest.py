@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from enginesmith.models.hf.processors import Processors
 from enginesmith.runtime.model import Model
 
 _FORMAT, _VERSION = "enginesmith.hf", 2
-_INDEX, _FOLDER = "_task.json", "_processor"
+INDEX, _FOLDER = "_task.json", "_processor"
 _PROCESSORS = {"text": "tokenizer", "images": "image_processor", "audio": "audio_processor"}
 
 
@@ -48,8 +47,10 @@ class Manifest:
     graph: str = ""  # The one that this describes, of an encoder and a decoder
 
 
-def saved(model: Any, processors: Processors, reads: list[str], writes: bool) -> dict[str, bytes]:
-    """transformers' own files, by their names. `writes` says that the model gives text."""
+def processor_files(
+    model: Any, processors: Processors, reads: list[str], writes: bool
+) -> dict[str, bytes]:
+    """Those of `STEM_processor`, by their endings. `writes` says that the model gives text."""
     # With --samples none has been loaded yet, and the model may have none.
     for kind in (*reads, *(["text"] if writes else [])):
         with contextlib.suppress(InputError):
@@ -57,18 +58,14 @@ def saved(model: Any, processors: Processors, reads: list[str], writes: bool) ->
     configs = {"config.json": model.config}
     if model.can_generate():
         configs["generation_config.json"] = model.generation_config
-    return processors.files() | {n: c.to_json_string().encode() for n, c in configs.items()}
-
-
-def folder_of(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """By their endings in `STEM_processor`, which transformers loads."""
-    return {f"{_FOLDER}/{name}": content for name, content in files.items()}
+    found = processors.files() | {n: c.to_json_string().encode() for n, c in configs.items()}
+    return {f"{_FOLDER}/{name}": content for name, content in found.items()}
 
 
 def files(facts: Manifest) -> dict[str, bytes]:
     """Endings and contents."""
     index = {"format": _FORMAT, "version": _VERSION} | dataclasses.asdict(facts)
-    found = {_INDEX: json.dumps(index, indent=2).encode() + b"\n"}
+    found = {INDEX: json.dumps(index, indent=2).encode() + b"\n"}
     if facts.labels:
         found["_labels.txt"] = one_to_a_line(facts.labels)
     return found
@@ -76,7 +73,7 @@ def files(facts: Manifest) -> dict[str, bytes]:
 
 def opened(model: Model) -> tuple[Manifest, tempfile.TemporaryDirectory[str]]:
     """The facts, and a folder that transformers can load the processors from."""
-    path = model.side_file(_INDEX)
+    path = model.side_file(INDEX)
     index = read_json_object(path)
     require_format(index, path, _FORMAT, _VERSION)
     try:
@@ -85,7 +82,7 @@ def opened(model: Model) -> tuple[Manifest, tempfile.TemporaryDirectory[str]]:
         names = [Path(name).name for name in index.get("files", ())]
     except (TypeError, pydantic.ValidationError) as error:
         raise InputError(f"{path} is malformed: {error!r}. Export the model again.") from error
-    own = path.name.removesuffix(f"_{facts.graph}{_INDEX}" if facts.graph else _INDEX) + _FOLDER
+    own = path.name.removesuffix(f"_{facts.graph}{INDEX}" if facts.graph else INDEX) + _FOLDER
     targets = {file.name: file for file in path.with_name(own).glob("*")}
     if not (targets := targets or {name: model.side_file(f"_{name}") for name in names}):
         raise InputError(f"{model.path} needs the folder {own} beside it, which the export wrote.")

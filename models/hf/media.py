@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +38,13 @@ def well_formed(text: str) -> str:
     return text
 
 
-def photos(given: Sequence[Path]) -> list[tuple[str, np.ndarray]]:
-    """Names and (H, W, 3) arrays on the 0..255 scale."""
+def photos(given: Sequence[Path]) -> Iterator[tuple[str, np.ndarray]]:
+    """Names and (H, W, 3) arrays on the 0..255 scale, one at a time."""
     if given:
-        return [(path.name, read_rgb(path)) for path in image_files(given)]
+        return ((path.name, read_rgb(path)) for path in image_files(given))
     from skimage import data
 
-    return [(name, getattr(data, name)().astype(np.float32)) for name in _PHOTOS]
+    return ((name, getattr(data, name)().astype(np.float32)) for name in _PHOTOS)
 
 
 def sounds(given: Sequence[Path], rate: int) -> list[tuple[str, np.ndarray]]:

@@ -3,201 +3,160 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from enginesmith.common.base.arrays import Runner, Sample
-from enginesmith.common.gates import detections
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.gates.budgets import EIGHT_BIT_BUDGET, EXPORT_BUDGET, FP16_BUDGET
-from enginesmith.common.gates.metrics import Comparison, Metric, metrics_of, worst_output
+from enginesmith.common.gates.metrics import Comparison, Limits, Metric, metrics_of, worst_output
+from enginesmith.common.vision.queries import always_judged
+from enginesmith.models.hf import detection
 from enginesmith.models.hf.embeddings import neighbours
 from enginesmith.models.hf.tasks import EMBEDDING, Task
 
-SCORE_THRESHOLD = 0.5
-_BEST_QUERIES = 10
 TIE = 0.05  # Logits this close are chances within 5 % of each other; either may win.
 # Eight bits move a logit by about a tenth, so a lead of odds under 3 to 2 may be lost.
 WIDE_TIE = 0.4
-# Vectors are compared by their angle. These are both 8 degrees; unrelated ones are 60 apart.
-_VECTOR_ERROR, _VECTOR_DISTANCE = 0.14, 0.01
-_BOX_PX = 8  # A hundredth of a detector's usual 800 px
 _PER_TOKEN = {"last_hidden_state", "logits", "start_logits", "end_logits"}
 
 
+@dataclass(frozen=True)
+class _Tolerance:
+    error: str  # The relative error's name
+    budget: float
+    vector_budget: float  # In its place, for a task whose outputs are vectors
+    cosine_distance: float
+    tie: float
+    disagreement: float  # Per cent of the tokens or pixels
+    box_px: float
+    rescored: float = 0  # The share of a faint query's score
+    faint_percent: float = 0
+
+
+_TOLERANCES = {
+    "fp32": _Tolerance("error", EXPORT_BUDGET, EXPORT_BUDGET, 1e-5, TIE, 0.01, 0.04),
+    "fp16": _Tolerance("fp16_error", FP16_BUDGET, FP16_BUDGET, 1e-3, TIE, 1, 4, 0.1, 5),
+    # Vectors are compared by their angle. Both their limits are 8 degrees; unrelated ones are 60
+    # apart. A box may move by a hundredth of a detector's usual 800 px.
+    "quantized": _Tolerance(
+        "quantized_error", EIGHT_BIT_BUDGET, 0.14, 0.01, WIDE_TIE, 1, 8, 0.4, 10
+    ),
+}
+
+
+@dataclass(frozen=True, eq=False)
 class TaskMetrics:
-    """`names` maps the model's output names to the graph's."""
-
-    def __init__(self, task: Task, classes: int, names: Mapping[str, str]) -> None:
-        self._task, self._classes, self._names = task, classes, names
-        self.detects = task.kind == "boxes" and {"logits", "pred_boxes"} <= names.keys()
-        self._at_least = 0
-        self._index: np.ndarray | None = None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """All that `from_settings` needs, as plain data and arrays."""
-        plain: dict[str, Any] = {"task": dataclasses.asdict(self._task), "classes": self._classes}
-        plain |= {"names": dict(self._names), "at_least": self._at_least}
-        return plain | ({} if self._index is None else {"index": self._index})
+    task: Task
+    classes: int
+    names: Mapping[str, str]  # The model's name for each output, to the graph's
+    at_least: int = 0  # Of a detector's queries, so many are judged whatever they score.
+    index: np.ndarray | None = None  # The samples' embeddings, whose order as neighbours is judged
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "TaskMetrics":
-        made = cls(Task(**settings["task"]), settings["classes"], settings["names"])
-        made._at_least, made._index = settings["at_least"], settings.get("index")
-        return made
+        own = {name: settings[name] for name in ("classes", "names", "at_least")}
+        return cls(Task(**settings["task"]), **own, index=settings.get("index"))
 
-    def for_onnx(self) -> list[Metric]:
-        limits = {"error": (EXPORT_BUDGET, "")} | self._own_limits(0.01)
-        own = metrics_of(functools.partial(self._figures, "error"), limits, "onnx_")
-        return own + self._neighbours("onnx", "onnx_")
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: x for name, x in dataclasses.asdict(self).items() if x is not None}
 
-    def for_fp16(self) -> list[Metric]:
-        if not self.detects:
-            limits = {"fp16_error": (FP16_BUDGET, "")} | self._own_limits(1)
-            own = metrics_of(functools.partial(self._figures, "fp16_error"), limits)
-            return own + self._neighbours("fp16")
-        # The queries that find nothing are a detector's padding, so their error is only reported.
-        limits = {"objects_error": (FP16_BUDGET, ""), "all_queries_error": (math.inf, "")}
-        limits["faint_changed"] = (5, "%")
-        figures = functools.partial(self._figures, "all_queries_error")
-        return metrics_of(figures, limits | self._own_limits(1))
+    @property
+    def detects(self) -> bool:
+        return self.task.kind == "boxes" and self.names.keys() >= detection.OUTPUTS
 
-    def for_8_bits(self) -> list[Metric]:
-        error, own = "quantized_error", self._own_limits(1)
-        limits = {error: (_VECTOR_ERROR if "cosine_distance" in own else EIGHT_BIT_BUDGET, "")}
+    def as_the_samples_show(self, results: Iterable[Arrays]) -> tuple["TaskMetrics", list[str]]:
+        """With notes for the user. The model's `results` are read only as far as needed."""
         if self.detects:
-            error = "all_queries_error"
-            limits = {"objects_error": (EIGHT_BIT_BUDGET, ""), error: (math.inf, "")}
-            limits["faint_changed"] = (10, "%")
-        wider = {"box_px": _BOX_PX, "cosine_distance": _VECTOR_DISTANCE}
-        limits |= {name: (wider.get(name, limit), unit) for name, (limit, unit) in own.items()}
-        found = metrics_of(functools.partial(self._figures, error, tie=WIDE_TIE), limits)
-        return found + self._neighbours("8 bits")
+            found = (detection.queries(outputs, self.classes, 1, 1) for outputs in results)
+            count = always_judged(image for batch in found for image in batch)
+            note = f"No sample shows an object, so the {count} best queries are judged."
+            return dataclasses.replace(self, at_least=count), [note] if count else []
+        if EMBEDDING not in self.names:
+            return self, []
+        index = np.concatenate([outputs[EMBEDDING] for outputs in results])
+        return dataclasses.replace(self, index=index), neighbours.notes(index)
 
-    def index_sentences(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
-        """Makes the samples the neighbours whose order is judged. Returns notes."""
-        if EMBEDDING not in self._names:
-            return []
-        self._index = np.concatenate([run(sample.inputs)[EMBEDDING] for sample in samples])
-        unjudged = [kind for kind in neighbours.TIES if not self._neighbours(kind)]
-        note = "The samples are too few or too alike to judge the order of neighbours"
-        return [f"{note} in {' and '.join(unjudged)}."] if unjudged else []
+    def metrics(self, strictness: str) -> list[Metric]:
+        how, prefix = _TOLERANCES[strictness], "onnx_" if strictness == "fp32" else ""
+        found = metrics_of(functools.partial(self._figures, how), self._limits(how), prefix)
+        if self.index is not None:
+            name, output = f"{prefix}neighbours_swapped", self.names[EMBEDDING]
+            found += neighbours.metrics(name, self.index, output, strictness)
+        return found
 
-    def _neighbours(self, kind: str, prefix: str = "") -> list[Metric]:
-        tie, name = neighbours.TIES[kind], f"{prefix}neighbours_swapped"
-        if self._index is None or not neighbours.has_an_order(self._index, tie):
-            return []
-        return [neighbours.neighbours_swapped(name, self._index, self._names[EMBEDDING], tie)]
+    def in_own_names(self, c: Comparison) -> Comparison:
+        reference, candidate = (
+            {own: side[name] for own, name in self.names.items()}
+            for side in (c.reference, c.candidate)
+        )
+        return Comparison(c.inputs, reference, candidate)
 
-    def look_for_objects(self, run: Runner, samples: Sequence[Sample]) -> list[str]:
-        """If a detector finds nothing on any sample, its best queries are judged. Returns notes."""
-        for sample in samples if self.detects else ():
-            outputs = dict(zip(self._names.values(), run(sample.inputs).values(), strict=True))
-            if any(
-                len(m.ours) for m in self._matchings(Comparison(sample.inputs, outputs, outputs))
-            ):
-                return []
-        self._at_least = _BEST_QUERIES
-        note = f"No sample shows an object, so the {_BEST_QUERIES} best queries are judged."
-        return [note] if self.detects else []
-
-    def _own_limits(self, scale: float) -> dict[str, tuple[float, str]]:
-        kind = self._task.kind
+    def _limits(self, how: _Tolerance) -> Limits:
+        kind, limits = self.task.kind, {how.error: (how.budget, "")}
         if self.detects:
-            return {"boxes_changed": (0, "%"), "box_px": (4 * scale, "px")}
+            if how.faint_percent:
+                # The queries that find nothing are padding, so their error is only reported.
+                limits = {"objects_error": (how.budget, ""), "all_queries_error": (math.inf, "")}
+                limits["faint_changed"] = how.faint_percent, "%"
+            return limits | {"boxes_changed": (0, "%"), "box_px": (how.box_px, "px")}
         if kind == "vectors":
-            return {"cosine_distance": (1e-3 * scale, "")}
-        if not any(name.endswith("logits") for name in self._names):
-            return {}
+            return {
+                how.error: (how.vector_budget, ""),
+                "cosine_distance": (how.cosine_distance, ""),
+            }
+        if not any(name.endswith("logits") for name in self.names):
+            return limits
         if kind in ("label", "span"):
-            return {"top1_disagreement": (0, "%")}
-        return {f"{'pixel' if kind == 'map' else 'token'}_disagreement": (scale, "%")}
+            return limits | {"top1_disagreement": (0, "%")}
+        unit = "pixel" if kind == "map" else "token"
+        return limits | {f"{unit}_disagreement": (how.disagreement, "%")}
 
-    def _figures(self, error: str, c: Comparison, tie: float = TIE) -> dict[str, float]:
-        figures = {error: self._error(c, every_query=True)}
+    def _figures(self, how: _Tolerance, c: Comparison) -> dict[str, float]:
+        c = self._without_padding(self.in_own_names(c))
         if self.detects:
-            figures["objects_error"] = self._error(c, every_query=False)
-            matchings, allowed = (
-                list(self._matchings(c)),
-                (4, 0.1) if tie == TIE else (_BOX_PX, 0.4),
-            )
-            figures["faint_changed"] = max(m.faint.changed_percent(*allowed) for m in matchings)
-            each = [(100 * m.changed_share, m.box_error) for m in matchings]
-            return figures | dict(zip(self._own_limits(1), np.fmax.reduce(each), strict=True))
-        own = functools.partial(self._disagreement, tie=tie)
-        if self._task.kind == "vectors":
-            own = functools.partial(self._cosine_distance)
-        return figures | {name: own(c) for name in self._own_limits(1)}
+            return detection.figures(c, self.classes, self.at_least, how.box_px, how.rescored)
+        if self.task.kind == "vectors":
+            return {how.error: worst_output(c), "cosine_distance": _cosine_distance(c)}
+        share = _disagreement(c, 1 if self.task.kind == "map" else -1, how.tie)
+        return dict.fromkeys(self._limits(how), share) | {how.error: worst_output(c)}
 
-    def _real(self, c: Comparison) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """Each output on both sides, without the rows that padding produced."""
+    def _without_padding(self, c: Comparison) -> Comparison:
         mask = c.inputs.get("attention_mask") if "input_ids" in c.inputs else None
-        encoder_only = "decoder_input_ids" not in c.inputs and self._task.kind != "label"
-        for own, name in self._names.items():
-            expected, found = c.reference[name], c.candidate[name]
-            if (
-                mask is not None
-                and encoder_only
-                and own in _PER_TOKEN
-                and expected.shape[:2] == mask.shape
-            ):
-                if self._task.kind == "span":  # Its last axis is the choice, so the shape is kept.
-                    expected, found = (np.where(mask, a, -np.inf) for a in (expected, found))
-                else:
-                    expected, found = expected[mask != 0], found[mask != 0]
-            yield own, expected, found
+        if mask is None or "decoder_input_ids" in c.inputs or self.task.kind == "label":
+            return c
 
-    def _error(self, c: Comparison, every_query: bool) -> float:
-        pairs = {own: (expected, found) for own, expected, found in self._real(c)}
-        if self.detects:
-            matchings = list(self._matchings(c))
-            rows = [np.arange(len(m.partner)) if every_query else m.ours for m in matchings]
-            if not sum(map(len, rows)):
-                return math.nan
-            images = np.repeat(np.arange(len(rows)), list(map(len, rows)))
-            ours = np.concatenate(rows)
-            theirs = np.concatenate([m.partner[r] for m, r in zip(matchings, rows, strict=True)])
-            per_query = (len(matchings), len(matchings[0].partner))
-            for own, (expected, found) in pairs.items():
-                if expected.shape[:2] == per_query:
-                    pairs[own] = expected[images, ours], found[images, theirs]
-        reference, candidate = ({k: both[side] for k, both in pairs.items()} for side in (0, 1))
-        return worst_output(Comparison(c.inputs, reference, candidate))
+        def real(name: str, x: np.ndarray) -> np.ndarray:
+            if name not in _PER_TOKEN or x.shape[:2] != mask.shape:
+                return x
+            # A span's last axis is the choice, so its shape is kept.
+            return np.where(mask, x, -np.inf) if self.task.kind == "span" else x[mask != 0]
 
-    def _disagreement(self, c: Comparison, tie: float) -> float:
-        """The percentage of choices that differ, and are not ties."""
-        axis, wrong = 1 if self._task.kind == "map" else -1, []
-        for own, expected, found in self._real(c):
-            if own.endswith("logits"):
-                picked = np.take_along_axis(expected, found.argmax(axis, keepdims=True), axis)
-                wrong.append((expected.max(axis, keepdims=True) - picked > tie).reshape(-1))
-        choices = np.concatenate(wrong)
-        return 100 * float(choices.mean()) if choices.size else math.nan
+        reference = {name: real(name, x) for name, x in c.reference.items()}
+        return Comparison(c.inputs, reference, {n: real(n, x) for n, x in c.candidate.items()})
 
-    def _cosine_distance(self, c: Comparison) -> float:
-        """Of the worst vector: a token's, a pooled one, or a whole feature map."""
-        worst = 0.0
-        for _, expected, found in self._real(c):
-            width = math.prod(expected.shape[1:]) if expected.ndim == 4 else expected.shape[-1]
-            a, b = (side.reshape(-1, width).astype(np.float64) for side in (expected, found))
-            lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-            cosines = np.where(
-                (a == b).all(axis=1), 1, (a * b).sum(axis=1) / np.maximum(lengths, 1e-300)
-            )
-            worst = max(worst, 1 - float(cosines.min(initial=1)))
-        return worst
 
-    def _matchings(self, c: Comparison) -> Iterator[detections.Matching]:
-        for image in range(len(c.reference[self._names["logits"]])):
-            reference, candidate = self.found(c, image)
-            yield detections.match(reference, candidate, SCORE_THRESHOLD, self._at_least)
+def _disagreement(c: Comparison, axis: int, tie: float) -> float:
+    """The percentage of choices that differ, and are not ties."""
+    wrong = [np.zeros(0, bool)]
+    for name, expected in c.reference.items():
+        if name.endswith("logits"):
+            chosen = c.candidate[name].argmax(axis, keepdims=True)
+            lead = expected.max(axis, keepdims=True) - np.take_along_axis(expected, chosen, axis)
+            wrong.append((lead > tie).reshape(-1))
+    choices = np.concatenate(wrong)
+    return 100 * float(choices.mean()) if choices.size else math.nan
 
-    def found(self, c: Comparison, image: int) -> Iterator[detections.Detections]:
-        """A detector's queries for one image: the reference's, and then the candidate's."""
-        height, width = c.inputs["pixel_values"].shape[-2:]
-        for side in (c.reference, c.candidate):
-            logits, boxes = (side[self._names[name]][image] for name in ("logits", "pred_boxes"))
-            background = logits.shape[-1] > self._classes
-            yield detections.decode(logits, boxes, height, width, background)
+
+def _cosine_distance(c: Comparison) -> float:
+    """Of the worst vector: a token's, a pooled one, or a whole feature map."""
+    worst = 0.0
+    for name, expected in c.reference.items():
+        width = math.prod(expected.shape[1:]) if expected.ndim == 4 else expected.shape[-1]
+        a, b = (x.reshape(-1, width) for x in (expected, c.candidate[name]))
+        cosines = (neighbours.unit(a) * neighbours.unit(b)).sum(axis=1)
+        worst = max(worst, 1 - float(cosines[(a != b).any(axis=1)].min(initial=1)))
+    return worst

@@ -11,7 +11,7 @@ ROWS = np.array([[[3.0, 0], [0, 4], [1, 0]]])
 
 def figures(auto_class, inputs, reference, candidate):
     names = {name: name for name in reference}
-    metrics = TaskMetrics(task_named(auto_class), 2, names).for_fp16()
+    metrics = TaskMetrics(task_named(auto_class), 2, names).metrics("fp16")
     return {m.name: m.measure(Comparison(inputs, reference, candidate)) for m in metrics}
 
 

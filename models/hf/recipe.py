@@ -2,33 +2,33 @@
 
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from enginesmith.common.base.errors import EnginesmithError, InputError
-from enginesmith.common.export.recipe import BuiltIn, Recipe
+from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.recipe_set import RecipeSet
+from enginesmith.common.gates.metrics import Comparison
 from enginesmith.common.runners.pytorch import PyTorch
-from enginesmith.models.hf import manifest, media, sizes
+from enginesmith.models.hf import detection, manifest, media, sizes
 from enginesmith.models.hf.camera import CameraExport
 from enginesmith.models.hf.checkpoint import Checkpoint
 from enginesmith.models.hf.embeddings import sentences
 from enginesmith.models.hf.frames import BOXES
 from enginesmith.models.hf.generation.recipe import generation_recipe
-from enginesmith.models.hf.inference.overlay import compared
 from enginesmith.models.hf.inputs import Sources, make_samples, modalities, start_token
+from enginesmith.models.hf.kind import KIND
 from enginesmith.models.hf.manifest import Manifest, TextPreprocessing
 from enginesmith.models.hf.metrics import TaskMetrics
-from enginesmith.models.hf.processors import Processors
 from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.hf.tasks import EMBEDDING, SENTENCES, WITH_PAST, Task, choose_task
 from enginesmith.models.hf.winml.annotation import Annotation, value_ranges
 from enginesmith.models.hf.winml.hierarchy import Hierarchy, tree_lines
 from enginesmith.models.hf.winml.htp_report import HtpReport
 from enginesmith.models.hf.wrapper import TaskModel, settle_outputs
+from enginesmith.models.pipeline.built_in import judged_as
 
 
 def hf_recipe(settings: HfSettings, sources: Sources | None = None) -> Recipe:
@@ -59,56 +59,59 @@ def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources:
     if is_sentences and modalities(model) != ["text"]:
         raise InputError(f"{SENTENCES} is for text, and this model reads {modalities(model)[-1]}.")
     if is_sentences and not sources.samples:
-        sources = dataclasses.replace(
-            sources, texts=list(map(preprocessing, media.texts(sources.texts)))
-        )
-    camera = CameraExport(model, task, processors, settings, sources) if settings.camera else None
-    samples = (
-        camera.samples() if camera else make_samples(model, task, processors, settings, sources)
-    )
+        texts = list(map(preprocessing, media.texts(sources.texts)))
+        sources = dataclasses.replace(sources, texts=texts)
+    given = model, task, processors, settings, sources
+    camera = CameraExport(*given) if settings.camera else None
+    samples = camera.samples() if camera else make_samples(*given)
     first, wrapper = samples[0].inputs, TaskModel(model, task, head)
     names = settle_outputs(wrapper, samples[0], missing, settings.outputs, settings.model)
     names |= {"pred_boxes": BOXES} if camera and "pred_boxes" in names else {}
     if unknown := settings.dynamic_axes.keys() - first.keys() - set(names.values()):
         tensors = ", ".join([*first, *names.values()])
         raise InputError(f"dynamic_axes names {min(unknown)!r}, and the tensors are {tensors}.")
-    hierarchy = Hierarchy(model, lambda: PyTorch(wrapper)(first), settings.torch_modules)
-    metrics = TaskMetrics(task, config.num_labels, names)
+    run, labels = PyTorch(wrapper), _labels(config, task)
+    hierarchy = Hierarchy(model, lambda: run(first), settings.torch_modules)
+    results = (run(sample.inputs) for sample in samples)
+    metrics, seen = TaskMetrics(task, config.num_labels, names).as_the_samples_show(results)
 
-    notes = [f"Task: {task.name}, as {type(model).__name__}.", *said, *_pointers(checkpoint, task)]
-    notes += metrics.look_for_objects(PyTorch(wrapper), samples)
-    notes += metrics.index_sentences(PyTorch(wrapper), samples)
+    notes = [f"Task: {task.name}, as {type(model).__name__}.", *said]
+    notes += [*_pointers(checkpoint, task), *seen]
     notes += [f"Not in the checkpoint, and not exported: {', '.join(missing)}."] if missing else []
     notes += ["\n".join(tree_lines(hierarchy.root))] if settings.with_report else []
     ranges = value_ranges(config, camera.frames if camera else samples)
-    annotation = Annotation(settings, hierarchy.tags(), missing, ranges, settings.dynamic_axes)
-    report = HtpReport(model, task.name, settings, hierarchy, first)
-    pictures = functools.partial(compared, metrics=metrics, labels=config.id2label)
+    annotation = Annotation(settings, hierarchy, missing, ranges, settings.dynamic_axes)
+    report = HtpReport(model, task.name, annotation, first)
+
+    def pictures(c: Comparison) -> dict[str, Image.Image]:
+        return detection.pictures(labels, metrics.in_own_names(c))
+
+    reads, stops = modalities(model), _stop_tokens(model)
+    facts = Manifest(
+        task.auto_class, reads, names, labels, start_token(model), stops, preprocessing
+    )
+    writes = task.kind == "next token" or task.is_ctc
+    saved = manifest.processor_files(model, processors, reads, writes)
     # A clean graph's tags are known only to the run that exports it.
     resumes = settings.tags or not settings.with_report
     recipe = Recipe(
         name="hf",
-        kind=BuiltIn("hf", metrics.settings),
+        **judged_as(KIND, metrics.settings),
         title=checkpoint.title,
         module=wrapper,
         samples=samples,
         outputs=list(names.values()),
         dynamic_axes=sizes.dynamic_axes(settings, model, first),
-        onnx_metrics=metrics.for_onnx(),
-        fp16_metrics=metrics.for_fp16(),
-        quantized_metrics=metrics.for_8_bits(),
         opset=settings.opset,
         exporter="dynamo" if settings.dynamo else "torchscript",
         optimize=settings.fold_constants,
         origin=checkpoint.origin,
         identity=checkpoint.identity(wrapper, settings) if resumes else None,
         notes=notes,
-        side_files=_side_files(model, task, processors, names, preprocessing),
+        side_files=manifest.files(facts) | saved,
         annotate=annotation,
         pictures=pictures if metrics.detects else None,
-        describe=functools.partial(report, known=annotation.of_nodes)
-        if settings.with_report
-        else None,
+        describe=report if settings.with_report else None,
     )
     return camera.applied(recipe) if camera else recipe
 
@@ -129,33 +132,13 @@ def _pointers(checkpoint: Checkpoint, task: Task) -> list[str]:
     return []
 
 
-def _side_files(
-    model: Any,
-    task: Task,
-    processors: Processors,
-    names: Mapping[str, str],
-    preprocessing: TextPreprocessing,
-) -> dict[str, bytes]:
-    reads = modalities(model)
-    saved = manifest.saved(model, processors, reads, task.kind == "next token" or task.is_ctc)
+def _stop_tokens(model: Any) -> list[int]:
     stops = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
-    facts = Manifest(
-        auto_class=task.auto_class,
-        reads=reads,
-        outputs=dict(names),
-        labels=_labels(model.config, task),
-        start_token=start_token(model),
-        stop_tokens=[] if stops is None else np.ravel(stops).tolist(),
-        wording=preprocessing,
-    )
-    return manifest.files(facts) | manifest.folder_of(saved)
+    return [] if stops is None else np.ravel(stops).tolist()
 
 
 def _labels(config: Any, task: Task) -> list[str]:
-    if (
-        task.kind in ("vectors", "span", "next token")
-        or task.name in ("fill-mask", "depth-estimation")
-        or task.is_ctc
-    ):
+    has_none = task.is_ctc or task.name in ("fill-mask", "depth-estimation")
+    if has_none or task.kind in ("vectors", "span", "next token"):
         return []
     return [str(config.id2label.get(index, index)) for index in range(config.num_labels)]

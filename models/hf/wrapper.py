@@ -14,6 +14,8 @@ from enginesmith.common.inputs.pretrained import lacking_error
 from enginesmith.common.runners.pytorch import PyTorch
 from enginesmith.models.hf.tasks import EMBEDDING, Task
 
+_INNER = ("encoder_", "intermediate_", "init_", "enc_")  # These outputs are of no task.
+
 
 class TaskModel(nn.Module):
     """Runs one pass with no cache, and returns the outputs that the task is about."""
@@ -22,7 +24,7 @@ class TaskModel(nn.Module):
         super().__init__()
         self.model, self.sentence = model, sentence
         self.kept: Sequence[str] | None = None
-        self._has_head = task.kind != "vectors"
+        self._inner = _INNER if task.kind == "vectors" else (*_INNER, "last_hidden_state")
         takes = inspect.signature(model.forward).parameters
         self._options = {"use_cache": False} if "use_cache" in takes else {}
         self._masks_decoder = "decoder_attention_mask" in takes
@@ -41,14 +43,7 @@ class TaskModel(nn.Module):
             found = {"last_hidden_state": tokens, EMBEDDING: self.sentence(tokens, mask), **found}
         if self.kept is not None:
             return {name: found[name] for name in self.kept}
-        inner = (
-            "encoder_",
-            "intermediate_",
-            "init_",
-            "enc_",
-            *(("last_hidden_state",) if self._has_head else ()),
-        )
-        return {name: value for name, value in found.items() if not name.startswith(inner)}
+        return {name: value for name, value in found.items() if not name.startswith(self._inner)}
 
 
 def settle_outputs(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,12 +10,14 @@ from typing import Literal
 import numpy as np
 import pydantic
 
-from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays, Runner
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import whole_bytes
 from enginesmith.common.inputs.json_file import require_format
+from enginesmith.common.vision.card import Card as VisionCard
 from enginesmith.common.vision.preprocessing import Placement, Preprocessing
 from enginesmith.common.vision.suppression import Suppression
+from enginesmith.common.vision.tasks import Classification, Detection, Task
 
 INPUT = "input"
 _FORMAT, _VERSION = "enginesmith.imx", 1
@@ -50,19 +52,24 @@ class Card:
     keypoint_shape: tuple[int, int] | None = None  # Points, and x, y and perhaps visibility
     suppression: Suppression | None = None
 
+    @property
+    def vision(self) -> VisionCard:
+        """For outputs that are named by what they hold."""
+        task: Task = Detection(self.labels, keypoint_shape=self.keypoint_shape)
+        if self.task == "classify":
+            task = Classification(self.labels, self.gives_logits)
+        return VisionCard(self.preprocessing, None if self.task == "other" else task)
+
     def fitted(self, pixels: np.ndarray) -> np.ndarray:
         """(H, W, 3) on the 0..255 scale to bytes (3, height, width). The network normalises."""
         return self.preprocessing.fitted(whole_bytes(pixels)).transpose(2, 0, 1)
 
-    def each_image(self, run: Callable[[np.ndarray], Arrays], inputs: Arrays) -> Arrays:
+    def each_image(self, run: Runner, inputs: Arrays) -> Arrays:
         """Runs a batch an image at a time, and names the outputs by what they hold."""
-        results = [run(as_input(image[None])).values() for image in inputs[INPUT]]
+        results = [run({INPUT: as_input(image[None])}).values() for image in inputs[INPUT]]
         outputs = [np.concatenate(parts) for parts in zip(*results, strict=True)]
         names = OUTPUTS.get(self.task) or [f"output_{index}" for index in range(len(outputs))]
         return dict(zip(names, outputs, strict=True))
-
-    def label(self, index: int) -> str:
-        return self.labels[index] if 0 <= index < len(self.labels) else str(index)
 
     def metadata(self) -> dict[str, str]:
         """Ours, and the keys that programs written for Ultralytics' files read."""

@@ -4,6 +4,7 @@ from absl.testing import parameterized
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.gates.gate import Case, judge
 from enginesmith.common.vision.suppression import Suppression
+from enginesmith.models.imx.card import OUTPUTS as NAMES
 from enginesmith.models.imx.card import Card, Framing
 from enginesmith.models.imx.metrics import metrics_for
 
@@ -27,6 +28,7 @@ OUTPUTS = {
 
 def missed(task, reference=OUTPUTS, **changes):
     candidate = reference | {name: np.asarray(array) for name, array in changes.items()}
+    reference, candidate = ({n: side[n] for n in NAMES[task]} for side in (reference, candidate))
     cases = [Case(Sample("", {}), reference)]
     gate = judge("", "", cases, lambda _: candidate, metrics_for(CARDS[task])).gate
     return {figure.metric: round(figure.value, 1) for figure in gate.figures if not figure.passed}

@@ -30,8 +30,6 @@ class ImxOptions:
 
     model: str
     output: Path = Path("out/imx")
-    images: Sequence[Path] = ()
-    data: Path | None = None
     size: tuple[int, int] | None = None
     suppression: Suppression | None = None
     gptq_steps: int = 0  # 0 is plain post-training quantisation.

@@ -1,5 +1,6 @@
 """Adds the suppression to a quantised model, and writes the ONNX file that the converter reads."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,7 @@ class Finished(nn.Module):
 
 def float_runner(module: nn.Module, card: Card) -> Runner:
     run = PyTorch(Finished(module, card))
-    return lambda inputs: card.each_image(lambda image: run({"images": image}), inputs)
+    return lambda inputs: card.each_image(lambda one: run({"images": one[INPUT]}), inputs)
 
 
 def write_onnx(quantised: Any, card: Card, example: Tensor, path: Path) -> None:
@@ -77,32 +78,22 @@ def write_onnx(quantised: Any, card: Card, example: Tensor, path: Path) -> None:
 
 def bits_per_layer(quantised: nn.Module) -> list[dict[str, Any]]:
     """A row for each layer with weights, and for each tensor of more than 8 bits."""
-    rows: list[dict[str, Any]] = []
+    rows = []
     for name, part in quantised.named_children():
         if isinstance(part, PytorchQuantizationWrapper) and "weight" in part.weights_quantizers:
             bits = part.weights_quantizers["weight"].num_bits
-            rows.append(
-                {
-                    "layer": name,
-                    "holds": "weights",
-                    "bits": bits,
-                    "bytes": part.weight.numel() * bits // 8,
-                }
-            )
-        elif (
-            isinstance(part, PytorchActivationQuantizationHolder)
-            and (bits := part.activation_holder_quantizer.num_bits) > 8
-        ):
+            size = part.weight.numel() * bits // 8
+            rows.append({"layer": name, "holds": "weights", "bits": bits, "bytes": size})
+        elif isinstance(part, PytorchActivationQuantizationHolder):
+            bits = part.activation_holder_quantizer.num_bits
             layer = name.removesuffix("_activation_holder_quantizer")
             rows.append({"layer": layer, "holds": "activations", "bits": bits, "bytes": None})
-    return rows
+    return [row for row in rows if row["holds"] == "weights" or row["bits"] > 8]
 
 
-def _quantisers(quantised: nn.Module) -> list[Any]:
-    found = []
+def _quantisers(quantised: nn.Module) -> Iterator[Any]:
     for part in quantised.modules():
         if isinstance(part, PytorchActivationQuantizationHolder):
-            found.append(part.activation_holder_quantizer)
+            yield part.activation_holder_quantizer
         elif isinstance(part, PytorchQuantizationWrapper):
-            found += part.weights_quantizers.values()
-    return found
+            yield from part.weights_quantizers.values()

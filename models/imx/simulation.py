@@ -17,7 +17,7 @@ from enginesmith.common.graph.constants import add_constant, constant
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.graph.modules import label
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
-from enginesmith.models.imx.card import INPUT, Card, read_card
+from enginesmith.models.imx.card import Card, read_card
 
 # For one image. Rows past the last detection are zero in every output.
 _FUNCTIONS = """
@@ -71,7 +71,7 @@ class Simulation:
         )
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        return self.card.each_image(lambda image: self._run({INPUT: image}), inputs)
+        return self.card.each_image(self._run, inputs)
 
 
 def _standard(model: ir.Model, path: Path) -> ir.Model:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -13,6 +13,7 @@ from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.delivery.delivery import Delivery
+from enginesmith.common.export.recipe import Illustrator
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Case, Figure, Finding, Gate, record, verdict
 from enginesmith.common.gates.metrics import Metric
@@ -27,7 +28,6 @@ from enginesmith.models.imx.packaging import bits_per_layer, float_runner, write
 from enginesmith.models.imx.quantisation import calibration
 from enginesmith.models.imx.quantisation.memory import CHIP_BYTES, Memory
 from enginesmith.models.imx.quantisation.quantising import quantise
-from enginesmith.models.imx.results import compared
 from enginesmith.models.imx.sources.subject import Subject
 from enginesmith.models.pipeline.stage import Stage
 
@@ -69,8 +69,11 @@ class QuantisedStage(Stage):
         counts = len(self.images.held_out_names), len(self.images.held_out)
         return dataclasses.replace(gate, evidence=Evidence(*counts, not_tried=_NOT_TRIED))
 
-    def draw(self) -> partial:
-        return partial(compared, card=self.subject.card)
+    def draw(self) -> Illustrator:
+        pictures = self.subject.card.vision.pictures
+        return lambda c: pictures(
+            dataclasses.replace(c, inputs={INPUT: as_input(c.inputs[INPUT][:1])})
+        )
 
     @cached_property
     def _cases(self) -> list[Case]:

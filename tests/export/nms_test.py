@@ -11,7 +11,7 @@ from torchvision.ops import batched_nms
 
 import enginesmith
 from enginesmith.common.graph.files import load_model
-from enginesmith.common.vision.objects import surviving
+from enginesmith.common.vision.objects import Objects, surviving
 from enginesmith.common.vision.suppression import Suppression
 from enginesmith.trt.differences import differences_in
 
@@ -81,7 +81,8 @@ class NmsTest(parameterized.TestCase):
     def test_the_hosts_suppression_keeps_the_same(self):
         boxes, scores, labels = scattered(8, spread=60)
         expected = batched_nms(*map(torch.tensor, (boxes, scores, labels)), IOU)[:300].tolist()
-        self.assertEqual(surviving(boxes, scores, labels, Suppression(0, IOU)).tolist(), expected)
+        kept = surviving(Objects(boxes, scores, labels), Suppression(0, IOU))
+        self.assertEqual(kept.tolist(), expected)
 
     def test_it_builds_and_no_tensorrt_from_10_3_reads_it_otherwise(self):
         report, path = exported()

@@ -17,6 +17,19 @@ _TASKS = {
     "segment": ("SegmentationModel", "-seg"),
     "classify": ("ClassificationModel", "-cls"),
 }
+# YOLOv8 with one block of each kind, and no head yet. It learns the shapes in seconds.
+_SHALLOW = [
+    [-1, 1, "Conv", [8, 3, 2]],
+    [-1, 1, "Conv", [16, 3, 2]],
+    [-1, 1, "Conv", [24, 3, 2]],
+    [-1, 1, "Conv", [32, 3, 2]],
+    [-1, 1, "C2f", [32, True]],
+    [-1, 1, "SPPF", [32, 5]],
+    [-1, 1, "nn.Upsample", [None, 2, "nearest"]],
+    [[-1, 2], 1, "Concat", [1]],
+    [-1, 1, "Conv", [32, 1]],
+    [5, 1, "Conv", [32, 3, 2]],
+]
 
 
 def write_trained(
@@ -24,12 +37,18 @@ def write_trained(
 ) -> Path:
     """`family` is `yolov8`, `yolo11` or `yolo26`, and a width of 0.25 is their size n.
 
-    Classes past the three shapes never occur.
+    The family `shallow` has YOLOv8's head after a few layers. Classes past the three shapes never occur.
     """
     torch.manual_seed(0)
     tasks, (kind, ending) = import_ultralytics("ultralytics.nn.tasks"), _TASKS[task]
-    layout = tasks.yaml_model_load(f"{family}n{ending}.yaml")
+    layout = tasks.yaml_model_load(f"{family.replace('shallow', 'yolov8')}n{ending}.yaml")
     layout["scales"]["n"][1] = width
+    if family == "shallow":
+        layout |= {
+            "backbone": _SHALLOW,
+            "head": [[[8, 5, 9], *layout["head"][-1][1:]]],
+            "scales": None,
+        }
     extra = {"data_kpt_shape": (3, 3)} if task == "pose" else {}
     model = getattr(tasks, kind)(layout, nc=classes, verbose=False, **extra)
     model.names = {i: f"unused {i}" for i in range(classes)} | dict(enumerate(shapes.NAMES))

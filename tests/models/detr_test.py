@@ -9,7 +9,8 @@ import transformers
 from absl.testing import absltest
 from skimage import data
 
-from enginesmith.common.gates import detections
+from enginesmith.common.vision import queries
+from enginesmith.common.vision.objects import Objects
 
 
 class DetrTest(absltest.TestCase):
@@ -24,26 +25,26 @@ class DetrTest(absltest.TestCase):
         def found():
             outputs = model(**inputs)
             logits, boxes = outputs.logits[0].numpy(), outputs.pred_boxes[0].numpy()
-            return detections.decode(logits, boxes, 400, 600, background=True)
+            return queries.decode(logits, boxes, 400, 600, background=True)
 
         cls.reference, cls.names = found(), model.config.id2label
         # Another runtime: weights rounded to half, and the queries in another order.
         cls.order = np.random.default_rng(0).permutation(100)
-        queries = model.half().float().model.query_position_embeddings.weight
-        queries.data = queries.data[cls.order]
+        table = model.half().float().model.query_position_embeddings.weight
+        table.data = table.data[cls.order]
         cls.candidate = found()
 
     def matched(self, chances=None, shift=0):
         chances = self.candidate.chances if chances is None else chances
-        candidate = detections.Detections(chances, self.candidate.boxes + shift)
-        return detections.match(self.reference, candidate, 0.5)
+        candidate = Objects.candidates(chances, self.candidate.boxes + shift)
+        return queries.match(self.reference, candidate)
 
     def test_every_object_finds_its_own_query_again(self):
         matching = self.matched()
         found = {self.names[label] for label in self.reference.labels[matching.ours]}
         self.assertContainsSubset({"cup", "spoon"}, found)
         np.testing.assert_array_equal(self.order[matching.partner[matching.ours]], matching.ours)
-        self.assertEqual(matching.changed_share, 0)
+        self.assertEqual(matching.changed_percent, 0)
         self.assertBetween(matching.box_error, 1e-4, 2)
 
     def test_shifted_boxes_show_as_their_shift(self):
@@ -53,4 +54,4 @@ class DetrTest(absltest.TestCase):
         chances, best = self.candidate.chances.copy(), self.candidate.scores.argmax()
         chances[best] = np.roll(chances[best], 1)
         matching = self.matched(chances)
-        self.assertAlmostEqual(matching.changed_share, 1 / len(matching.ours))
+        self.assertAlmostEqual(matching.changed_percent, 100 / len(matching.ours))

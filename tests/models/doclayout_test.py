@@ -15,12 +15,13 @@ from PIL import Image
 
 import enginesmith
 from enginesmith.common.runners.onnx_runtime import OnnxRuntime
-from enginesmith.models.doclayout import network
+from enginesmith.models.doclayout import conventions, network
 from enginesmith.models.doclayout.bundled import bundled_pages
 from enginesmith.models.doclayout.pages import network_input
 from enginesmith.tests.support import commands, seeded_doclayout, tiny_models
 
 OUTPUTS = ["logits", "pred_boxes", "order_logits", "out_masks"]
+PUBLISHED_SIDE, SIDE = conventions.SIDE, 192  # All tests but one have this smaller input.
 
 
 def sides(value):
@@ -30,10 +31,14 @@ def sides(value):
 class DocLayoutTest(parameterized.TestCase):
     @classmethod
     def setUpClass(cls):
+        cls.enter_context(mock.patch.object(conventions, "SIDE", SIDE))
         cls.shared = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
         cls.model = seeded_doclayout.write_model(cls.shared / "model", **seeded_doclayout.TINY)
-        cls.detector = transformers.PPDocLayoutV3ForObjectDetection.from_pretrained(cls.model)
         cls.pages = [Image.fromarray(page.pixels.astype(np.uint8)) for page in bundled_pages()]
+        cls.inputs = np.stack([network_input(np.float32(p), SIDE, SIDE) for p in cls.pages])
+        detector = transformers.PPDocLayoutV3ForObjectDetection.from_pretrained(cls.model)
+        with torch.no_grad():
+            cls.wanted = detector(pixel_values=torch.tensor(cls.inputs))
         cls.graph = cls.shared / "m.onnx"
         words = ("export", "doclayout", "--model", cls.model, "--output", cls.graph, "--fp16")
         cls.report = json.loads(commands.succeeding(*words, "--json").out)
@@ -42,26 +47,17 @@ class DocLayoutTest(parameterized.TestCase):
         self.folder = Path(self.create_tempdir("mes pages é"))
 
     def export(self, *flags, model=None):
-        words = (
-            "export",
-            "doclayout",
-            "--model",
-            model or self.model,
-            "-o",
-            self.folder / "m.onnx",
-        )
-        return commands.enginesmith(*words, *flags)
+        words = "export", "doclayout", "--model", model or self.model
+        return commands.enginesmith(*words, "-o", self.folder / "m.onnx", *flags)
 
-    def assert_is_the_model(self, path, outputs, batches=(1, 2, 4)):
+    def assert_is_the_model(self, path, outputs):
         model = onnx.shape_inference.infer_shapes(onnx.load(path))
         types = {value.type.tensor_type.elem_type for value in model.graph.value_info}
         types |= {weight.data_type for weight in model.graph.initializer}
         self.assertNotIn(onnx.TensorProto.DOUBLE, types)
-        inputs = np.stack([network_input(np.asarray(p, np.float32), 800, 800) for p in self.pages])
-        with torch.no_grad():
-            wanted = type(self).detector(pixel_values=torch.tensor(inputs))
-        for batch in batches:
-            found = OnnxRuntime(path)({"pixel_values": inputs[:batch]})
+        run, wanted = OnnxRuntime(path), self.wanted
+        for batch in (1, 2, 4):
+            found = run({"pixel_values": self.inputs[:batch]})
             self.assertEqual(list(found), outputs)
             for name in ("logits", "pred_boxes"):  # Sorted, since near-ties may change rows.
                 ours, theirs = (np.sort(a, axis=1) for a in (found[name], wanted[name][:batch]))
@@ -76,7 +72,7 @@ class DocLayoutTest(parameterized.TestCase):
         self.assertEqual(model.opset_import[0].version, 17)
         self.assertEqual(
             [sides(value) for value in model.graph.output],
-            [["batch", 24, 25], ["batch", 24, 4], ["batch", 24, 24], ["batch", 24, 200, 200]],
+            [["batch", 24, 25], ["batch", 24, 4], ["batch", 24, 24], ["batch", 24, 48, 48]],
         )
         self.assert_is_the_model(self.graph, OUTPUTS)
 
@@ -94,14 +90,9 @@ class DocLayoutTest(parameterized.TestCase):
         config = json.loads((model / "config.json").read_text())
         (model / "config.json").write_text(json.dumps(config | {"mask_enhanced": False}))
         self.pages[0].save(self.folder / "page.PDF")
-        flags = (
-            "--no-masks",
-            "--static-batch",
-            "--until=onnx",
-            "--images",
-            self.folder / "page.PDF",
-        )
-        outcome = self.export(*flags, model=model)
+        flags = "--no-masks", "--static-batch", "--until=onnx", "--images", self.folder / "page.PDF"
+        with mock.patch.object(conventions, "SIDE", PUBLISHED_SIDE):
+            outcome = self.export(*flags, model=model)
         self.assertEqual(outcome.status, 0, outcome.err)
         graph = onnx.load(self.folder / "m.onnx").graph
         self.assertEqual(sides(graph.input[0]), [1, 3, 800, 800])

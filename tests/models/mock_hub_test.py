@@ -3,16 +3,17 @@
 import http.server
 import json
 import os
-import subprocess
-import sys
+import shutil
+import tempfile
 import threading
 import zlib
 from pathlib import Path
+from unittest import mock
 
-from absl.testing import parameterized
+from absl.testing import absltest, parameterized
 
 from enginesmith.models.stereo.checkpoint import load
-from enginesmith.tests.support import tiny_models
+from enginesmith.tests.support import commands
 
 FILES = {
     f"v1/m{suffix}": load.STARTER.with_suffix(suffix).read_bytes()
@@ -53,62 +54,52 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
 
 class MockHubTest(parameterized.TestCase):
-    def setUp(self):
-        self.folder = Path(self.create_tempdir("models"))
+    @classmethod
+    def setUpClass(cls):
+        server = cls.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Hub))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        cls.addClassCleanup(server.shutdown)
+        cls.folder = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
+        address, home = f"http://127.0.0.1:{server.server_port}", str(cls.folder / "home")
+        os.environ.update(HF_ENDPOINT=address, HF_HOME=home, HF_HUB_OFFLINE="0")
+        # The hub's client reads those once, on import.
+        from huggingface_hub import constants
+
+        from enginesmith.tests.support import tiny_models
+
+        assert address == constants.ENDPOINT, "huggingface_hub was imported too early"
         MODELS[OLD], MODELS[NEW] = (
-            tiny_models.save(k, self.folder) for k in ("resnet", "BertModel")
+            tiny_models.save(k, cls.folder) for k in ("resnet", "BertModel")
         )
+
+    def setUp(self):
+        shutil.rmtree(self.folder / "home", ignore_errors=True)
 
     def test_a_revision_gives_every_file_and_the_report_has_its_commit(self):
         flags = "--revision=v1", "--until=onnx", "--json", "-o", self.folder / "m.onnx"
-        done = self.python(
-            "-m", "enginesmith.tools.cli.main", "export", "hf", "-m", "a/two", *flags
-        )
-        self.assertEqual(done.returncode, 0, done.stderr)
-        report = json.loads(done.stdout)
+        report = json.loads(commands.succeeding("export", "hf", "-m", "a/two", *flags).out)
         self.assertEqual(report["weights"], f"huggingface.co/a/two, revision {OLD}")
         self.assertEqual(
             (report["title"], [*report["contract"]["inputs"]]), ("a/two", ["pixel_values"])
         )
 
-    def python(self, *arguments, **more):
-        """A process of its own, since the hub's client reads its address once, on import."""
-        server = self.enter_context(http.server.HTTPServer(("127.0.0.1", 0), Hub))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        self.addCleanup(server.shutdown)
-        address, home = f"http://127.0.0.1:{server.server_port}", Path(self.create_tempdir())
-        environment = os.environ | {"HF_ENDPOINT": address, "HF_HOME": str(home)} | more
-        return subprocess.run(
-            [sys.executable, *arguments],
-            env=environment,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-
     def test_a_repositorys_only_checkpoint_is_found(self):
-        script = f"import {load.__name__} as m; print(m.load_checkpoint('a/b')[1])"
-        done = self.python("-c", script)
-        self.assertIn("a/b, m.safetensors, SHA-256", done.stdout, done.stderr)
+        self.assertIn("a/b, m.safetensors, SHA-256", load.load_checkpoint("a/b")[1])
 
     @parameterized.parameters(
-        ("hf -m a/gated", "0", "is gated"),
-        ("hf -m a/unknown", "0", "neither a local path nor a repository"),
-        ("hf -m a/two --revision v9", "0", "has no revision 'v9'"),
-        ("hf -m a/b", "1", "cannot be reached"),
-        ("doclayout", "1", "PP-DocLayoutV3_safetensors is not a local path"),
+        ("hf -m a/gated", False, "is gated"),
+        ("hf -m a/unknown", False, "neither a local path nor a repository"),
+        ("hf -m a/two --revision v9", False, "has no revision 'v9'"),
+        ("hf -m a/b", True, "cannot be reached"),
+        ("doclayout", True, "PP-DocLayoutV3_safetensors is not a local path"),
     )
     def test_a_model_that_cannot_be_had_exits_2_with_the_cause(self, words, offline, cause):
-        done = self.python(
-            "-m", "enginesmith.tools.cli.main", "export", *words.split(), HF_HUB_OFFLINE=offline
-        )
-        self.assertEqual(done.returncode, 2)
-        self.assertIn(cause, done.stderr)
+        with mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", offline):
+            self.assertIn(cause, commands.refusal("export", *words.split()))
 
     @parameterized.parameters(("a/busy", "limiting your requests"), ("a/down", "HTTP 503"))
     def test_a_fault_of_the_hub_is_not_blamed_on_the_name(self, name, cause):
-        impatient = "import sys, time; time.sleep = lambda _: None"
-        script = f"{impatient}; from enginesmith.tools.cli.main import main; sys.exit(main())"
-        done = self.python("-c", script, "export", "hf", "-m", name)
-        self.assertEqual(done.returncode, 1)
-        self.assertIn(cause, done.stderr)
+        with mock.patch("time.sleep"):
+            outcome = commands.enginesmith("export", "hf", "-m", name)
+        self.assertEqual(outcome.status, 1)
+        self.assertIn(cause, outcome.err)

@@ -108,6 +108,6 @@ class SentencesTest(parameterized.TestCase):
         def at(*degrees):
             return np.stack([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], axis=1)
 
-        metric = neighbours.neighbours_swapped("n", at(0, 40, -41), "v", neighbours.TIES["fp16"])
+        (metric,) = neighbours.metrics("n", at(0, 40, -41), "v", "fp16")
         self.assertEqual(metric.measure(Comparison({}, {"v": at(0)}, {"v": at(1)})), 0)
         self.assertAlmostEqual(metric.measure(Comparison({}, {"v": at(0)}, {"v": at(-1)})), 100 / 3)

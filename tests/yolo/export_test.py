@@ -24,7 +24,7 @@ ROOT = Path(_KEPT.name)
 @functools.cache
 def trained():
     data = datasets.write_dataset(ROOT / "data", 40, size=(128, 96))
-    return small_yolo.write_trained(ROOT / "best.pt", "yolov8", "detect", 150, width=0.125), data
+    return small_yolo.write_trained(ROOT / "best.pt", "shallow", "detect", 100), data
 
 
 @functools.cache

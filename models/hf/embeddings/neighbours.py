@@ -8,17 +8,24 @@ import numpy as np
 from enginesmith.common.gates.metrics import Comparison, Metric
 
 # Similarities that differ by less are a tie. Related and unrelated texts differ by 0.1 or more.
-TIES = {"onnx": 1e-5, "fp16": 0.002, "8 bits": 0.03}
+_TIES = {"fp32": 1e-5, "fp16": 0.002, "quantized": 0.03}
 
 
-def neighbours_swapped(name: str, index: np.ndarray, output: str, tie: float) -> Metric:
+def metrics(name: str, index: np.ndarray, output: str, strictness: str) -> list[Metric]:
     """`index` has the reference's vector for each sample, and `output` gives the queries."""
-    return Metric(name, 0, functools.partial(_swapped, _unit(index), output, tie), "%")
+    swapped = functools.partial(_swapped, unit(index), output, _TIES[strictness])
+    return [Metric(name, 0, swapped, "%")] if _has_an_order(index, _TIES[strictness]) else []
 
 
-def has_an_order(index: np.ndarray, tie: float) -> bool:
+def notes(index: np.ndarray) -> list[str]:
+    unjudged = " and ".join(kind for kind, tie in _TIES.items() if not _has_an_order(index, tie))
+    note = f"The samples are too few or too alike to judge the order of neighbours in {unjudged}."
+    return [note] if unjudged else []
+
+
+def _has_an_order(index: np.ndarray, tie: float) -> bool:
     """Whether any sample has two others as neighbours, and one clearly nearer."""
-    distinct = _unit(np.unique(index, axis=0))
+    distinct = unit(np.unique(index, axis=0))
     others = (np.delete(distinct @ query, place) for place, query in enumerate(distinct))
     return any(len(similar) > 1 and np.ptp(similar) > tie for similar in others)
 
@@ -26,9 +33,7 @@ def has_an_order(index: np.ndarray, tie: float) -> bool:
 def _swapped(index: np.ndarray, output: str, tie: float, c: Comparison) -> float:
     """Of the pairs of neighbours that the reference ranks clearly, those that change places."""
     clear = swapped = 0
-    for wanted, found in zip(
-        *(_unit(side[output]) for side in (c.reference, c.candidate)), strict=True
-    ):
+    for wanted, found in zip(unit(c.reference[output]), unit(c.candidate[output]), strict=True):
         before, after = index @ wanted, index @ found
         leads = before[:, None] - before > tie
         clear += int(leads.sum())
@@ -36,6 +41,6 @@ def _swapped(index: np.ndarray, output: str, tie: float, c: Comparison) -> float
     return 100 * swapped / clear if clear else math.nan
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: np.ndarray) -> np.ndarray:
     wide = vectors.astype(np.float64)
     return wide / np.maximum(np.linalg.norm(wide, axis=-1, keepdims=True), 1e-300)

@@ -41,23 +41,20 @@ def chain_of(found: Sequence["Generation"], rules: Rules, takes: Mapping[str, Te
         samples,
         reference=lambda inputs: expected[digest(inputs)],
         run=functools.partial(_follow, rules, takes),
-        onnx_metrics=metrics.of_generation(metrics.EXACT, rules),
-        fp16_metrics=metrics.of_generation(metrics.FP16, rules),
-        quantized_metrics=metrics.of_generation(metrics.EIGHT_BITS, rules),
+        onnx_metrics=metrics.of_generation(rules, "fp32"),
+        fp16_metrics=metrics.of_generation(rules, "fp16"),
+        quantized_metrics=metrics.of_generation(rules, "quantized"),
         name="generation",
         compares="generations by {} against PyTorch's generate",
         remarks=[f"In all: {rows} generations and {steps:,} steps, out to {longest} tokens."],
-        settings={
-            "rules": dataclasses.asdict(rules),
-            "takes": Contract(takes).stored(),
-        },
+        settings={"rules": dataclasses.asdict(rules), "takes": Contract(takes).stored()},
     )
 
 
 def from_settings(settings: Mapping[str, Any], strictness: str) -> tuple[ChainRun, list[Metric]]:
     rules = pydantic.TypeAdapter(Rules).validate_python(settings["rules"])
     run = functools.partial(_follow, rules, Contract.from_stored(settings["takes"]).inputs)
-    return run, metrics.of_generation(metrics.STRICTNESS[strictness], rules)
+    return run, metrics.of_generation(rules, strictness)
 
 
 def _follow(

@@ -21,7 +21,7 @@ _ONE_STEP = 3
 
 
 @dataclass(frozen=True)
-class Strictness:
+class _Tolerance:
     error: str  # The name of a graph's own error
     budget: float
     tie: float  # Between two logits
@@ -41,22 +41,24 @@ class Strictness:
         return errors | {name: (limit, "%") for name, limit in shares.items()}
 
 
-EXACT = Strictness("error", EXPORT_BUDGET, TIE / 50, 0.1, rounds=False, prefix="onnx_")
-FP16 = Strictness("fp16_error", FP16_BUDGET, TIE, 5)
-EIGHT_BITS = Strictness("quantized_error", EIGHT_BIT_BUDGET, WIDE_TIE, 20, disagreement=1)
-STRICTNESS = {"fp32": EXACT, "fp16": FP16, "quantized": EIGHT_BITS}
+_TOLERANCES = {
+    "fp32": _Tolerance("error", EXPORT_BUDGET, TIE / 50, 0.1, rounds=False, prefix="onnx_"),
+    "fp16": _Tolerance("fp16_error", FP16_BUDGET, TIE, 5),
+    "quantized": _Tolerance("quantized_error", EIGHT_BIT_BUDGET, WIDE_TIE, 20, disagreement=1),
+}
 
 
-def of_encoder(how: Strictness) -> list[Metric]:
-    return [Metric(how.prefix + how.error, how.budget, _encoder_error)]
-
-
-def of_decoder(how: Strictness, names: Names) -> list[Metric]:
+def of_graph(name: str, strictness: str) -> list[Metric]:
+    """Of the `encoder`, of the `decoder` that follows it, or of a lone one, which has no name."""
+    how = _TOLERANCES[strictness]
+    if name == "encoder":
+        return [Metric(how.prefix + how.error, how.budget, _encoder_error)]
     limits = how.limits(how.error) | {"cache_error": (how.budget, "")}
-    return metrics_of(functools.partial(_call, how, names), limits, how.prefix)
+    return metrics_of(functools.partial(_call, how, Names.of(bool(name))), limits, how.prefix)
 
 
-def of_generation(how: Strictness, rules: Rules) -> list[Metric]:
+def of_generation(rules: Rules, strictness: str) -> list[Metric]:
+    how = _TOLERANCES[strictness]
     figures = functools.partial(_generation, how, rules)
     return metrics_of(figures, how.limits("generation_error"), how.prefix)
 
@@ -89,7 +91,7 @@ def _real_error(c: Comparison, name: str, mask: np.ndarray | None) -> float:
     return relative_l2(expected, found)
 
 
-def _call(how: Strictness, names: Names, c: Comparison) -> dict[str, float]:
+def _call(how: _Tolerance, names: Names, c: Comparison) -> dict[str, float]:
     expected, found = c.reference["logits"], c.candidate["logits"]
     whole = c.inputs[names.mask] != 0
     new = whole[:, -expected.shape[1] :]
@@ -105,7 +107,7 @@ def _call(how: Strictness, names: Names, c: Comparison) -> dict[str, float]:
     return figures | {"token_disagreement": 100 * float(np.mean(wrong)) if wrong else math.nan}
 
 
-def _generation(how: Strictness, rules: Rules, c: Comparison) -> dict[str, float]:
+def _generation(how: _Tolerance, rules: Rules, c: Comparison) -> dict[str, float]:
     tokens, real = c.inputs["tokens"], c.inputs["real"]
     start, wrong = tokens.shape[1] - real.shape[1], 0
     rules = rules_for(rules, bool(c.inputs["may_stop"]))
@@ -114,9 +116,8 @@ def _generation(how: Strictness, rules: Rules, c: Comparison) -> dict[str, float
         history = tokens[row, : start + step].tolist()
         scores = rules.scores(c.reference["logits"][row, step], history, facts[row])
         wrong += not how.is_tie(scores[theirs[row, step]], scores[ours[row, step]])
-    return _of_logits(c, real, "generation_error") | {
-        "token_disagreement": 100 * wrong / real.sum()
-    }
+    figures = _of_logits(c, real, "generation_error")
+    return figures | {"token_disagreement": 100 * wrong / real.sum()}
 
 
 def _of_logits(c: Comparison, real: np.ndarray, error: str) -> dict[str, float]:
@@ -127,9 +128,8 @@ def _of_logits(c: Comparison, real: np.ndarray, error: str) -> dict[str, float]:
     """
     steps = []
     for place in zip(*np.nonzero(real), strict=True):
-        expected, found = (
-            side["logits"][place].astype(np.float64) for side in (c.reference, c.candidate)
-        )
+        expected = c.reference["logits"][place].astype(np.float64)
+        found = c.candidate["logits"][place].astype(np.float64)
         kept = np.isfinite(expected) | (expected != found)  # Some models forbid a token by -inf.
         sizes = (np.linalg.norm(v) for v in (expected[kept], found[kept] - expected[kept]))
         steps.append((*sizes, np.abs(softmax(found) - softmax(expected)).sum() / 2))

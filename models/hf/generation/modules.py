@@ -146,14 +146,11 @@ def cache_shapes(model: Any, features: Mapping[str, Tensor]) -> list[tuple[int, 
     start = {"decoder_input_ids": torch.zeros((1, 1), dtype=torch.long)} if follows else {}
     with torch.no_grad():
         result = model(**features, **start, use_cache=True)
-    cache: Any = next(
-        (item for item in result.values() if isinstance(item, transformers.Cache)), None
-    )
+    cache: Any = next((x for x in result.values() if isinstance(x, transformers.Cache)), None)
     wanted = transformers.EncoderDecoderCache if follows else transformers.DynamicCache
     if type(cache) is not wanted:
-        raise unsupported(
-            model.config, f"it gives {type(cache).__name__ if cache is not None else 'no cache'}"
-        )
+        given = "no cache" if cache is None else type(cache).__name__
+        raise unsupported(model.config, f"it gives {given}")
     layers = getattr(cache, "self_attention_cache", cache).layers
     is_plain = all(type(layer) in _PLAIN for layer in layers)
     halves = [half for layer in layers for half in (layer.keys, layer.values)] if is_plain else []

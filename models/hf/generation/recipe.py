@@ -1,9 +1,7 @@
 """A generating model as a decoder with a cache, after an encoder if it has one."""
 
 import dataclasses
-import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +9,14 @@ from torch import nn
 
 from enginesmith.common.base.arrays import Arrays, Sample, TensorSpec
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.export.recipe import Axis, BuiltIn, Recipe
+from enginesmith.common.export.recipe import Axis, Recipe
 from enginesmith.common.export.recipe_set import RecipeSet
-from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.inputs.pretrained import lacking_error
 from enginesmith.common.inputs.samples import spooled
 from enginesmith.common.runners.pytorch import PyTorch, tensors
 from enginesmith.models.hf import manifest
 from enginesmith.models.hf.checkpoint import Checkpoint
-from enginesmith.models.hf.generation import lengths, metrics, modules, samples
+from enginesmith.models.hf.generation import lengths, modules, samples
 from enginesmith.models.hf.generation.chain import chain_of
 from enginesmith.models.hf.generation.reference import Reference
 from enginesmith.models.hf.generation.steps import encoded
@@ -31,14 +28,15 @@ from enginesmith.models.hf.generation.tensors import (
     SOURCE_MASK,
     Names,
     cache_names,
-    is_cross,
 )
 from enginesmith.models.hf.inputs import Sources, modalities, require_readable, singles
+from enginesmith.models.hf.kind import KIND
 from enginesmith.models.hf.processors import Processors
 from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.hf.tasks import Task
 from enginesmith.models.hf.winml.annotation import Annotation, value_ranges
 from enginesmith.models.hf.winml.hierarchy import Hierarchy
+from enginesmith.models.pipeline.built_in import judged_as
 
 _BATCH_TRIED = 4
 
@@ -54,11 +52,9 @@ def generation_recipe(
     prompts = _prompts(model, task, processors, settings, sources, axes)
     shapes = modules.cache_shapes(model, tensors(prompts[0].inputs))
     processors.tokenizer  # noqa: B018 - Its absence is better known now.
-    saved = manifest.saved(model, processors, reads, writes=True)
-    encoder, decoder = (
-        modules.Encoder(model, len(shapes) // 2),
-        modules.Decoder(model, len(shapes) // 2),
-    )
+    saved = manifest.processor_files(model, processors, reads, writes=True)
+    layers = len(shapes) // 2
+    encoder, decoder = modules.Encoder(model, layers), modules.Decoder(model, layers)
     runners = {"encoder": PyTorch(encoder), "decoder": PyTorch(decoder)}
     fixed = encoded(runners["encoder"], prompts[0].inputs) if follows else {}
     takes = _decoder_inputs(decoder, names, shapes, fixed)
@@ -73,9 +69,7 @@ def generation_recipe(
     rules, identity = reference.rules, checkpoint.identity(model, settings)
     facts = manifest.Manifest(task.auto_class, reads, {}, [], 0, [*rules.stops], generation=rules)
 
-    def graph(
-        name: str, module: nn.Module, given: Sequence[Sample], judge: Callable[..., list[Metric]]
-    ) -> Recipe:
+    def graph(name: str, module: nn.Module, given: Sequence[Sample]) -> Recipe:
         first, run = given[0].inputs, PyTorch(module)
         outputs, is_encoder = run(first), name == "encoder"
         own = {n: _axes_of(n, axes, names, is_encoder) for n in (*first, *outputs)}
@@ -83,17 +77,14 @@ def generation_recipe(
             n: {i: own[n][i].name if i in own[n] else side for i, side in enumerate(array.shape)}
             for n, array in outputs.items()
         }
-        tags = Hierarchy(model, lambda: run(first), settings.torch_modules).tags()
+        tags = Hierarchy(model, lambda: run(first), settings.torch_modules)
         return Recipe(
             name=name or "decoder",
-            kind=BuiltIn("hf", {"generates": name}),
+            **judged_as(KIND, {"generates": name}),
             module=module,
             samples=given,
             outputs=list(outputs),
             dynamic_axes={n: own[n] for n in first},
-            onnx_metrics=judge(metrics.EXACT),
-            fp16_metrics=judge(metrics.FP16),
-            quantized_metrics=judge(metrics.EIGHT_BITS),
             opset=settings.opset,
             exporter="dynamo" if settings.dynamo else "torchscript",
             optimize=settings.fold_constants,
@@ -105,23 +96,13 @@ def generation_recipe(
 
     graphs = {}
     if follows:
-        padded = [
-            Sample(g.name, g.features) for g in found[1:2] if SOURCE in axes and len(g.tokens) > 1
-        ]
-        given = [prompts[0], *padded, *prompts[1:]]
-        graphs["encoder"] = graph("encoder", encoder, given, metrics.of_encoder)
+        batches = found[1:2] if SOURCE in axes else ()
+        padded = [Sample(g.name, g.features) for g in batches if len(g.tokens) > 1]
+        graphs["encoder"] = graph("encoder", encoder, [prompts[0], *padded, *prompts[1:]])
     last = "decoder" if follows else ""
-    graphs[last] = graph(last, decoder, calls, functools.partial(metrics.of_decoder, names=names))
-    notes = _notes(task, decoder, missing, reference.left_out)
-    return RecipeSet(
-        "hf",
-        graphs,
-        chain_of(found, rules, takes),
-        checkpoint.origin,
-        notes,
-        manifest.folder_of(saved),
-        checkpoint.title,
-    )
+    graphs[last] = graph(last, decoder, calls)
+    chain, notes = chain_of(found, rules, takes), _notes(task, decoder, missing, reference.left_out)
+    return RecipeSet("hf", graphs, chain, checkpoint.origin, notes, saved, checkpoint.title)
 
 
 def _refuse_idle(task: Task, settings: HfSettings, sources: Sources) -> None:
@@ -148,11 +129,7 @@ def _prompts(
 ) -> list[Sample]:
     require_readable(model, sources)
     if model.main_input_name != "input_ids":
-        takes = inspect.signature(model.forward).parameters
-        each = singles(model, task, processors, settings.sizes, sources)
-        return [
-            Sample(name, {n: a for n, a in found.items() if n in takes}) for name, found in each
-        ]
+        return singles(model, task, processors, settings.sizes, sources)
     if SOURCE in axes:
         return samples.text_prompts(sources.texts, processors, axes[SOURCE].largest)
     names = Names.of(has_encoder=False)
@@ -164,9 +141,8 @@ def _decoder_inputs(
     decoder: modules.Decoder, names: Names, shapes: Sequence[tuple[int, ...]], fixed: Arrays
 ) -> dict[str, TensorSpec]:
     whole, floats = TensorSpec(np.dtype(np.int64), None), np.dtype(np.float32)
-    takes = dict.fromkeys(
-        ["input_ids", names.mask, *(["position_ids"] if decoder.takes_positions else [])], whole
-    )
+    positions = ["position_ids"] if decoder.takes_positions else []
+    takes = dict.fromkeys(["input_ids", names.mask, *positions], whole)
     own = zip(cache_names(PAST, len(shapes) // 2, names.own), shapes, strict=True)
     takes |= {name: TensorSpec(floats, shape) for name, shape in own}
     return takes | {name: TensorSpec(array.dtype, None) for name, array in fixed.items()}
@@ -176,7 +152,7 @@ def _axes_of(
     tensor: str, axes: Mapping[str, Axis], names: Names, is_encoder: bool
 ) -> dict[int, Axis]:
     """Only a text's encoder has a dynamic length."""
-    if is_encoder or is_cross(tensor) or tensor == SOURCE_MASK:
+    if is_encoder or ".encoder." in tensor or tensor == SOURCE_MASK:
         along = SOURCE
     elif tensor == names.mask or tensor.startswith(PRESENT):
         along = names.whole

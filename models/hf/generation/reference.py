@@ -17,16 +17,9 @@ from enginesmith.models.hf.generation.rules import Rules
 from enginesmith.models.hf.inputs import start_token
 
 # Settings that `Rules` lacks, with the value at which each does nothing.
-_LEFT_OUT = {"do_sample": False, "num_beams": 1, "return_timestamps": False} | dict.fromkeys(
-    (
-        "guidance_scale",
-        "penalty_alpha",
-        "dola_layers",
-        "stop_strings",
-        "max_time",
-        "watermarking_config",
-    )
-)
+_LEFT_OUT: dict[str, Any] = {"do_sample": False, "num_beams": 1, "return_timestamps": False}
+_LEFT_OUT |= dict.fromkeys(("guidance_scale", "penalty_alpha", "dola_layers"))
+_LEFT_OUT |= dict.fromkeys(("stop_strings", "max_time", "watermarking_config"))
 # These only go with the above, or with a length that each call is given.
 _CLEARED = (
     *("temperature", "top_k", "top_p", "min_p", "typical_p", "length_penalty", "early_stopping"),
@@ -67,6 +60,7 @@ class Reference:
                 setattr(greedy, name, value)
         greedy.use_cache = True
         stops, biases = _tokens(own.eos_token_id), own.sequence_bias or ()
+        biases = biases.items() if isinstance(biases, dict) else biases
         if greedy.pad_token_id is None or greedy.pad_token_id < 0:
             greedy.pad_token_id = (*stops, 0)[0]
         self.padding: int = greedy.pad_token_id
@@ -86,10 +80,7 @@ class Reference:
             languages=tuple((code.strip("<|>"), token) for code, token in languages),
             max_length=own.max_length,
             forced_last=_tokens(own.forced_eos_token_id),
-            biases=tuple(
-                (tuple(word), bias)
-                for word, bias in (biases.items() if isinstance(biases, dict) else biases)
-            ),
+            biases=tuple((tuple(word), bias) for word, bias in biases),
             source_bonus=own.encoder_repetition_penalty or 1.0,
             no_source_ngram=own.encoder_no_repeat_ngram_size or 0,
             stop_growth=tuple(own.exponential_decay_length_penalty or ()) or None,
@@ -117,9 +108,8 @@ class Reference:
         follows = self._model.config.is_encoder_decoder
         if not follows:
             mask[:, : -logits.shape[1]] = inputs["attention_mask"]
-        return Generation(
-            name, inputs if follows else {}, tokens, mask, logits, real, may_stop, count
-        )
+        features = inputs if follows else {}
+        return Generation(name, features, tokens, mask, logits, real, may_stop, count)
 
     def _prefix(self, inputs: Arrays) -> tuple[tuple[int, ...], ...]:
         """As `generate` starts. A language that no setting fixes is one that it has detected."""

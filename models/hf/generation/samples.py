@@ -56,9 +56,8 @@ def generations(
         if found:
             found.append(reference(sample.name, sample.inputs, min(room, _NEW_TOKENS)))
         else:
-            found.append(
-                reference(f"{sample.name}, to {longest} tokens", sample.inputs, room, False)
-            )
+            name = f"{sample.name}, to {longest} tokens"
+            found.append(reference(name, sample.inputs, room, may_stop=False))
     return found
 
 

@@ -1,21 +1,22 @@
 """Runs a decoder call by call, with its cache fed back. The gates and `predict` both use it."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 
 from enginesmith.common.base.arrays import Arrays, Runner, TensorSpec
-from enginesmith.models.hf.generation import tensors
 from enginesmith.models.hf.generation.tensors import PAST, PRESENT, SOURCE_MASK, Names
 
 
 def encoded(encoder: Runner, features: Arrays) -> Arrays:
     """The decoder's inputs that stay the same at every step."""
-    results = encoder(features)
-    fixed = {tensors.as_past(n): a for n, a in results.items() if n.startswith(PRESENT)}
-    return fixed | (
-        {SOURCE_MASK: features["attention_mask"]} if "attention_mask" in features else {}
-    )
+    mask = {SOURCE_MASK: features["attention_mask"]} if "attention_mask" in features else {}
+    return _as_past(encoder(features)) | mask
+
+
+def _as_past(results: Arrays) -> dict[str, np.ndarray]:
+    return {PAST + n.removeprefix(PRESENT): a for n, a in results.items() if n.startswith(PRESENT)}
 
 
 class Steps:
@@ -38,13 +39,10 @@ class Steps:
         """(B, V): the logits of the token after these."""
         inputs = self.inputs(tokens, np.ones_like(tokens) if mask is None else mask)
         results, self._mask = self._decoder(inputs), inputs[self._names.mask]
-        self._cache = {tensors.as_past(n): a for n, a in results.items() if n.startswith(PRESENT)}
+        self._cache = _as_past(results)
         return results["logits"][:, -1]
 
     def _empty(self, batch: int) -> Arrays:
         own = {n: s for n, s in self._takes.items() if n.startswith(PAST) and n not in self._fixed}
-        sides = {name: [int(n or 0) for n in (s.shape or ())[1::2]] for name, s in own.items()}
-        return {
-            n: np.zeros((batch, heads, 0, width), own[n].dtype)
-            for n, (heads, width) in sides.items()
-        }
+        sides = {name: cast(tuple[int, ...], spec.shape) for name, spec in own.items()}
+        return {n: np.zeros((batch, s[1], 0, s[3]), own[n].dtype) for n, s in sides.items()}

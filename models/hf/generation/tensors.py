@@ -30,11 +30,3 @@ class Names:
 def cache_names(kind: str, layers: int, part: str) -> list[str]:
     """Such as `present.0.decoder.key`, each layer's keys before its values."""
     return [f"{kind}.{i}.{part}{half}" for i in range(layers) for half in ("key", "value")]
-
-
-def is_cross(name: str) -> bool:
-    return ".encoder." in name
-
-
-def as_past(name: str) -> str:
-    return PAST + name.removeprefix(PRESENT)

@@ -108,9 +108,8 @@ class Writer:
         while len(tokens) < row.limit:
             token = int(self._rules.scores(logits(), tokens, row).argmax())
             if token in self._rules.stops:
-                return tokens[start:], not (
-                    self._rules.forced_last and len(tokens) == row.limit - 1
-                )
+                is_forced = self._rules.forced_last and len(tokens) == row.limit - 1
+                return tokens[start:], not is_forced
             tokens.append(token)
         return tokens[start:], False
 

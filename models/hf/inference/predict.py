@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import as_rgb
 from enginesmith.common.vision.camera import Camera
@@ -21,6 +22,7 @@ from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.sizes import DEFAULTS
 from enginesmith.models.hf.tasks import EMBEDDING, WITH_PAST, task_named
 from enginesmith.models.pipeline.artifact import size_range
+from enginesmith.models.pipeline.built_in import run_one
 from enginesmith.runtime.model import Model
 
 
@@ -52,10 +54,8 @@ class Predictor:
         A sound is a WAV file, or a mono array in -1..1 at the model's own rate.
         """
         job = self.job(item, trust_remote_code, GenerationOptions(max_new_tokens, chat, language))
-        return self.read(job)[1] | ({"arrays": job.arrays} if job.arrays else {})
-
-    def read(self, job: readers.Job) -> readers.Result:
-        return readers.read(self.task, job)
+        found = readers.read(self.task, job)
+        return found.content | ({"arrays": found.arrays} if found.arrays else {})
 
     def job(self, item: Any, trust_remote_code: bool, options: GenerationOptions) -> readers.Job:
         if not self._writer and options != GenerationOptions():
@@ -67,9 +67,7 @@ class Predictor:
             frame, at = self._camera.fed(item, frames.fit_for(self.task))
             shown = as_rgb(self._camera.decoded(frame) if isinstance(item, np.ndarray) else item)
             run = functools.partial(self._run_on_frame, at)
-            return readers.Job(
-                run, {frames.INPUT: frame[None]}, shown, self.facts, processors, None
-            )
+            return readers.Job(run, {frames.INPUT: frame[None]}, shown, self.facts, processors)
         pixels = as_rgb(item) if self.reads == "images" else None
         with self._lock:
             if pixels is not None:
@@ -80,9 +78,8 @@ class Predictor:
             else:
                 features = self._sound(item, processors)
         if "decoder_input_ids" in self._model.inputs:
-            features["decoder_input_ids"] = np.zeros(
-                (1, self._length("decoder_input_ids")), np.int64
-            )
+            length = self._length("decoder_input_ids")
+            features["decoder_input_ids"] = np.zeros((1, length), np.int64)
         write = None
         if self._writer:
             write = functools.partial(self._writer, self._writer.prompt(features, options))
@@ -109,12 +106,9 @@ class Predictor:
         if not isinstance(sound, np.ndarray) or sound.ndim != 1 or sound.dtype.kind != "f":
             raise InputError("This model reads a WAV file, or a mono array of floats in -1..1.")
         length = self._fixed("input_values", 1)
-        if len(sound) > (
-            most := length or getattr(processors.audio_processor, "n_samples", len(sound))
-        ):
-            problem = (
-                f"The sound lasts {len(sound) / rate:.1f} s, and the graph takes {most / rate:g} s."
-            )
+        most = length or getattr(processors.audio_processor, "n_samples", len(sound))
+        if (seconds := len(sound) / rate) > most / rate:
+            problem = f"The sound lasts {seconds:.1f} s, and the graph takes {most / rate:g} s."
             if self._writer:
                 raise InputError(f"{problem} Give it in pieces.")
             progress.note(f"{problem} The rest is cut off.")
@@ -129,22 +123,13 @@ class Predictor:
         low, high = size_range(self._model, name, 1) if name in self._model.inputs else (1, 2**31)
         return min(max(needed or DEFAULTS["sequence_length"], low), high)
 
-    def _run_on_frame(self, at: Placement, features: Features) -> Features:
+    def _run_on_frame(self, at: Placement, features: Arrays) -> Features:
         outputs = self._run(features)
         if "pred_boxes" in outputs:
             corners = at.in_photo(outputs["pred_boxes"])
             outputs["pred_boxes"] = frames.centred(corners, (0, 0, *at.photo[::-1]))
         return outputs
 
-    def _run(self, features: Features) -> Features:
-        """One item through a graph of any batch size, with the outputs under the model's names."""
-        if missing := self._model.inputs.keys() - features.keys():
-            raise InputError(f"No processor makes the graph's input {min(missing)!r}.")
-        feed = {
-            name: features[name]
-            .astype(spec.dtype)
-            .repeat(size_range(self._model, name, 0)[0], axis=0)
-            for name, spec in self._model.inputs.items()
-        }
-        results = self._model(feed)
-        return {own: results[name][0] for own, name in self.facts.outputs.items()}
+    def _run(self, features: Arrays) -> Features:
+        results = run_one(self._model, features)
+        return {own: results[name] for own, name in self.facts.outputs.items()}

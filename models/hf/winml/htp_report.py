@@ -11,8 +11,8 @@ from typing import Any
 from enginesmith.common.base.arrays import Arrays
 from enginesmith.common.graph.files import input_specs, load_model
 from enginesmith.common.graph.modules import TAG_KEY
-from enginesmith.models.hf.settings import HfSettings
-from enginesmith.models.hf.winml.hierarchy import Hierarchy, Level, tree_lines
+from enginesmith.models.hf.winml.annotation import Annotation
+from enginesmith.models.hf.winml.hierarchy import Level, tree_lines
 
 METADATA, REPORT = "_htp_metadata.json", "_htp_export_report.md"
 
@@ -20,22 +20,19 @@ METADATA, REPORT = "_htp_metadata.json", "_htp_export_report.md"
 class HtpReport:
     """Made before the export, and called with the verified file."""
 
-    def __init__(
-        self, model: Any, task: str, settings: HfSettings, hierarchy: Hierarchy, inputs: Arrays
-    ) -> None:
-        self._started = time.monotonic()
-        self._model, self._task, self._settings = model, task, settings
-        self._hierarchy, self._inputs = hierarchy, inputs
+    def __init__(self, model: Any, task: str, annotation: Annotation, inputs: Arrays) -> None:
+        self._started, self._model, self._task, self._inputs = time.monotonic(), model, task, inputs
+        self._settings, self._hierarchy = annotation.settings, annotation.hierarchy
+        self._known = annotation.of_nodes  # If this run makes the file, which may be clean of tags
 
-    def __call__(self, path: Path, stem: Path, known: Mapping[str, str]) -> dict[str, bytes]:
-        """`known` has each node's tag if this run made the file, which may be clean of them."""
-        graph, by_module = load_model(path), self._hierarchy.tags()
-        tags = known or {str(node.name): by_module.of(node) for node in graph.graph.all_nodes()}
+    def __call__(self, path: Path, stem: Path) -> dict[str, bytes]:
+        nodes = list((graph := load_model(path)).graph.all_nodes())
+        tags = self._known or {str(node.name): self._hierarchy.tag_of(node) for node in nodes}
         outputs = [value.name for value in graph.graph.outputs]
         size, opset = round(path.stat().st_size / 2**20, 2), graph.opset_imports[""]
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         seconds = round(time.monotonic() - self._started, 2)
-        levels, nodes = self._hierarchy.levels.values(), list(graph.graph.all_nodes())
+        levels = self._hierarchy.levels.values()
         tagged = sum(node.name in tags for node in nodes)
         coverage = 100 * tagged / max(len(nodes), 1)
         counts = {
@@ -53,6 +50,8 @@ class HtpReport:
         }
         embedded = any(TAG_KEY in node.metadata_props for node in nodes)
         class_name = type(self._model).__name__
+        source = {"name_or_path": self._settings.model, "class_name": class_name}
+        tracer = {"builder": "enginesmith", "source": "trace", "outputs": outputs}
         content = {
             "export_context": {
                 "timestamp": now,
@@ -62,15 +61,8 @@ class HtpReport:
                 "embed_hierarchy_attributes": embedded,
                 "export_time_seconds": seconds,
             },
-            "model": {
-                "name_or_path": self._settings.model,
-                "class_name": class_name,
-                "framework": "transformers",
-            }
-            | counts,
-            "tracing": {"builder": "enginesmith", "source": "trace", "outputs": outputs}
-            | traced
-            | described,
+            "model": source | {"framework": "transformers"} | counts,
+            "tracing": tracer | traced | described,
             "modules": _module(self._hierarchy.root),
             "nodes": dict(tags),
             "outputs": {

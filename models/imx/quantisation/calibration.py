@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from enginesmith.common.base import progress
+from enginesmith.common.base.arrays import spaced
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.inputs.images import read_bytes
 from enginesmith.models.imx.card import Card
@@ -33,7 +34,7 @@ class Images:
 def from_photos(files: Sequence[Path], card: Card) -> Images:
     if len(files) > _MOST_PHOTOS:
         progress.note(f"{_MOST_PHOTOS} of the {len(files)} images are used, evenly spaced.")
-        files = [files[i * len(files) // _MOST_PHOTOS] for i in range(_MOST_PHOTOS)]
+        files = spaced(files, _MOST_PHOTOS)
     wanted = _DETECTOR_VIEWS if card.suppression else _VIEWS
     count = -(-wanted // max(len(files) // _HELD_OUT, 1))
     views: dict[bytes, tuple[str, np.ndarray]] = {}  # A copy of a photo would not be held out.
@@ -73,6 +74,5 @@ def _view(pixels: np.ndarray, index: int, seed: int) -> np.ndarray:
     sides = np.array(pixels.shape[:2])
     height, width = np.ceil(sides * chance.uniform(_SMALLEST_CUT, 1)).astype(int)
     top, left = chance.integers(0, sides - (height, width) + 1)
-    return np.ascontiguousarray(
-        pixels[top : top + height, left : left + width][:, :: (-1) ** index]
-    )
+    cut = pixels[top : top + height, left : left + width]
+    return np.ascontiguousarray(cut[:, ::-1] if index % 2 else cut)

@@ -15,21 +15,9 @@ _CHANNEL_BYTES, _LAYER_BYTES = 16, 1024
 _IMAGE_CHANNELS, _CHANNEL_GROUP = 4, 32
 _SCRATCH_BYTES = 65_536
 # Norms and activations are fused with their layer, a view is no copy, and a sum overwrites a term.
-_IN_PLACE = frozenset(
-    {
-        "add",
-        "batch_norm",
-        "getitem",
-        "mul",
-        "output",
-        "relu",
-        "reshape",
-        "sigmoid",
-        "silu",
-        "split",
-        "sub",
-    }
-)
+_FUSED = {"batch_norm", "relu", "sigmoid", "silu"}
+_VIEWS = {"getitem", "output", "reshape", "split"}
+_IN_PLACE = _FUSED | _VIEWS | {"add", "mul", "sub"}
 _SPARE = 0.01  # Of the chip, for what this estimate misses
 _AT_BEST = 0.95  # Of the run-time estimate. The converter has needed 86 to 97 % of it.
 

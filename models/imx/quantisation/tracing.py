@@ -25,9 +25,9 @@ _ARITHMETIC = frozenset(
 
 class _Proxy(fx.Proxy):
     def __getattr__(self, name: str) -> Any:
-        return (
-            getattr(self.node.meta[_VALUE], name) if name in _KNOWN else super().__getattr__(name)
-        )
+        if name in _KNOWN:
+            return getattr(self.node.meta[_VALUE], name)
+        return super().__getattr__(name)
 
     def __len__(self) -> int:
         return len(self.node.meta[_VALUE])
@@ -51,16 +51,14 @@ class _Tracer(fx.Tracer):
         return _Proxy(node, self)
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        return (
-            forward(*args, **kwargs)
-            if self._computing
-            else super().call_module(m, forward, args, kwargs)
-        )
+        if self._computing:
+            return forward(*args, **kwargs)
+        return super().call_module(m, forward, args, kwargs)
 
     def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
-        return (
-            attr_val if self._computing else super().getattr(attr, attr_val, parameter_proxy_cache)
-        )
+        if self._computing:
+            return attr_val
+        return super().getattr(attr, attr_val, parameter_proxy_cache)
 
     def _computed(self, node: fx.Node) -> Any:
         if node.op == "placeholder":
@@ -159,8 +157,4 @@ def logit_nodes(traced: fx.GraphModule) -> list[str]:
 def chance_nodes(traced: fx.GraphModule) -> list[str]:
     """The sigmoids and softmaxes, whose range is 0..1 whatever calibration happens to see."""
     kinds = {"sigmoid", "softmax", torch.sigmoid, torch.softmax}
-    return [
-        node.name
-        for node in traced.graph.nodes
-        if node.op != "call_module" and node.target in kinds
-    ]
+    return [n.name for n in traced.graph.nodes if n.op != "call_module" and n.target in kinds]

@@ -7,16 +7,9 @@ from PIL import Image
 from torch import Tensor
 
 from enginesmith.common.base.errors import InputError
-from enginesmith.common.inputs.pretrained import (
-    lacking_error,
-    load_config,
-    load_weights,
-    loading,
-    origin,
-)
+from enginesmith.common.inputs import pretrained
 from enginesmith.models.imx.card import Card, Framing
-from enginesmith.models.imx.sources.sensor import Normalising
-from enginesmith.models.imx.sources.subject import Subject
+from enginesmith.models.imx.sources.subject import Normalising, Subject
 
 
 class _Classifier(Normalising):
@@ -29,17 +22,18 @@ def classifier_subject(source: str, size: tuple[int, int] | None) -> Subject:
     """A name with no owner, such as `resnet18.a1_in1k`, is one of timm's."""
     if "/" not in source and not Path(source).exists():
         source = f"timm/{source}"
-    config = load_config(source)
+    config = pretrained.load_config(source)
     import transformers
 
     if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         raise InputError(
             f"{source} is a model of the type {config.model_type!r}, which is no image classifier."
         )
-    model, missing = load_weights(transformers.AutoModelForImageClassification, source, config)
+    auto_class = transformers.AutoModelForImageClassification
+    model, missing = pretrained.load_weights(auto_class, source, config)
     if missing:
-        raise lacking_error(source, missing)
-    with loading(source, "preprocessing"):
+        raise pretrained.lacking_error(source, missing)
+    with pretrained.loading(source, "preprocessing"):
         if config.model_type == "timm_wrapper":
             model, (fit, mean, deviation) = model.timm_model, _as_timm(config.pretrained_cfg, size)
         else:
@@ -48,7 +42,7 @@ def classifier_subject(source: str, size: tuple[int, int] | None) -> Subject:
     labels = tuple(str(name) for _, name in sorted(config.id2label.items()))
     card = Card("classify", fit, labels, gives_logits=True)
     module = _Classifier(model, mean, deviation).eval()
-    return Subject(Path(source).absolute().name, module, card, origin(source, config))
+    return Subject(Path(source).absolute().name, module, card, pretrained.origin(source, config))
 
 
 def _as_timm(stated: dict[str, Any], size: tuple[int, int] | None) -> tuple[Framing, Any, Any]:

@@ -1,6 +1,7 @@
 """A user's own recipe, whose samples are the calibration set unless images are given."""
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from enginesmith.common.base.errors import InputError
@@ -8,10 +9,10 @@ from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import checked
 from enginesmith.common.export.user_file import recipe_from_file
 from enginesmith.common.runners.pytorch import PyTorch
+from enginesmith.common.vision.frame_input import LUMA
 from enginesmith.models.imx.card import Card, Framing
 from enginesmith.models.imx.options import Normalisation
-from enginesmith.models.imx.sources.sensor import Normalising, from_colour
-from enginesmith.models.imx.sources.subject import Subject
+from enginesmith.models.imx.sources.subject import Normalising, Subject
 
 _SLACK = 1e-3  # For a mean and a deviation that were typed with few digits
 
@@ -54,7 +55,9 @@ def own_subject(target: str, size: tuple[int, int] | None, stated: Normalisation
     if stated:
         module = Normalising(module, stated.mean, stated.deviation)
     if pictures.shape[1] == 1:
-        module, pictures = from_colour(module), pictures.repeat(3, axis=1)
+        to_grey = nn.utils.skip_init(nn.Conv2d, 3, 1, 1, bias=False)
+        to_grey.weight = nn.Parameter(torch.tensor(LUMA).reshape(1, 3, 1, 1))
+        module, pictures = nn.Sequential(to_grey, module), pictures.repeat(3, axis=1)
     return Subject(recipe.name, module.eval(), card, recipe.origin, recipe.notes, pictures)
 
 

@@ -1,10 +1,12 @@
-"""A float model, ready to quantise."""
+"""A float model that takes the sensor's picture, ready to quantise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from enginesmith.models.imx.card import Card
 
@@ -21,3 +23,16 @@ class Subject:
     origin: str
     notes: Sequence[str] = ()
     samples: np.ndarray | None = None  # A recipe's own pictures, (N, 3, H, W) in 0..1
+
+
+class Normalising(nn.Module):
+    """Takes RGB in 0..1, as the sensor gives it."""
+
+    def __init__(self, model: nn.Module, mean: Sequence[float], deviation: Sequence[float]) -> None:
+        super().__init__()
+        self.mean: Tensor = nn.Buffer(torch.tensor(mean).float().reshape(1, -1, 1, 1))
+        self.gain: Tensor = nn.Buffer(1 / torch.tensor(deviation).float().reshape(1, -1, 1, 1))
+        self.model = model
+
+    def forward(self, images: Tensor) -> Any:
+        return self.model((images - self.mean) * self.gain)

@@ -89,9 +89,6 @@ def yolo_subject(path: Path, size: tuple[int, int] | None, wanted: Suppression |
             head: nn.Module = ClassifierHead(last)
             card = Card(task, Framing("crop", height, width), found.labels)
         else:
-            head, fit = (
-                DetectorHead(last, task, height, width),
-                Framing("stretch", height, width),
-            )
+            head, fit = DetectorHead(last, task, height, width), Framing("stretch", height, width)
             card = Card(task, fit, found.labels, False, found.keypoint_shape, wanted or SUPPRESSION)
         return Subject(path.stem, Yolo(found.layers, head).eval(), card, found.origin, [LICENCE])

@@ -50,9 +50,8 @@ def judge_camera(recipe: Recipe, graph: Path, limits: Mapping[str, float]) -> Fi
         wider = _instability(model, cases, [m for m in metrics if m.name in missed])
         found = judge(*NAMES, cases, run, with_limits(metrics, wider))
         remarks = [_UNSTABLE.format(", ".join(wider))] if wider else []
-    gate = (
-        verdict(*NAMES, levels.figures + found.gate.figures) if found.gate.figures else found.gate
-    )
+    own = found.gate.figures
+    gate = verdict(*NAMES, levels.figures + own) if own else found.gate
     evidence = Evidence(len(cases), remarks=tuple(remarks))
     return dataclasses.replace(found, gate=dataclasses.replace(gate, evidence=evidence))
 
@@ -82,9 +81,8 @@ def _input_errors(
     errors, ours = {}, PyTorch(model.camera_input)
     for sample in (Sample("noise", {"": noise}), *samples):
         frames = np.concatenate(list(sample.inputs.values()))
-        apart = np.abs(ours({"frames": frames})["output"] - _original(model, frames)) / _one_level(
-            model
-        )
+        found = ours({"frames": frames})["output"]
+        apart = np.abs(found - _original(model, frames)) / _one_level(model)
         errors[sample.name] = dict(zip(_LEVELS, (apart.max(), apart.mean()), strict=True))
     worst = {metric: max(errors, key=lambda name: errors[name][metric]) for metric in _LEVELS}
     return tuple(
@@ -99,9 +97,8 @@ def _instability(
     limits: dict[str, float] = {}
     for seed in range(_ROUNDINGS):
         other = partial(_reference, model, np.random.default_rng(seed))
-        for figure in judge(
-            NAMES[0], "the model's own stability", cases, other, metrics
-        ).gate.figures:
+        found = judge(NAMES[0], "the model's own stability", cases, other, metrics)
+        for figure in found.gate.figures:
             if limits.get(figure.metric, figure.limit) < _AS_UNSTABLE * figure.value < math.inf:
                 limits[figure.metric] = _AS_UNSTABLE * figure.value
     return limits

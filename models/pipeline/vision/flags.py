@@ -81,6 +81,8 @@ def add_photos(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, folder: Path) -> list[str]:
+    from enginesmith.models.pipeline.vision.kind import vision_kind
     from enginesmith.models.pipeline.vision.run import run_vision
 
-    return run_vision(args.artifact, args.photos, folder, args.threshold)
+    kinds = vision_kind("vision"), vision_kind("yolo")
+    return run_vision(args.artifact, kinds, args.photos, folder, args.threshold)

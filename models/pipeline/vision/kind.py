@@ -8,7 +8,7 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.vision.card import ENDING, Card
 from enginesmith.common.vision.predictor import Predictor
-from enginesmith.models.pipeline.artifact import size_range
+from enginesmith.models.pipeline.built_in import run_one
 from enginesmith.runtime.kinds import Kind, Settings
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.verification.vectors import Strictness
@@ -24,8 +24,7 @@ def predictor(model: Model, card: Card | None = None) -> Predictor:
     """By default with the card that lies beside the model."""
     if card is None:
         card = Card.from_stored(read_json_object(file := model.side_file(ENDING)), file)
-    batch = {name: size_range(model, name, 0)[0] for name in model.inputs}
-    return Predictor(card, model.with_own_floats, batch)
+    return Predictor(card, lambda image: run_one(model, dict.fromkeys(model.inputs, image)))
 
 
 def accuracy(model: Model, data: Data) -> Accuracy:
