@@ -46,9 +46,9 @@ def export(args: argparse.Namespace) -> Report:
     files = Dataset(args.data).images() if args.data else image_files(args.images, recursive=True)
     require_extra("imx", "model_compression_toolkit", "use //models/imx:export")
     sony = Converter.find() if args.until == "package" else None
-    from enginesmith.models.imx.pipeline import export_imx
+    from enginesmith.models.imx.pipeline import ImxPipeline
 
-    return export_imx(options, files, sony)
+    return ImxPipeline(options, files, sony).run()
 
 
 def _options(args: argparse.Namespace) -> ImxOptions:

@@ -1,29 +1,27 @@
 """The IMX500's two stages: the quantised ONNX file, and the converter's package."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch import fx
 
 from enginesmith.common.base import progress
 from enginesmith.common.base.arrays import Sample
-from enginesmith.common.base.errors import StageError
-from enginesmith.common.delivery.delivery import Delivery
-from enginesmith.common.export.recipe import Illustrator
 from enginesmith.common.gates.evidence import Evidence
 from enginesmith.common.gates.gate import Case, Figure, Finding, Gate, record, verdict
-from enginesmith.common.gates.metrics import Metric
+from enginesmith.common.gates.metrics import Comparison, Metric
 from enginesmith.common.gates.trials import require_evidence
 from enginesmith.common.graph.contract import Contract
 from enginesmith.common.graph.files import load_model
 from enginesmith.common.report.report import Report
 from enginesmith.models.imx import agreement
 from enginesmith.models.imx.card import INPUT, as_input
-from enginesmith.models.imx.converter import Converter
+from enginesmith.models.imx.converter import ChipMemory
 from enginesmith.models.imx.packaging import bits_per_layer, float_runner, write_onnx
 from enginesmith.models.imx.quantisation import calibration
 from enginesmith.models.imx.quantisation.memory import CHIP_BYTES, Memory
@@ -47,6 +45,9 @@ class QuantisedStage(Stage):
     memory: Memory
     path: Path
 
+    def __post_init__(self) -> None:
+        self.pictures = self._drawn
+
     def make(self) -> None:
         if self.subject.card.task == "other":  # The others' metrics see that nothing is there.
             require_evidence(self._cases)
@@ -69,11 +70,16 @@ class QuantisedStage(Stage):
         counts = len(self.images.held_out_names), len(self.images.held_out)
         return dataclasses.replace(gate, evidence=Evidence(*counts, not_tried=_NOT_TRIED))
 
-    def draw(self) -> Illustrator:
-        pictures = self.subject.card.vision.pictures
-        return lambda c: pictures(
-            dataclasses.replace(c, inputs={INPUT: as_input(c.inputs[INPUT][:1])})
-        )
+    def note_converters(self, found: ChipMemory, report: Report) -> None:
+        """Its figures take the place of the estimate."""
+        rows = report.tables["memory"]
+        beside = self.memory.beside_kernels + max(found.weights - rows[0]["weight_bytes"], 0)
+        rows.append(_memory_row("converter", found.weights, found.run_time))
+        self.memory = Memory(self.memory.kernels, beside, found.run_time, is_measured=True)
+
+    def _drawn(self, c: Comparison) -> Mapping[str, Image.Image]:
+        first = {INPUT: as_input(c.inputs[INPUT][:1])}
+        return self.subject.card.vision.pictures(dataclasses.replace(c, inputs=first))
 
     @cached_property
     def _cases(self) -> list[Case]:
@@ -85,47 +91,25 @@ class QuantisedStage(Stage):
         return record(reference, [Sample(name, {INPUT: views})], "Running the float model")
 
 
+@dataclass(eq=False)
 class ChipStage(Stage):
     name, compares = "chip", "the converter's memory report against the chip"
     advice = "Use a smaller model, or a smaller --imgsz."
-    failure: StageError | None = None  # The converter's. What was verified is still worth having.
 
-    def __init__(
-        self, quantised: QuantisedStage, sony: Converter | None, delivery: Delivery
-    ) -> None:
-        self._quantised, self._sony, self._delivery = quantised, sony, delivery
-
-    def make(self) -> None:
-        """If the estimate was too low, the converter's figures set the budget for one more try."""
-        stage = self._quantised
-        for is_last in (False, True) if self._sony else ():
-            try:
-                self._found = found = self._sony.convert(stage.path)  # type: ignore[union-attr]
-            except StageError as error:
-                self.failure = error
-                return
-            rows = self._delivery.report.tables["memory"]
-            beside = stage.memory.beside_kernels + max(found.weights - rows[0]["weight_bytes"], 0)
-            rows.append(_memory_row("converter", found.weights, found.run_time))
-            stage.memory = Memory(stage.memory.kernels, beside, found.run_time, is_measured=True)
-            if found.fits or is_last or not stage.memory.can_fit:
-                return
-            progress.note("The network needs more memory than was estimated. Quantising again.")
-            self._delivery.withdraw(stage.name)
-            stage.run(self._delivery, draw=stage.draw())
+    found: ChipMemory | None
+    why_not: str  # If nothing was found
 
     def judge(self) -> Finding:
-        if self.failure or not self._sony:
-            reason = "the converter failed" if self.failure else "--until onnx was given"
-            return Finding(Gate(self.name, self.compares, "not run", reason=reason))
-        used = (self._found.weights + self._found.run_time) / 1e6
-        gate = verdict(
-            self.name, self.compares, (Figure("chip_memory", used, CHIP_BYTES / 1e6, "MB"),)
-        )
-        refused = dataclasses.replace(
-            gate, status="failed", reason=gate.reason or "it does not fit"
-        )
-        return Finding(gate if self._found.fits else refused)
+        if self.found is None:
+            return Finding(Gate(self.name, self.compares, "not run", reason=self.why_not))
+        used = (self.found.weights + self.found.run_time) / 1e6
+        figure = Figure("chip_memory", used, CHIP_BYTES / 1e6, "MB")
+        gate = verdict(self.name, self.compares, (figure,))
+        if not self.found.fits:
+            gate = dataclasses.replace(
+                gate, status="failed", reason=gate.reason or "it does not fit"
+            )
+        return Finding(gate)
 
 
 def _memory_row(source: str, weights: int, run_time: int) -> dict[str, object]:

@@ -201,9 +201,7 @@ class BuiltInTest(Case):
         (theirs,) = processor.post_process_object_detection(outputs, 0, [(100, 150)])
         found = model(pixel_values=frame[None, :, :, ::-1].copy())["boxes"][0]
         np.testing.assert_allclose(found, theirs["boxes"].detach(), atol=0.2)
-        self.assertIn(
-            "Reference: objects", json.loads(self.report.read_text())["details"]["pictures"]
-        )
+        self.assertIn("Reference: objects", self.report.with_suffix(".html").read_text())
         best = int(theirs["scores"].argmax())
         left, top, right, bottom = theirs["boxes"][best].tolist()
         coco = {

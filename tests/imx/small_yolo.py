@@ -37,7 +37,7 @@ def write_trained(
 ) -> Path:
     """`family` is `yolov8`, `yolo11` or `yolo26`, and a width of 0.25 is their size n.
 
-    The family `shallow` has YOLOv8's head after a few layers. Classes past the three shapes never occur.
+    `shallow` is YOLOv8's head after a few layers. Classes past the three shapes never occur.
     """
     torch.manual_seed(0)
     tasks, (kind, ending) = import_ultralytics("ultralytics.nn.tasks"), _TASKS[task]

@@ -21,7 +21,7 @@ from enginesmith.models.doclayout.pages import network_input
 from enginesmith.tests.support import commands, seeded_doclayout, tiny_models
 
 OUTPUTS = ["logits", "pred_boxes", "order_logits", "out_masks"]
-PUBLISHED_SIDE, SIDE = conventions.SIDE, 192  # All tests but one have this smaller input.
+SMALL = 192  # The input's side, where no size and no rounding to FP16 is at stake
 
 
 def sides(value):
@@ -31,14 +31,10 @@ def sides(value):
 class DocLayoutTest(parameterized.TestCase):
     @classmethod
     def setUpClass(cls):
-        cls.enter_context(mock.patch.object(conventions, "SIDE", SIDE))
         cls.shared = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
         cls.model = seeded_doclayout.write_model(cls.shared / "model", **seeded_doclayout.TINY)
         cls.pages = [Image.fromarray(page.pixels.astype(np.uint8)) for page in bundled_pages()]
-        cls.inputs = np.stack([network_input(np.float32(p), SIDE, SIDE) for p in cls.pages])
-        detector = transformers.PPDocLayoutV3ForObjectDetection.from_pretrained(cls.model)
-        with torch.no_grad():
-            cls.wanted = detector(pixel_values=torch.tensor(cls.inputs))
+        cls.detector = transformers.PPDocLayoutV3ForObjectDetection.from_pretrained(cls.model)
         cls.graph = cls.shared / "m.onnx"
         words = ("export", "doclayout", "--model", cls.model, "--output", cls.graph, "--fp16")
         cls.report = json.loads(commands.succeeding(*words, "--json").out)
@@ -48,16 +44,20 @@ class DocLayoutTest(parameterized.TestCase):
 
     def export(self, *flags, model=None):
         words = "export", "doclayout", "--model", model or self.model
-        return commands.enginesmith(*words, "-o", self.folder / "m.onnx", *flags)
+        with mock.patch.object(conventions, "SIDE", SMALL):
+            return commands.enginesmith(*words, "-o", self.folder / "m.onnx", *flags)
 
-    def assert_is_the_model(self, path, outputs):
+    def assert_is_the_model(self, path, outputs, side):
         model = onnx.shape_inference.infer_shapes(onnx.load(path))
         types = {value.type.tensor_type.elem_type for value in model.graph.value_info}
         types |= {weight.data_type for weight in model.graph.initializer}
         self.assertNotIn(onnx.TensorProto.DOUBLE, types)
-        run, wanted = OnnxRuntime(path), self.wanted
+        run = OnnxRuntime(path)
+        inputs = np.stack([network_input(np.float32(p), side, side) for p in self.pages])
+        with torch.no_grad():
+            wanted = type(self).detector(pixel_values=torch.tensor(inputs))
         for batch in (1, 2, 4):
-            found = run({"pixel_values": self.inputs[:batch]})
+            found = run({"pixel_values": inputs[:batch]})
             self.assertEqual(list(found), outputs)
             for name in ("logits", "pred_boxes"):  # Sorted, since near-ties may change rows.
                 ours, theirs = (np.sort(a, axis=1) for a in (found[name], wanted[name][:batch]))
@@ -70,11 +70,12 @@ class DocLayoutTest(parameterized.TestCase):
         self.assertEqual([shape[0] for shape in profile["pixel_values"]], [1, 1, 4])
         model = onnx.load(self.graph)
         self.assertEqual(model.opset_import[0].version, 17)
+        self.assertEqual(sides(model.graph.input[0]), ["batch", 3, 800, 800])
         self.assertEqual(
             [sides(value) for value in model.graph.output],
-            [["batch", 24, 25], ["batch", 24, 4], ["batch", 24, 24], ["batch", 24, 48, 48]],
+            [["batch", 24, 25], ["batch", 24, 4], ["batch", 24, 24], ["batch", 24, 200, 200]],
         )
-        self.assert_is_the_model(self.graph, OUTPUTS)
+        self.assert_is_the_model(self.graph, OUTPUTS, 800)
 
     @parameterized.parameters(
         ("--dynamo --opset 16", OUTPUTS),
@@ -83,7 +84,7 @@ class DocLayoutTest(parameterized.TestCase):
     def test_each_exporter_is_right_at_each_batch_size(self, flags, outputs):
         outcome = self.export(*flags.split(), "--until=onnx", "--skip-check")
         self.assertEqual((outcome.status, outcome.out.count("NOT RUN")), (0, 1), outcome.err)
-        self.assert_is_the_model(self.folder / "m.onnx", outputs)
+        self.assert_is_the_model(self.folder / "m.onnx", outputs, SMALL)
 
     def test_a_model_whose_boxes_need_no_masks_loses_the_whole_mask_branch(self):
         model = shutil.copytree(self.model, self.folder / "plain")
@@ -91,11 +92,10 @@ class DocLayoutTest(parameterized.TestCase):
         (model / "config.json").write_text(json.dumps(config | {"mask_enhanced": False}))
         self.pages[0].save(self.folder / "page.PDF")
         flags = "--no-masks", "--static-batch", "--until=onnx", "--images", self.folder / "page.PDF"
-        with mock.patch.object(conventions, "SIDE", PUBLISHED_SIDE):
-            outcome = self.export(*flags, model=model)
+        outcome = self.export(*flags, model=model)
         self.assertEqual(outcome.status, 0, outcome.err)
         graph = onnx.load(self.folder / "m.onnx").graph
-        self.assertEqual(sides(graph.input[0]), [1, 3, 800, 800])
+        self.assertEqual(sides(graph.input[0]), [1, 3, SMALL, SMALL])
         self.assertEmpty([node.name for node in graph.node if "mask" in node.name])
 
     def test_a_graph_that_is_not_transformers_model_fails_its_gate(self):

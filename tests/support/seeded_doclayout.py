@@ -7,8 +7,8 @@ import torch
 import transformers
 from torch import nn
 
-from enginesmith.models.doclayout import conventions
 from enginesmith.models.doclayout.bundled import bundled_pages
+from enginesmith.models.doclayout.conventions import SIDE
 from enginesmith.models.doclayout.pages import network_input
 
 _STAGES = [16, 16, 32, 32]
@@ -58,9 +58,8 @@ def write_model(
             if unit_gains:
                 nn.init.ones_(part.weight)
             part.register_forward_pre_hook(_take_statistics)
-    page = network_input(next(bundled_pages()).pixels, conventions.SIDE, conventions.SIDE)
     with torch.no_grad():
-        model(torch.tensor(page[None]))
+        model(torch.tensor(network_input(next(bundled_pages()).pixels, SIDE, SIDE)[None]))
     model.save_pretrained(folder)
     return folder
 

@@ -74,7 +74,7 @@ def value_ranges(config: Any, samples: Sequence[Sample]) -> dict[str, list[float
     ranges = {}
     for name, first in samples[0].inputs.items():
         arrays = (sample.inputs[name] for sample in samples)
-        values = np.array([(array.min(), array.max()) for array in arrays])
+        values = np.array([(array.min(), array.max()) for array in arrays if array.size])
         if first.dtype.kind == "f":
             ranges[name] = [float(values.min()), float(values.max())]
         else:
