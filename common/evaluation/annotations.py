@@ -79,11 +79,8 @@ def _coco(data: Data, labels: Sequence[str]) -> Annotated:
 def _coco_images(data: Data, names: Sequence[str]) -> list[Path]:
     """They lie beside the file, or as COCO's own do for `annotations/instances_val2017.json`."""
     here, split = data.path.absolute().parent, data.path.stem.rpartition("_")[2]
-    usual = [
-        top / part
-        for top in (here, here.parent)
-        for part in (split, f"images/{split}", "images", "")
-    ]
+    parts = split, f"images/{split}", "images", ""
+    usual = [top / part for top in (here, here.parent) for part in parts]
     folders = [data.images] if data.images else usual
     folder = max(folders, key=lambda folder: sum((folder / name).is_file() for name in names[:8]))
     if lost := next((name for name in names if not (folder / name).is_file()), None):
@@ -101,10 +98,8 @@ def _yolo(dataset: Dataset, labels: Sequence[str]) -> Annotated:
                 f"Class {number} of {dataset.file} is {name!r}, and the model's classes are "
                 f"{reprlib.repr(dict(enumerate(labels)))}."
             )
-    files = {
-        image: _labels_of(image.parent) / f"{image.stem}.txt"
-        for image in dataset.images(["val", "test"])
-    }
+    judged = dataset.images(["val", "test"])
+    files = {image: _labels_of(image.parent) / f"{image.stem}.txt" for image in judged}
     for folder in {image.parent for image in files}:
         stems = {image.stem for image in image_files([folder])} | {"classes"}  # labelImg's list
         texts = (p for p in _labels_of(folder).glob("[!.]*") if p.suffix.lower() == ".txt")
@@ -133,9 +128,8 @@ def _yolo_objects(
             number, *values = map(float, line.split())
             if not number.is_integer() or number < 0 or 0 < classes <= number:
                 raise ValueError(f"the model has no class {number:g}")
-            found.append(
-                {"category_id": int(number), "iscrowd": 0} | _shape(values, pose, (width, height))
-            )
+            shape = _shape(values, pose, (width, height))
+            found.append({"category_id": int(number), "iscrowd": 0} | shape)
         except ValueError as error:
             raise InputError(f"In {file}, {line[:60]!r} is no label: {error}.") from error
     return found
@@ -149,9 +143,8 @@ def _shape(values: list[float], pose: tuple[int, int] | None, size: tuple[int, i
     if not (np.abs(places - 0.5) <= 0.5 + _OVERHANG).all():
         raise ValueError("places are shares of the image, from 0 to 1")
     points = places.reshape(-1, 2) * size
-    corner, sides = (
-        (points.min(0), np.ptp(points, 0)) if is_polygon else (points[0] - points[1] / 2, points[1])
-    )
+    sides = np.ptp(points, 0) if is_polygon else points[1]
+    corner = points.min(0) if is_polygon else points[0] - sides / 2
     shape = {"bbox": [*corner, *sides], "area": sides.prod() * (_BODY if pose else 1)}
     if pose:
         keypoints = np.reshape(values[4:], pose)

@@ -19,9 +19,8 @@ def segmentation_accuracy(find: Finder, classes: int, data: Path) -> Accuracy:
     values = {value for file in masks.values() for value in np.unique(_read_mask(file)).tolist()}
     # A mask of two classes is mostly saved in black and white.
     is_black_and_white = classes == 2 and values <= {0, _IGNORED}
-    if not is_black_and_white and (
-        past := {v for v in values - {_IGNORED} if not 0 <= v < classes}
-    ):
+    past = {value for value in values - {_IGNORED} if not 0 <= value < classes}
+    if past:
         raise InputError(
             f"The masks of {data} have the class {min(past)}, and the model has {classes}."
         )
@@ -40,9 +39,8 @@ def segmentation_accuracy(find: Finder, classes: int, data: Path) -> Accuracy:
         raise InputError(f"Every pixel of the masks of {data} is {_IGNORED}, which is ignored.")
     either = wanted + found - right
     miou = float(np.mean(right[either > 0] / either[either > 0]))
-    return Accuracy.on(
-        list(masks), {"miou": miou, "pixel_accuracy": float(right.sum() / wanted.sum())}
-    )
+    share = float(right.sum() / wanted.sum())
+    return Accuracy.on(list(masks), {"miou": miou, "pixel_accuracy": share})
 
 
 def _read_mask(file: Path) -> np.ndarray:

@@ -25,7 +25,7 @@ from enginesmith.models.hf.metrics import TaskMetrics
 from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.hf.tasks import EMBEDDING, SENTENCES, WITH_PAST, Task, choose_task
 from enginesmith.models.hf.winml.annotation import Annotation, value_ranges
-from enginesmith.models.hf.winml.hierarchy import Hierarchy, tree_lines
+from enginesmith.models.hf.winml.hierarchy import tree_lines, watched
 from enginesmith.models.hf.winml.htp_report import HtpReport
 from enginesmith.models.hf.wrapper import TaskModel, settle_outputs
 from enginesmith.models.pipeline.built_in import judged_as
@@ -71,14 +71,14 @@ def _one_pass(checkpoint: Checkpoint, task: Task, settings: HfSettings, sources:
         tensors = ", ".join([*first, *names.values()])
         raise InputError(f"dynamic_axes names {min(unknown)!r}, and the tensors are {tensors}.")
     run, labels = PyTorch(wrapper), _labels(config, task)
-    hierarchy = Hierarchy(model, lambda: run(first), settings.torch_modules)
+    hierarchy = watched(model, lambda: run(first), settings.torch_modules)
     results = (run(sample.inputs) for sample in samples)
     metrics, seen = TaskMetrics(task, config.num_labels, names).as_the_samples_show(results)
 
     notes = [f"Task: {task.name}, as {type(model).__name__}.", *said]
     notes += [*_pointers(checkpoint, task), *seen]
     notes += [f"Not in the checkpoint, and not exported: {', '.join(missing)}."] if missing else []
-    notes += ["\n".join(tree_lines(hierarchy.root))] if settings.with_report else []
+    notes += ["\n".join(tree_lines(hierarchy.levels[0]))] if settings.with_report else []
     ranges = value_ranges(config, camera.frames if camera else samples)
     annotation = Annotation(settings, hierarchy, missing, ranges, settings.dynamic_axes)
     report = HtpReport(model, task.name, annotation, first)

@@ -33,6 +33,7 @@ _EXPORT_KEYS: dict[str, type] = {
     "opset_version": int,
     "output_tensors": list,
 }
+_RENAMED = {"opset_version": "opset", "dynamo": "dynamo", "do_constant_folding": "fold_constants"}
 _SPEC_KEYS: dict[str, type] = {"name": str, "shape": list, "dtype": str, "value_range": list}
 
 
@@ -103,12 +104,7 @@ def _export_fields(content: Any, path: Path) -> dict[str, Any]:
             f"{path}: export_params is false, but a graph without its weights can be neither "
             "verified nor built into an engine. Remove the key."
         )
-    renamed = {
-        "opset_version": "opset",
-        "dynamo": "dynamo",
-        "do_constant_folding": "fold_constants",
-    }
-    fields = {ours: given[theirs] for theirs, ours in renamed.items() if theirs in given}
+    fields = {ours: given[theirs] for theirs, ours in _RENAMED.items() if theirs in given}
     if given.keys() & {"enable_hierarchy_tags", "clean_onnx"}:
         fields["tags"] = given.get("enable_hierarchy_tags", True) and not given.get("clean_onnx")
     if (style := given.get("hierarchy_tag_format")) is not None:

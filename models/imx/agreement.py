@@ -31,11 +31,7 @@ def agreement(path: Path, cases: Sequence[Case], metrics: Sequence[Metric]) -> F
 def _unlike_the_sensor(model: ir.Model) -> str | None:
     """On the chip the picture's bytes take the place of the first quantiser's steps."""
     for node in model.graph.inputs[0].consumers():
-        found = {
-            name: np.ravel(node.attributes[name].value)[0]
-            for name in _BYTES
-            if name in node.attributes
-        }
+        found = {n: np.ravel(a.value)[0] for n, a in node.attributes.items() if n in _BYTES}
         if found != _BYTES and node.op_type != "Shape":
             return "its input is not quantised to 8 bits over 0..1, as the sensor gives it"
     return None

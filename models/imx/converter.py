@@ -51,9 +51,8 @@ class Converter:
                 f"Sony's converter, imxconv-pt, is not installed: run {HOW_TO_GET}. {until}"
             )
         found = filter(None, map(shutil.which, ("java", os.environ.get("ENGINESMITH_JAVA", ""))))
-        if not (
-            java := next((path for path in found if _java_version(path) >= _OLDEST_JAVA), None)
-        ):
+        java = next((path for path in found if _java_version(path) >= _OLDEST_JAVA), None)
+        if not java:
             raise StageError(
                 f"Sony's converter needs Java {_OLDEST_JAVA} or newer, and none is on PATH. "
                 f"Install it (Debian: apt install openjdk-17-jre-headless). {until}"

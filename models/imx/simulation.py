@@ -66,9 +66,8 @@ class Simulation:
         """`card` describes a file that another tool wrote."""
         model = load_model(path)
         self.card = card or read_card(model.metadata_props, path)
-        self._run = OnnxRuntime(
-            path, content=ir.to_proto(_standard(model, path)).SerializeToString()
-        )
+        content = ir.to_proto(_standard(model, path)).SerializeToString()
+        self._run = OnnxRuntime(path, content=content)
 
     def __call__(self, inputs: Arrays) -> Arrays:
         return self.card.each_image(self._run, inputs)
@@ -77,11 +76,7 @@ class Simulation:
 def _standard(model: ir.Model, path: Path) -> ir.Model:
     model.functions.update(ir.from_proto(onnx.parser.parse_model(_FUNCTIONS)).functions)
     for number, node in enumerate(list(model.graph)):
-        given = {
-            name: np.ravel(attribute.value)[0]
-            for name, attribute in node.attributes.items()
-            if node.domain
-        }
+        given = {n: np.ravel(a.value)[0] for n, a in node.attributes.items() if node.domain}
         if node.op_type in ("WeightsPOTQuantizer", "WeightsSymmetricQuantizer"):
             rounded = add_constant(model.graph, f"rounded_{number}", _rounded_weights(node))
             node.outputs[0].replace_all_uses_with(rounded)
@@ -102,9 +97,8 @@ def _standard(model: ir.Model, path: Path) -> ir.Model:
         node.attributes.clear()
         node.resize_inputs(len(node.inputs) + len(settings))
         for index, array in enumerate(settings, len(node.inputs) - len(settings)):
-            node.replace_input_with(
-                index, add_constant(model.graph, f"set_{number}_{index}", array)
-            )
+            value = add_constant(model.graph, f"set_{number}_{index}", array)
+            node.replace_input_with(index, value)
     ir.passes.Sequential(common.InlinePass(), common.RemoveUnusedNodesPass())(model)
     return model
 

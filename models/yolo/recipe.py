@@ -1,6 +1,5 @@
 """A YOLO checkpoint as a recipe, with the tensors of Ultralytics' own export."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.export.recipe import BuiltIn, Recipe
 from enginesmith.common.inputs.yolo.checkpoint import read_yolo
 from enginesmith.common.inputs.yolo.network import LICENCE, Checkpoint, Yolo, naming_damage
+from enginesmith.common.vision.camera import Camera
 from enginesmith.common.vision.nms import Nms
 from enginesmith.common.vision.preprocessing import Preprocessing
 from enginesmith.common.vision.suppression import Suppression
@@ -56,13 +56,14 @@ def yolo_recipe(
         first = next(part for part in module.modules() if isinstance(part, nn.Conv2d))
         if first.in_channels not in (1, 3):
             raise InputError(f"{path} reads {first.in_channels} channels, and a photo has 1 or 3.")
-        fit: Any = (
-            "letterbox" if found.task != "classify" else "crop" if height == width else "stretch"
-        )
+        fit: Any = "letterbox"
+        if found.task == "classify":
+            fit = "crop" if height == width else "stretch"
         how = Preprocessing(fit, height, width, colours="grey" if first.in_channels == 1 else "rgb")
         with torch.no_grad():  # The head lays out its anchors on its first call.
             module(blank := torch.zeros(batch, how.channels, height, width))
-    recipe = Recipe(
+    camera = fields.get("camera")
+    return Recipe(
         name="yolo",
         title=path.stem,
         kind=BuiltIn("yolo"),
@@ -71,12 +72,9 @@ def yolo_recipe(
         preprocessing=how,
         task=task,
         origin=found.origin,
-        notes=[LICENCE],
+        notes=[LICENCE, *(_on_padding(how, camera, found.stride) if camera else ())],
+        metadata={} if camera else _metadata(found, how, batch, nms),
         **fields,
-    )
-    metadata = _metadata(found, recipe, batch, ending, suppression) if not recipe.camera else {}
-    return dataclasses.replace(
-        recipe, metadata=metadata, notes=[LICENCE, *_on_padding(recipe, found)]
     )
 
 
@@ -102,15 +100,9 @@ def _set_up_head(found: Checkpoint, ending: Ending, most: int) -> Task:
     return Detection(found.labels, packing, found.keypoint_shape)
 
 
-def _metadata(
-    found: Checkpoint, recipe: Recipe, batch: int, ending: Ending, suppression: Suppression
-) -> dict[str, str]:
+def _metadata(found: Checkpoint, how: Preprocessing, batch: int, nms: Nms | None) -> dict[str, str]:
     """What Ultralytics reads of a graph. It could not feed one that takes a camera's bytes."""
-    assert recipe.preprocessing is not None
-    how, arguments = (
-        recipe.preprocessing,
-        {"batch": batch, "dynamic": False, "nms": ending == "nms"},
-    )
+    arguments = {"batch": batch, "dynamic": False, "nms": nms is not None}
     facts = {
         "task": found.task,
         "head": type(found.head).__name__,
@@ -119,20 +111,18 @@ def _metadata(
         "imgsz": [how.height, how.width],
         "channels": how.channels,
         "names": dict(enumerate(found.labels)),
-        "args": arguments | (vars(suppression) if ending == "nms" else {}),
+        "args": arguments | (vars(nms.settings) if nms else {}),
         "end2end": bool(getattr(found.head, "end2end", False)),
     }
     facts |= {"kpt_shape": list(found.keypoint_shape)} if found.keypoint_shape else {}
     return {key: str(value) for key, value in facts.items()}
 
 
-def _on_padding(recipe: Recipe, found: Checkpoint) -> list[str]:
-    if not (camera := recipe.camera) or not (how := recipe.preprocessing) or how.fit != "letterbox":
-        return []
+def _on_padding(how: Preprocessing, camera: Camera, stride: int) -> list[str]:
     at = how.placement(camera.height, camera.width)
-    rows, columns = (-(-side // found.stride) * found.stride for side in (at.rows, at.columns))
+    rows, columns = (-(-side // stride) * stride for side in (at.rows, at.columns))
     saved = 1 - rows * columns / (how.height * how.width)
     note = (
         f"--imgsz {rows} {columns} would see these frames as sharply, with {saved:.0%} less work."
     )
-    return [note] if saved else []
+    return [note] if how.fit == "letterbox" and saved else []

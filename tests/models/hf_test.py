@@ -19,7 +19,14 @@ from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
 from enginesmith.tests.support import commands, tiny_models
 
+torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 SPEECH = Path(__file__).parents[2] / "models" / "hf" / "bundled" / "speech_0.wav"
+TEXTS = "--text", "a cat", "the long river"
+# The other models have the bundled ones.
+FEWER_SAMPLES = dict.fromkeys(
+    ("BertForSequenceClassification", "BertForMaskedLM", "gpt2", "t5"), TEXTS
+)
+FEWER_SAMPLES["whisper"] = "--audio", SPEECH
 
 
 def tags(path):
@@ -62,7 +69,10 @@ class TasksTest(HfCase):
         ("whisper", "token_disagreement", SPEECH, "speech_0.wav: '"),
     )
     def test_each_kind_of_model_passes_its_own_metric_and_runs(self, kind, metric, given, shown):
-        report = json.loads(commands.succeeding(*self.words(kind, "--until", "fp16", "--json")).out)
+        flags = FEWER_SAMPLES.get(kind, ())
+        report = json.loads(
+            commands.succeeding(*self.words(kind, *flags, "--until=fp16", "--json")).out
+        )
         self.assertIn(metric, [figure["metric"] for figure in report["gates"][1]["figures"]])
         generative = kind in ("gpt2", "t5", "trocr", "whisper")
         self.assertEqual("key-value cache" in " ".join(report["notes"]), generative)
@@ -72,9 +82,10 @@ class TasksTest(HfCase):
         self.assertIn(
             shown, commands.succeeding("run", "hf", half, given, "-o", self.folder / "run").out
         )
+        if kind == "gpt2":
+            self.assert_generation_is_transformers_own_greedy_decoding()
 
-    def test_generation_is_transformers_own_greedy_decoding(self):
-        commands.succeeding(*self.words("gpt2", "--until", "onnx"))
+    def assert_generation_is_transformers_own_greedy_decoding(self):
         commands.succeeding("run", "hf", self.output, "a cat", "-o", self.folder / "run")
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder / "gpt2")
         prompt = torch.tensor([tokenizer("a cat")["input_ids"]])
@@ -98,6 +109,7 @@ class HierarchyTest(HfCase):
             "--torch-module",
             "LayerNorm",
             "--with-report",
+            *TEXTS,
         )
         outcome = commands.succeeding(
             *self.words("BertModel", *flags, "--keep-fp32", "BertEmbeddings")
@@ -133,15 +145,10 @@ class HierarchyTest(HfCase):
             OnnxRuntime(self.output)(inputs)["last_hidden_state"], expected.detach(), atol=1e-5
         )
 
-    def test_a_clean_graph_has_no_tags(self):
-        commands.succeeding(*self.words("resnet", "--clean-onnx", "--until", "onnx"))
-        self.assertEqual(set(tags(self.output)), {(None, None)})
-        self.assertEqual(self.output.with_name("m_labels.txt").read_text(), "cat\ncup\nrocket\n")
-
 
 class DeliveryTest(HfCase):
-    def test_the_tokenizer_beside_the_graph_neither_cuts_nor_pads(self):
-        commands.succeeding(*self.words("BertModel", "--until=onnx"))
+    def test_a_tokenizer_neither_cuts_nor_pads_and_a_clean_export_replaces_it(self):
+        commands.succeeding(*self.words("BertModel", "--until=onnx", *TEXTS))
         folder = self.output.with_name("m_processor")
         tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.assertEqual([len(tokenizer.encode("a " * n).ids) for n in (1, 200)], [3, 202])
@@ -151,7 +158,9 @@ class DeliveryTest(HfCase):
         report = self.output.with_name("m.report.json")
         commands.succeeding("bundle", "triton", report, "-o", self.folder / "triton")
         commands.succeeding("verify", self.folder / "triton/m/1/m.report.json")
-        commands.succeeding(*self.words("resnet", "--until=onnx"))
+        commands.succeeding(*self.words("resnet", "--until=onnx", "--clean-onnx"))
+        self.assertEqual(set(tags(self.output)), {(None, None)})
+        self.assertEqual(self.output.with_name("m_labels.txt").read_text(), "cat\ncup\nrocket\n")
         self.assertCountEqual(
             [p.name for p in folder.iterdir()], ["config.json", "preprocessor_config.json"]
         )
@@ -162,7 +171,7 @@ class DeliveryTest(HfCase):
 
     @parameterized.parameters(False, True)
     def test_an_interrupted_export_resumes_unless_the_weights_have_changed(self, is_changed):
-        words = self.words("BertModel", "--until=fp16", "--with-report")
+        words = self.words("BertModel", "--until=fp16", "--with-report", *TEXTS)
         with mock.patch.object(PrecisionStage, "make", side_effect=KeyboardInterrupt):
             self.assertEqual(commands.enginesmith(*words).status, 130)
         if is_changed:
@@ -232,7 +241,7 @@ class SettingsTest(HfCase):
         )
 
     def test_a_range_longer_than_the_models_positions_is_refused(self):
-        flags = "--dynamic-sequence", "--axis=sequence_length=1:16:49"
+        flags = "--dynamic-sequence", "--axis=sequence_length=1:16:49", *TEXTS
         said = commands.refusal(*self.words("BertModel", *flags))
         self.assertIn("cannot do sequence_length 49", said)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
 from absl.testing import parameterized
 from PIL import Image
 
@@ -17,6 +18,7 @@ from enginesmith.tests.imx import shapes, small_yolo
 from enginesmith.tests.support import commands
 from enginesmith.tests.yolo import datasets, peer
 
+torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 _KEPT = tempfile.TemporaryDirectory()
 ROOT = Path(_KEPT.name)
 
@@ -24,7 +26,7 @@ ROOT = Path(_KEPT.name)
 @functools.cache
 def trained():
     data = datasets.write_dataset(ROOT / "data", 40, size=(128, 96))
-    return small_yolo.write_trained(ROOT / "best.pt", "shallow", "detect", 100), data
+    return small_yolo.write_trained(ROOT / "best.pt", "shallow", "detect", 250), data
 
 
 @functools.cache

@@ -76,9 +76,8 @@ def _unpickled(path: Path) -> tuple[Any, dict[str, Any]]:
         if not isinstance(network, _Inert) or "model" not in vars(network).get("_modules", ()):
             raise ValueError("it holds no whole network, and a state dict is not enough")
         training = stored.get("train_args")
-        return network, training if isinstance(training, dict) else getattr(
-            training, "__dict__", {}
-        )
+        training = getattr(training, "__dict__", training)
+        return network, training if isinstance(training, dict) else {}
     except InputError:
         raise
     except Exception as error:  # A malformed pickle can fail with almost any type.

@@ -56,12 +56,9 @@ class Dataset:
             raise InputError(f"{self.file} must name its images under {keys}, as paths{given}.")
         files = []
         for found in map(self._found, entries):
-            is_list = found.suffix.lower() == ".txt"
-            paths = (
-                [found.parent / portable(line) for line in read_lines(found)]
-                if is_list
-                else [found]
-            )
+            paths = [found]
+            if found.suffix.lower() == ".txt":
+                paths = [found.parent / portable(line) for line in read_lines(found)]
             files += image_files(paths, recursive=True)
         return files
 

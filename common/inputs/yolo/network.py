@@ -27,10 +27,8 @@ class Yolo(nn.Module):
 
     def forward(self, images: Tensor) -> Any:
         """Each layer reads the one before it (-1), or those that it names."""
-        results = {-1: images}
-        for index, (layer, source) in enumerate(
-            zip([*self.model, self.head], self._sources, strict=True)
-        ):
+        results, layers = {-1: images}, [*self.model, self.head]
+        for index, (layer, source) in enumerate(zip(layers, self._sources, strict=True)):
             given = results[source] if isinstance(source, int) else [results[i] for i in source]
             results[-1] = results[index] = layer(given)
         return results[-1]

@@ -35,7 +35,7 @@ from enginesmith.models.hf.processors import Processors
 from enginesmith.models.hf.settings import HfSettings
 from enginesmith.models.hf.tasks import Task
 from enginesmith.models.hf.winml.annotation import Annotation, value_ranges
-from enginesmith.models.hf.winml.hierarchy import Hierarchy
+from enginesmith.models.hf.winml.hierarchy import watched
 from enginesmith.models.pipeline.built_in import judged_as
 
 _BATCH_TRIED = 4
@@ -77,7 +77,7 @@ def generation_recipe(
             n: {i: own[n][i].name if i in own[n] else side for i, side in enumerate(array.shape)}
             for n, array in outputs.items()
         }
-        tags = Hierarchy(model, lambda: run(first), settings.torch_modules)
+        tags = watched(model, lambda: run(first), settings.torch_modules)
         return Recipe(
             name=name or "decoder",
             **judged_as(KIND, {"generates": name}),

@@ -1,8 +1,10 @@
 """Hierarchy tags: the classes of the modules that a node ran inside."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -28,53 +30,60 @@ class Level:
     children: list["Level"] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
 class Hierarchy:
     """The tree of calls in one run, which can differ from the tree of attributes."""
 
-    def __init__(self, model: nn.Module, run: Callable[[], Any], torch_modules: Collection[str]):
-        for name in torch_modules:
-            if not isinstance(getattr(nn, name, None), type):
-                raise InputError(f"--torch-module: torch.nn has no class {name!r}.")
-        self._paths = {module: path for path, module in model.named_modules()}
-        self._stack: list[Level] = []
-        self.levels: dict[nn.Module, Level] = {}
-        self.calls = 0
-        with contextlib.ExitStack() as hooks:
-            for module in self._paths:
-                cls = type(module)
-                if not cls.__module__.startswith("torch.nn") or cls.__name__ in torch_modules:
-                    hooks.enter_context(module.register_forward_pre_hook(self._enter))
-                    hooks.enter_context(module.register_forward_hook(self._leave))
-            run()
-        self.root = self.levels[model]
-        named = model.named_modules(remove_duplicate=False)
-        self._tags = {
-            path: self.levels[module].tag for path, module in named if module in self.levels
-        }
+    levels: list[Level]  # The first is the root.
+    calls: int
+    tags: dict[str, str]  # By every path that leads to a level's module
 
     def tag_of(self, node: ir.Node) -> str:
         """That of the innermost level around the module that the node came from."""
         path = module_path(node)
-        while path and path not in self._tags:
+        while path and path not in self.tags:
             path = path.rpartition(".")[0]
-        return self._tags[path]
+        return self.tags[path]
 
-    def _enter(self, module: nn.Module, _inputs: Any) -> None:
-        if module not in self.levels:
-            path, name = self._paths[module], type(module).__name__
-            last = path.rpartition(".")[2]
-            segment = f"{name}.{last}" if last.isdigit() else name
-            if last in _BY_ATTRIBUTE and type(module).__module__.startswith("torch.nn"):
-                segment = last
-            above = self._stack[-1].tag if self._stack else ""
-            self.levels[module] = Level(path, name, f"{above}/{segment}", self.calls)
-            if self._stack:
-                self._stack[-1].children.append(self.levels[module])
-        self._stack.append(self.levels[module])
-        self.calls += 1
 
-    def _leave(self, *_: Any) -> None:
-        self._stack.pop()
+def watched(model: nn.Module, run: Callable[[], Any], torch_modules: Collection[str]) -> Hierarchy:
+    """Of torch.nn's own classes only `torch_modules` are levels."""
+    for name in torch_modules:
+        if not isinstance(getattr(nn, name, None), type):
+            raise InputError(f"--torch-module: torch.nn has no class {name!r}.")
+    levels: dict[nn.Module, Level] = {}
+    stack, calls = [Level("", "", "", 0)], itertools.count()
+
+    def enter(path: str, module: nn.Module, _inputs: Any) -> None:
+        order, tag = next(calls), f"{stack[-1].tag}/{_segment(path, module)}"
+        if module not in levels:
+            levels[module] = Level(path, type(module).__name__, tag, order)
+            stack[-1].children.append(levels[module])
+        stack.append(levels[module])
+
+    def leave(*_: Any) -> None:
+        stack.pop()
+
+    with contextlib.ExitStack() as hooks:
+        for path, module in model.named_modules():
+            if not _is_torchs(module) or type(module).__name__ in torch_modules:
+                hooks.enter_context(module.register_forward_pre_hook(partial(enter, path)))
+                hooks.enter_context(module.register_forward_hook(leave))
+        run()
+    named = model.named_modules(remove_duplicate=False)
+    tags = {path: levels[module].tag for path, module in named if module in levels}
+    return Hierarchy(list(levels.values()), next(calls), tags)
+
+
+def _is_torchs(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("torch.nn")
+
+
+def _segment(path: str, module: nn.Module) -> str:
+    name, last = type(module).__name__, path.rpartition(".")[2]
+    if last in _BY_ATTRIBUTE and _is_torchs(module):
+        return last
+    return f"{name}.{last}" if last.isdigit() else name
 
 
 def tree_lines(level: Level, describe: Callable[[Level], str] = lambda _: "") -> list[str]:

@@ -32,7 +32,7 @@ class HtpReport:
         size, opset = round(path.stat().st_size / 2**20, 2), graph.opset_imports[""]
         now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         seconds = round(time.monotonic() - self._started, 2)
-        levels = self._hierarchy.levels.values()
+        levels = self._hierarchy.levels
         tagged = sum(node.name in tags for node in nodes)
         coverage = 100 * tagged / max(len(nodes), 1)
         counts = {
@@ -63,7 +63,7 @@ class HtpReport:
             },
             "model": source | {"framework": "transformers"} | counts,
             "tracing": tracer | traced | described,
-            "modules": _module(self._hierarchy.root),
+            "modules": _module(levels[0]),
             "nodes": dict(tags),
             "outputs": {
                 "onnx_model": {
@@ -108,7 +108,7 @@ class HtpReport:
         }
         return {
             METADATA: json.dumps(content, indent=2).encode() + b"\n",
-            REPORT: _markdown(content, self._hierarchy.root).encode(),
+            REPORT: _markdown(content, levels[0]).encode(),
         }
 
 

@@ -61,15 +61,13 @@ def measured(
             model.holds_to_ranges = False  # What it clips is part of its accuracy.
             found = measure(model, data)
         reference = reference or found
-        yield [
-            {"file": model.path.name, "role": role, "run_by": model.backend, "measure": name}
-            | {
-                "value": round(value, 6),
-                "loss": round(loss(name, reference.values[name], value), 6),
-            }
-            | {"images": found.images, "data": found.digest}
-            for name, value in found.values.items()
-        ]
+        file = {"file": model.path.name, "role": role, "run_by": model.backend}
+        rows = []
+        for name, value in found.values.items():
+            lost = loss(name, reference.values[name], value)
+            own = {"measure": name, "value": round(value, 6), "loss": round(lost, 6)}
+            rows.append(file | own | {"images": found.images, "data": found.digest})
+        yield rows
 
 
 def judged(

@@ -1,8 +1,8 @@
 """Judges a camera's graph by the model's original preprocessing, followed by the model."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +17,9 @@ from enginesmith.common.gates.metrics import Metric, with_limits
 from enginesmith.common.gates.results import Results
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.common.runners.pytorch import PyTorch
+from enginesmith.models.pipeline.stage import Stage
 
-NAMES = "camera", "FP32 ONNX against the original preprocessing and PyTorch"
+_NAMES = "camera", "FP32 ONNX against the original preprocessing and PyTorch"
 # The host rounds to whole bytes after the colours, and after each axis of a resize, and the graph
 # does not. That is at most half a level each time, and a quarter on average.
 _LEVELS = {"camera_worst_levels": 2.5, "camera_mean_levels": 0.5}
@@ -35,70 +36,65 @@ def camera_limits(recipe: Recipe) -> dict[str, float]:
     return _LEVELS | own if recipe.camera else {}
 
 
-def judge_camera(recipe: Recipe, graph: Path, limits: Mapping[str, float]) -> Finding:
-    """The modules are in evaluation mode. `limits` are the user's."""
-    module = recipe.module if recipe.reference is None else recipe.reference
-    model = next(part for part in module.modules() if isinstance(part, CameraModel))
-    levels = verdict(*NAMES, _input_errors(model, recipe.samples, {**_LEVELS, **limits}))
-    if levels.status == "failed":
-        return Finding(levels)
-    named = [dataclasses.replace(m, name=f"camera_{m.name}") for m in recipe.metrics_for_8_bits]
-    metrics, run, remarks = with_limits(named, limits), Results().keeping(runner_for(graph)), []
-    cases = record(partial(_reference, model, None), recipe.samples, "Running the original")
-    found = judge(*NAMES, cases, run, metrics)
-    if missed := {f.metric for f in found.gate.figures if not f.passed} - limits.keys():
-        wider = _instability(model, cases, [m for m in metrics if m.name in missed])
-        found = judge(*NAMES, cases, run, with_limits(metrics, wider))
-        remarks = [_UNSTABLE.format(", ".join(wider))] if wider else []
-    own = found.gate.figures
-    gate = verdict(*NAMES, levels.figures + own) if own else found.gate
-    evidence = Evidence(len(cases), remarks=tuple(remarks))
-    return dataclasses.replace(found, gate=dataclasses.replace(gate, evidence=evidence))
+class CameraStage(Stage):
+    name, compares = _NAMES
+    advice = "Leave out --camera, and preprocess on the host."
 
+    def __init__(self, recipe: Recipe, graph: Path, limits: Mapping[str, float]) -> None:
+        """`limits` are the user's."""
+        self._recipe, self._graph, self._limits, self.settings = recipe, graph, limits, limits
+        module = recipe.module if recipe.reference is None else recipe.reference
+        self._model = next(part for part in module.modules() if isinstance(part, CameraModel))
+        # One grey level in the input's units, by channel
+        self._level = 1 / (255 * np.array(self._model.preprocessing.std, np.float32)[:, None, None])
 
-def _original(model: CameraModel, frames: np.ndarray) -> np.ndarray:
-    return np.concatenate([model.preprocessing(model.camera.decoded(frame)) for frame in frames])
+    def judge(self) -> Finding:
+        levels = verdict(*_NAMES, self._input_errors())
+        if levels.status == "failed":
+            return Finding(levels)
+        named = [replace(m, name=f"camera_{m.name}") for m in self._recipe.metrics_for_8_bits]
+        metrics, run = with_limits(named, self._limits), Results().keeping(runner_for(self._graph))
+        cases = record(self._reference, self._recipe.samples, "Running the original")
+        found, wider = judge(*_NAMES, cases, run, metrics), {}
+        if missed := {f.metric for f in found.gate.figures if not f.passed} - self._limits.keys():
+            wider = self._instability(cases, [m for m in metrics if m.name in missed])
+            found = judge(*_NAMES, cases, run, with_limits(metrics, wider))
+        own = found.gate.figures
+        gate = verdict(*_NAMES, levels.figures + own) if own else found.gate
+        remarks = (_UNSTABLE.format(", ".join(wider)),) if wider else ()
+        return replace(found, gate=replace(gate, evidence=Evidence(len(cases), remarks=remarks)))
 
+    def _original(self, frames: np.ndarray) -> np.ndarray:
+        decoded = map(self._model.camera.decoded, frames)
+        return np.concatenate([self._model.preprocessing(rgb) for rgb in decoded])
 
-def _one_level(model: CameraModel) -> np.ndarray:
-    """In the input's units, by channel."""
-    return 1 / (255 * np.array(model.preprocessing.std, np.float32).reshape(-1, 1, 1))
+    def _reference(self, inputs: Arrays, chance: np.random.Generator | None = None) -> Arrays:
+        """With `chance`, as if each pixel of the network's input had been rounded otherwise."""
+        fed = {name: self._original(frames) for name, frames in inputs.items()}
+        if chance:
+            for array in fed.values():
+                array += chance.uniform(-0.5, 0.5, array.shape) * self._level
+        return PyTorch(self._model.model)(fed)
 
+    def _input_errors(self) -> tuple[Figure, ...]:
+        # A photo may be too smooth or too grey to show a shift or a swap.
+        noise = np.random.default_rng(0).integers(0, 256, (1, *self._model.camera.shape), np.uint8)
+        errors, ours = [], PyTorch(self._model.camera_input)
+        for sample in (Sample("noise", {"": noise}), *self._recipe.samples):
+            frames = np.concatenate(list(sample.inputs.values()))
+            apart = abs(ours({"frames": frames})["output"] - self._original(frames)) / self._level
+            errors.append([(float(x), sample.name) for x in (apart.max(), apart.mean())])
+        worst, limits = map(max, zip(*errors, strict=True)), {**_LEVELS, **self._limits}
+        pairs = zip(_LEVELS, worst, strict=True)
+        return tuple(Figure(name, x, limits[name], "of 255", at) for name, (x, at) in pairs)
 
-def _reference(model: CameraModel, chance: np.random.Generator | None, inputs: Arrays) -> Arrays:
-    """With `chance`, as if each pixel of the network's input had been rounded otherwise."""
-    fed = {name: _original(model, frames) for name, frames in inputs.items()}
-    for array in fed.values() if chance else ():
-        array += chance.uniform(-0.5, 0.5, array.shape) * _one_level(model)  # type: ignore[union-attr]
-    return PyTorch(model.model)(fed)
-
-
-def _input_errors(
-    model: CameraModel, samples: Sequence[Sample], limits: Mapping[str, float]
-) -> tuple[Figure, ...]:
-    # A photo may be too smooth or too grey to show a shift or a swap.
-    noise = np.random.default_rng(0).integers(0, 256, (1, *model.camera.shape), np.uint8)
-    errors, ours = {}, PyTorch(model.camera_input)
-    for sample in (Sample("noise", {"": noise}), *samples):
-        frames = np.concatenate(list(sample.inputs.values()))
-        found = ours({"frames": frames})["output"]
-        apart = np.abs(found - _original(model, frames)) / _one_level(model)
-        errors[sample.name] = dict(zip(_LEVELS, (apart.max(), apart.mean()), strict=True))
-    worst = {metric: max(errors, key=lambda name: errors[name][metric]) for metric in _LEVELS}
-    return tuple(
-        Figure(m, float(errors[at][m]), limits[m], "of 255", at) for m, at in worst.items()
-    )
-
-
-def _instability(
-    model: CameraModel, cases: Sequence[Case], metrics: Sequence[Metric]
-) -> dict[str, float]:
-    """The limits that the model's own answer to half a level explains, where they are higher."""
-    limits: dict[str, float] = {}
-    for seed in range(_ROUNDINGS):
-        other = partial(_reference, model, np.random.default_rng(seed))
-        found = judge(NAMES[0], "the model's own stability", cases, other, metrics)
-        for figure in found.gate.figures:
-            if limits.get(figure.metric, figure.limit) < _AS_UNSTABLE * figure.value < math.inf:
-                limits[figure.metric] = _AS_UNSTABLE * figure.value
-    return limits
+    def _instability(self, cases: Sequence[Case], metrics: Sequence[Metric]) -> dict[str, float]:
+        """The higher limits that the model's own answer to half a level explains."""
+        limits: dict[str, float] = {}
+        for seed in range(_ROUNDINGS):
+            other = partial(self._reference, chance=np.random.default_rng(seed))
+            found = judge(self.name, "the model's own stability", cases, other, metrics)
+            for figure in found.gate.figures:
+                if limits.get(figure.metric, figure.limit) < _AS_UNSTABLE * figure.value < math.inf:
+                    limits[figure.metric] = _AS_UNSTABLE * figure.value
+        return limits

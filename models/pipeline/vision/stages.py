@@ -33,25 +33,13 @@ def stages_after(
 ) -> Iterator[Stage]:
     """`name` is a stage's, and `graphs` are the run's by role."""
     if name == "onnx" and recipe.camera:
-        yield _CameraStage(recipe, graphs["fp32"], options.limits)
+        yield camera_gate.CameraStage(recipe, graphs["fp32"], options.limits)
     if name == options.precision and (losses := _losses(options)):
         yield _AccuracyStage(recipe, graphs, losses)
 
 
 def _losses(options: ExportOptions) -> dict[str, float]:
     return {name: limit for name, limit in options.limits.items() if name in accuracy.LIMITS}
-
-
-class _CameraStage(Stage):
-    name, compares = camera_gate.NAMES
-    advice = "Leave out --camera, and preprocess on the host."
-
-    def __init__(self, recipe: Recipe, graph: Path, limits: Mapping[str, float]) -> None:
-        self._recipe, self._graph, self._limits = recipe, graph, limits
-        self.settings = limits
-
-    def judge(self) -> Finding:
-        return camera_gate.judge_camera(self._recipe, self._graph, self._limits)
 
 
 class _AccuracyStage(Stage):
@@ -73,9 +61,8 @@ class _AccuracyStage(Stage):
             return predictor_accuracy(predictor(model, card), data)
 
         models = ((role, open_model(path)) for role, path in self._graphs.items())
-        self._rows, gate = accuracy.judged(
-            accuracy.measured(models, self._recipe.data, measure), self._limits
-        )
+        files = accuracy.measured(models, self._recipe.data, measure)
+        self._rows, gate = accuracy.judged(files, self._limits)
         assert gate is not None
         return Finding(gate)
 
