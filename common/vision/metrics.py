@@ -128,13 +128,14 @@ class DetectionErrors:
         That is the same box, or one that would suppress it, or else the end of their list.
         """
         settings = self.task.suppression or Suppression(conf=0, iou=1)
+        end = max(settings.conf, theirs.scores.min())
+        ours, theirs = ours[ours.scores > end], theirs[theirs.scores > end]
         alike = overlap(ours.boxes[:, None], theirs.boxes)
         same_class = np.equal.outer(ours.labels, theirs.labels)
         suppresses = same_class & (alike > settings.iou * _SAME_BOX)
         is_same = (alike > _SAME_BOX) | (np.abs(ours.boxes[:, None] - theirs.boxes).max(axis=2) < 1)
         if self.task.suppression is None:  # No other metric may be judging the classes.
             is_same &= same_class
-        end = max(settings.conf, theirs.scores.min())
         cover = np.where(suppresses | is_same, theirs.scores, 0).max(axis=1, initial=end)
         return float((ours.scores - cover).max(initial=0))
 

@@ -87,7 +87,7 @@ class ExportTest(parameterized.TestCase):
 
     def test_a_trained_pose_model_is_quantised_gated_and_run(self):
         # Training differs between CPUs, and a network that is unsure of its boxes fails the gate.
-        model = small_yolo.write_trained(self.folder / "p.pt", "shallow", "pose", 200)
+        model = small_yolo.write_trained(self.folder / "p.pt", "shallow yolov8", "pose", 200)
         photos = shapes.write_photos(self.folder / "more photos", 32, small_yolo.SIDE)
         flags = ("--images", photos, "--conf=0.05", "--max-det=20", "--until=onnx")
         report = self.export(model, *flags)

@@ -37,13 +37,14 @@ def write_trained(
 ) -> Path:
     """`family` is `yolov8`, `yolo11` or `yolo26`, and a width of 0.25 is their size n.
 
-    `shallow` is YOLOv8's head after a few layers. Classes past the three shapes never occur.
+    `shallow yolov8` has that family's head after a few layers.
+    Classes past the three shapes never occur.
     """
     torch.manual_seed(0)
     tasks, (kind, ending) = import_ultralytics("ultralytics.nn.tasks"), _TASKS[task]
-    layout = tasks.yaml_model_load(f"{family.replace('shallow', 'yolov8')}n{ending}.yaml")
+    layout = tasks.yaml_model_load(f"{family.removeprefix('shallow ')}n{ending}.yaml")
     layout["scales"]["n"][1] = width
-    if family == "shallow":
+    if family.startswith("shallow "):
         layout |= {
             "backbone": _SHALLOW,
             "head": [[[8, 5, 9], *layout["head"][-1][1:]]],

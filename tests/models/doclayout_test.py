@@ -38,6 +38,9 @@ class DocLayoutTest(parameterized.TestCase):
         cls.detector = transformers.PPDocLayoutV3ForObjectDetection.from_pretrained(cls.model)
         cls.graph = cls.shared / "m.onnx"
         words = ("export", "doclayout", "--model", cls.model, "--output", cls.graph, "--fp16")
+        for number in (0, 1):  # The other exports have the bundled pages.
+            cls.pages[number].copy().save(page := cls.shared / f"{number}.png")
+            words += "--images", page
         cls.report = json.loads(commands.succeeding(*words, "--json").out)
 
     def setUp(self):

@@ -53,6 +53,11 @@ def exported(kind):
     return FOLDER / "out" / kind / "m.report.json"
 
 
+def barts_graphs():
+    """Tracing is most of an export, and no rule of decoding changes a graph."""
+    return "--reuse-onnx", exported("bart").with_name("m_decoder.onnx")
+
+
 def generated(kind, auto_class, inputs, count, **options):
     """transformers' own new tokens, without a stop token."""
     model = getattr(transformers, auto_class).from_pretrained(source(kind))
@@ -95,7 +100,8 @@ class DecodingTest(parameterized.TestCase):
         model.generation_config.update(**{k: v or chosen[k] for k, v in settings.items()})
         shutil.copytree(source(kind), folder / "model")
         model.generation_config.save_pretrained(folder / "model")
-        commands.succeeding(*words(kind), "-m", folder / "model", "-o", folder / "m.onnx")
+        flags = "-m", folder / "model", "-o", folder / "m.onnx"
+        commands.succeeding(*words(kind), *flags, *(barts_graphs() if kind == "bart" else ()))
 
         expected = model.generate(ids)[0, 1 if kind == "bart" else ids.shape[1] :].tolist()
         found = enginesmith.load(folder / "m.report.json").predict("new words")
@@ -232,8 +238,9 @@ class FailingTest(parameterized.TestCase):
         self.assertIn("onnx_generation gate failed: onnx_generation_error", said)
 
     def test_tokens_that_are_not_generates_fail(self):
+        graphs = barts_graphs()
         with mock.patch.object(Rules, "_banned", return_value=[]):
-            said = self.failure(*words("bart", "bad"))
+            said = self.failure(*words("bart", "bad"), *graphs)
         self.assertIn("onnx_generation gate failed: onnx_token_disagreement", said)
 
     @parameterized.parameters(

@@ -84,7 +84,7 @@ def _parts(kind: str) -> list[Any]:
         processor = hf.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 96})
         return [hf.DetrForObjectDetection(config), processor]
     if kind == "trocr":
-        seeing = hf.ViTConfig(**_BERT, image_size=32, patch_size=16)
+        seeing = hf.ViTConfig(**_BERT | {"num_hidden_layers": 1}, image_size=32, patch_size=16)
         writing = hf.TrOCRConfig(
             **_TEXT, d_model=16, decoder_layers=1, decoder_attention_heads=2, decoder_ffn_dim=16
         )

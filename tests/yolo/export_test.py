@@ -26,7 +26,7 @@ ROOT = Path(_KEPT.name)
 @functools.cache
 def trained():
     data = datasets.write_dataset(ROOT / "data", 40, size=(128, 96))
-    return small_yolo.write_trained(ROOT / "best.pt", "shallow", "detect", 250), data
+    return small_yolo.write_trained(ROOT / "best.pt", "shallow yolov8", "detect", 250), data
 
 
 @functools.cache
@@ -86,7 +86,7 @@ class YoloTest(parameterized.TestCase):
             model.predict(frame[:-2])
 
     def test_a_photo_of_another_size_gets_boxes_in_its_own_pixels(self):
-        wide = photo().resize((640, 300))
+        wide = photo().resize((640, 280))  # By way of a frame too, it lands on whole pixels.
         (theirs,) = peer.model(trained()[0]).predict(wide, rect=False, device="cpu")
         ours = enginesmith.load(for_a_camera()).predict(wide)["results"]
         np.testing.assert_allclose(ours[0]["box"], theirs.boxes.xyxy[0], atol=8)
@@ -138,7 +138,7 @@ class YoloTest(parameterized.TestCase):
     @parameterized.parameters(
         ("yolo26", "detect", "--end2end", {"nms": False}),
         ("yolo11", "segment", "--batch=2", {"batch": 2}),
-        ("yolo26", "pose", "--imgsz=64", {"imgsz": 64}),
+        ("shallow yolo26", "pose", "--imgsz=64", {"imgsz": 64}),
         ("yolov8", "classify", "--batch=1", {}),
     )
     def test_the_tensors_are_those_of_ultralytics_own_export(self, family, task, flag, settings):

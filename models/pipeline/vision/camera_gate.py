@@ -42,7 +42,8 @@ class CameraStage(Stage):
 
     def __init__(self, recipe: Recipe, graph: Path, limits: Mapping[str, float]) -> None:
         """`limits` are the user's."""
-        self._recipe, self._graph, self._limits, self.settings = recipe, graph, limits, limits
+        self._recipe, self._graph, self._limits = recipe, graph, limits
+        self.settings, self.pictures = limits, recipe.pictures
         module = recipe.module if recipe.reference is None else recipe.reference
         self._model = next(part for part in module.modules() if isinstance(part, CameraModel))
         # One grey level in the input's units, by channel
