@@ -41,7 +41,7 @@ class _Tolerance:
         return errors | {name: (limit, "%") for name, limit in shares.items()}
 
 
-_TOLERANCES = {
+TOLERANCES = {
     "fp32": _Tolerance("error", EXPORT_BUDGET, TIE / 50, 0.1, rounds=False, prefix="onnx_"),
     "fp16": _Tolerance("fp16_error", FP16_BUDGET, TIE, 5),
     "quantized": _Tolerance("quantized_error", EIGHT_BIT_BUDGET, WIDE_TIE, 20, disagreement=1),
@@ -50,7 +50,7 @@ _TOLERANCES = {
 
 def of_graph(name: str, strictness: str) -> list[Metric]:
     """Of the `encoder`, of the `decoder` that follows it, or of a lone one, which has no name."""
-    how = _TOLERANCES[strictness]
+    how = TOLERANCES[strictness]
     if name == "encoder":
         return [Metric(how.prefix + how.error, how.budget, _encoder_error)]
     limits = how.limits(how.error) | {"cache_error": (how.budget, "")}
@@ -58,7 +58,7 @@ def of_graph(name: str, strictness: str) -> list[Metric]:
 
 
 def of_generation(rules: Rules, strictness: str) -> list[Metric]:
-    how = _TOLERANCES[strictness]
+    how = TOLERANCES[strictness]
     figures = functools.partial(_generation, how, rules)
     return metrics_of(figures, how.limits("generation_error"), how.prefix)
 

@@ -3,7 +3,7 @@ import torch
 import transformers as hf
 from absl.testing import absltest
 
-from enginesmith.models.hf.generation.metrics import EXACT, FP16
+from enginesmith.models.hf.generation.metrics import TOLERANCES
 from enginesmith.models.hf.generation.rules import Row, Rules
 
 
@@ -49,8 +49,8 @@ class RulesTest(absltest.TestCase):
             np.testing.assert_allclose(found, expected, 1e-5, 1e-6)
 
     def test_a_tie_is_what_the_format_cannot_tell_apart(self):
-        self.assertTrue(FP16.is_tie(-100, -100.15))
-        self.assertFalse(FP16.is_tie(-100, -100.2))
-        self.assertFalse(FP16.is_tie(10, 9.9))
-        self.assertFalse(FP16.is_tie(10, -np.inf))
-        self.assertFalse(EXACT.is_tie(-100, -100.01))
+        self.assertTrue(TOLERANCES["fp16"].is_tie(-100, -100.15))
+        self.assertFalse(TOLERANCES["fp16"].is_tie(-100, -100.2))
+        self.assertFalse(TOLERANCES["fp16"].is_tie(10, 9.9))
+        self.assertFalse(TOLERANCES["fp16"].is_tie(10, -np.inf))
+        self.assertFalse(TOLERANCES["fp32"].is_tie(-100, -100.01))
