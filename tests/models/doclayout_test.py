@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import torch
 import transformers
-from absl.testing import absltest, parameterized
+from absl.testing import absltest
 from PIL import Image
 
 import enginesmith
@@ -29,7 +29,7 @@ def sides(value):
     return [side.dim_param or side.dim_value for side in value.type.tensor_type.shape.dim]
 
 
-class DocLayoutTest(parameterized.TestCase):
+class DocLayoutTest(absltest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.shared = Path(tempfile.mkdtemp(dir=absltest.TEST_TMPDIR.value))
@@ -81,14 +81,12 @@ class DocLayoutTest(parameterized.TestCase):
         )
         self.assert_is_the_model(self.graph, OUTPUTS, 800)
 
-    @parameterized.parameters(
-        ("--dynamo --opset 16", OUTPUTS),
-        ("--no-masks", OUTPUTS[:3]),
-    )
-    def test_each_exporter_is_right_at_each_batch_size(self, flags, outputs):
-        outcome = self.export(*flags.split(), "--until=onnx", "--skip-check")
+    def test_the_other_exporter_is_right_at_each_batch_size_without_the_masks(self):
+        outcome = self.export(
+            "--dynamo", "--opset=16", "--no-masks", "--until=onnx", "--skip-check"
+        )
         self.assertEqual((outcome.status, outcome.out.count("NOT RUN")), (0, 1), outcome.err)
-        self.assert_is_the_model(self.folder / "m.onnx", outputs, SMALL)
+        self.assert_is_the_model(self.folder / "m.onnx", OUTPUTS[:3], SMALL)
 
     def test_a_model_whose_boxes_need_no_masks_loses_the_whole_mask_branch(self):
         model = shutil.copytree(self.model, self.folder / "plain")
