@@ -43,16 +43,15 @@ class Stage(abc.ABC):
         """Adds the stage's own facts to the report, and returns the gate to record."""
         return gate
 
-    def run(self, delivery: Delivery, skip: str = "", draw: Illustrator | None = None) -> None:
+    def run(self, delivery: Delivery) -> None:
         """Raises GateError if the file fails."""
-        skip, draw = skip or self.skip, draw or self.pictures
         self.adopt(self.reuse) if self.reuse else self.make()
         report = delivery.report_of(self.graph)
         for gate in self.inspect():
             delivery.require(self.enter(report, gate), self.advice, self.graph)
-        skipped = Finding(Gate(self.name, self.compares, "not run", reason=skip))
-        found = skipped if skip else self.judge()
-        report.details.illustrate(found, draw)
+        skipped = Finding(Gate(self.name, self.compares, "not run", reason=self.skip))
+        found = skipped if self.skip else self.judge()
+        report.details.illustrate(found, self.pictures)
         delivery.require(self.enter(report, found.gate), self.advice, self.graph)
         if self.passed_at and found.gate.status == "passed":
             delivery.has_passed(*self.passed_at)
