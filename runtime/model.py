@@ -193,9 +193,13 @@ class Model:
                     "preprocessing, or quantise with samples that reach so far."
                 )
 
+    @property
+    def kind(self) -> Kind | None:
+        return next((kind for kind in self.kinds if kind.recognises(self)), None)
+
     @functools.cached_property
     def _predictor(self) -> Callable[..., dict[str, Any]]:
-        if not (kind := next((kind for kind in self.kinds if kind.recognises(self)), None)):
+        if not (kind := self.kind):
             raise InputError(
                 f"{self.path.name} is none of the models whose preprocessing is known. Call it "
                 f"with its tensors: {', '.join(self.inputs)}."

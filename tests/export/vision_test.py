@@ -15,7 +15,6 @@ from torch import nn
 import enginesmith
 from enginesmith.tests.support import commands, tiny_models
 
-torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 COLOURS = ("red", "green", "blue")
 HOW = enginesmith.Preprocessing("crop", 16, 16, share=0.8, mean=[0.5], std=[0.25])
 

@@ -30,7 +30,6 @@ from enginesmith.models.imx.sources.yolo import yolo_subject
 from enginesmith.tests.imx import shapes, small_yolo
 from enginesmith.tests.support import commands, tiny_models
 
-torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 RECIPE = """
 import torch
 from torch import nn

@@ -20,7 +20,6 @@ from enginesmith.models.doclayout.bundled import bundled_pages
 from enginesmith.models.doclayout.pages import network_input
 from enginesmith.tests.support import commands, seeded_doclayout, tiny_models
 
-torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 OUTPUTS = ["logits", "pred_boxes", "order_logits", "out_masks"]
 SMALL = 192  # The input's side, where no size and no rounding to FP16 is at stake
 

@@ -20,7 +20,6 @@ from enginesmith.models.hf.generation import modules
 from enginesmith.models.hf.generation.rules import Rules
 from enginesmith.tests.support import commands, tiny_models
 
-torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 FOLDER = Path(tempfile.mkdtemp(dir=absltest.get_default_test_tmpdir()))
 SPEECH = Path(__file__).parents[2] / "models" / "hf" / "bundled" / "speech_0.wav"
 TEXTS = "--text", "a cat", "the long river", "dog"

@@ -19,7 +19,6 @@ from enginesmith.common.runners.onnx_runtime import OnnxRuntime
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
 from enginesmith.tests.support import commands, tiny_models
 
-torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 SPEECH = Path(__file__).parents[2] / "models" / "hf" / "bundled" / "speech_0.wav"
 TEXTS = "--text", "a cat", "the long river"
 # The other models have the bundled ones.

@@ -15,7 +15,6 @@ from enginesmith.common.graph.testing import noise
 from enginesmith.models.hf.embeddings import neighbours, sentences
 from enginesmith.tests.support import commands, tiny_models
 
-torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 POOLED = {
     "cls": lambda real: real[0],
     "max": lambda real: real.max(0),

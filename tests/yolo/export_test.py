@@ -8,7 +8,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import torch
 from absl.testing import parameterized
 from PIL import Image
 
@@ -18,7 +17,6 @@ from enginesmith.tests.imx import shapes, small_yolo
 from enginesmith.tests.support import commands
 from enginesmith.tests.yolo import datasets, peer
 
-torch.set_num_threads(1)  # On tensors this small, a second thread doubles the cost.
 _KEPT = tempfile.TemporaryDirectory()
 ROOT = Path(_KEPT.name)
 

@@ -41,8 +41,7 @@ def opened(
 
 
 def accuracy_of(model: Model, data: Data) -> Accuracy:
-    kind = next((kind for kind in model.kinds if kind.recognises(model)), None)
-    if kind is None or kind.accuracy is None:
+    if (kind := model.kind) is None or kind.accuracy is None:
         raise InputError(
             f"{model.path.name} has no task whose accuracy can be measured. A recipe of your own "
             "states its preprocessing and its task."
