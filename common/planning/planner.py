@@ -120,21 +120,14 @@ class Planner:
             return None
         if self._attempts[-1] in misses and self._learn_from(self._attempts[-1]):
             return self._solved(math.inf)
-        formats = (self._tighter if best in misses else self._looser)(best, misses, aim)
+        formats = self._tighter(misses, aim) if best in misses else self._looser(best, misses, aim)
         return None if any(attempt.formats == formats for attempt in self._attempts) else formats
 
-    def _tighter(self, best: _Attempt, misses: Sequence[_Attempt], aim: float) -> Formats | None:
-        """With no scores, the few trials that there is time for go to the longest step.
-
-        Chance would then pick the products to widen, so none is unless the gate would fail.
-        """
+    def _tighter(self, misses: Sequence[_Attempt], aim: float) -> Formats:
+        """With no scores, the few trials that there is time for go to the longest step."""
         last = min(misses, key=self._score)
         factor = tightening(last.trial.likely if self._has_tape else math.inf, aim)
-        formats = self._solved(self._score(last) * factor**2)
-        is_blind = not self._has_tape and total(self._lost, formats) > total(
-            self._lost, best.formats
-        )
-        return None if is_blind and best.trial.worst <= aim / AIM else formats
+        return self._solved(self._score(last) * factor**2)
 
     def _looser(self, best: _Attempt, misses: Sequence[_Attempt], aim: float) -> Formats | None:
         """A plan that holds may be too careful. This one lies between it and the nearest miss."""

@@ -13,7 +13,6 @@ from enginesmith.common.base.errors import InputError
 from enginesmith.common.delivery.delivery import delivering
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error, relative_l2
-from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph import testing
 from enginesmith.common.planning import planner
 from enginesmith.common.planning.scores import Scores
@@ -247,15 +246,6 @@ class SearchTest(StageCase):
         ):
             precision = self.convert(self.graph(body, "float k = {12}"), budget=budget)
         self.assertEqual(("up" in self.reasons(precision), precision.fp16_share), (wider, 1))
-
-    def test_such_a_graphs_products_are_widened_only_if_it_would_fail(self):
-        model, samples = self.graph(MLP), SAMPLES[:1]
-        self.enter_context(mock.patch.object(planner, "_LARGEST_TAPE", 0))
-        self.enter_context(mock.patch.object(Trials, "derived", return_value=[]))  # As a costly one
-        self.convert(model, samples, budget=0.01)
-        error = self.gate.figures[0].value
-        self.assertEqual(self.convert(model, samples, budget=1.05 * error).fp16_share, 1)
-        self.assertLess(self.convert(model, samples, budget=0.95 * error).fp16_share, 1)
 
     def test_a_tighter_plan_is_so_beside_the_usual_one_however_wide_the_budget(self):
         model = self.graph("a = MatMul(x, u)  s = Add(a, k)  y = Sub(s, k)", "float k = {30}")
