@@ -28,11 +28,10 @@ def refuse_early(recipe: Recipe, options: ExportOptions) -> None:
         )
     if options.precision in ("int8", "fp8") and (options.opset or OPSET) < OPSET:
         raise InputError(f"--precision {options.precision} needs --opset {OPSET} or newer.")
-    kind, size = (
-        ("FP16", weight_bytes(recipe) // 2) if options.only_fp16 else ("FP32", weight_bytes(recipe))
-    )
+    weights = weight_bytes(recipe)
+    kind, size = ("FP16", weights // 2) if options.only_fp16 else ("FP32", weights)
     if not options.external_data and size > files.LARGEST_SINGLE_FILE:
-        fits = weight_bytes(recipe) // 2 <= files.LARGEST_SINGLE_FILE
+        fits = weights // 2 <= files.LARGEST_SINGLE_FILE
         raise InputError(
             f"The {kind} graph has {size / 1e9:.1f} GB of weights, and one ONNX file holds at most "
             "2 GB. Leave out --no-external-data"
@@ -51,4 +50,4 @@ def require_room(folder: Path, weights: int, stages: tuple[str, ...]) -> None:
 
 
 def weight_bytes(recipe: Recipe) -> int:
-    return sum(weight.nbytes for weight in recipe.module.parameters())
+    return sum(weight.nbytes for weight in (*recipe.module.parameters(), *recipe.module.buffers()))
