@@ -157,7 +157,8 @@ def doclayout(folder: Path) -> Iterator[Subject]:
     """With few regions, as a real page has. Where they fill the queries, the last is a tie."""
     source = seeded_doclayout.write_model(folder / "model", doubt=0.79, **seeded_doclayout.TINY)
     recipe = doclayout_recipe(str(source), [next(bundled_pages())], dynamic_batch=False)
-    return _exported(recipe, folder, tasks.regions)
+    # These seeded proposals are near ties, which every plan with the usual share of FP16 flips.
+    return _exported(dataclasses.replace(recipe, min_fp16_share=None), folder, tasks.regions)
 
 
 def hf(folder: Path) -> Iterator[Subject]:
