@@ -67,7 +67,9 @@ class _RecipePipeline(Pipeline):
         for name in STAGES:
             if name not in (stages := self._options.stages):
                 continue
-            require_room(self.stem.parent, weights, stages[stages.index(name) :])
+            # A resumed run has some of the files already.
+            left = (s for s in stages if not self._runs[-1].file_of(s, delivery).exists())
+            require_room(self.stem.parent, weights, tuple(left))
             for stage in self._stages_of(name, delivery):
                 stage.skip = SKIPPED if self._options.skip_check else ""
                 yield stage

@@ -13,7 +13,7 @@ from enginesmith.common.gates.metrics import Metric, worst_output
 from enginesmith.common.graph import files
 from enginesmith.common.report.failure import GateError
 from enginesmith.common.report.report import Report
-from enginesmith.models.pipeline import onnx_stage, pipeline
+from enginesmith.models.pipeline import onnx_stage, pipeline, preflight
 from enginesmith.models.pipeline.driver import Pipeline
 from enginesmith.models.pipeline.options import ExportOptions
 from enginesmith.models.pipeline.precision_stage import PrecisionStage
@@ -47,6 +47,12 @@ class ResumeTest(parameterized.TestCase):
 
     def test_a_later_stages_limit_does_not_undo_an_earlier_stage(self):
         self.assertFalse(self.exports_again(limits={"fp16_error": 0.02}))
+
+    def test_a_finished_stage_needs_no_more_room_on_the_disk(self):
+        room = mock.Mock(free=3000)  # The FP32 weights take 4,224 bytes, and the FP16 ones half.
+        self.enter_context(mock.patch.object(preflight, "_LARGE", 0))
+        self.enter_context(mock.patch.object(shutil, "disk_usage", return_value=room))
+        self.assertFalse(self.exports_again())
 
     @parameterized.parameters({"opset": 17}, {"limits": {"onnx_error": 1e-5}})
     def test_other_options_do(self, **options):
