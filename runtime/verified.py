@@ -163,7 +163,7 @@ class FileSet:
             if page.is_file() and (content := render_again(report, page.read_bytes())):
                 staging.write(page.name, content)
                 names.append(page.name)
-            (staging.folder / self.path.name).write_text(report.as_json(), encoding="utf-8")
+            staging.write(self.path.name, report.as_json().encode())
             ledger.release(self.path)
             staging.publish([*names, self.path.name])
 

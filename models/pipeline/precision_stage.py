@@ -57,9 +57,7 @@ _SURVEYED = 4  # Samples, for the share and the ranges. Such a run is node by no
 
 class PrecisionStage(Stage):
     may_raise_opset = True  # To one that has the format
-    tighter = (
-        1.0  # The error that is wanted, over that of the plan that the limits alone would give
-    )
+    tighter = 1.0  # The error that is wanted, over that of the usual plan
 
     def __init__(
         self,
