@@ -17,6 +17,7 @@ from absl.testing import absltest, parameterized
 
 import enginesmith
 from enginesmith import Axis, Metric, StageError
+from enginesmith.common.delivery.staging import Staging
 from enginesmith.runtime.mocks.cuda_provider import CudaSession
 from enginesmith.runtime.mocks.machine import with_gpu, with_tensorrt
 from enginesmith.runtime.verification.vectors import VectorFile
@@ -139,7 +140,7 @@ class BuildTest(HandOverCase):
 
     def test_a_full_disk_leaves_the_set_as_it_was(self):
         before, full = self.content(), OSError(errno.ENOSPC, "No space left on device")
-        with mock.patch.object(Path, "write_text", side_effect=full):
+        with mock.patch.object(Staging, "write", side_effect=full):
             outcomes = [commands.enginesmith(word, self.report) for word in ("build", "check")]
         for outcome in outcomes:
             self.assertRegex(
