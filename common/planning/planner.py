@@ -8,6 +8,7 @@ import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -21,14 +22,7 @@ from enginesmith.common.planning.problem import Problem
 from enginesmith.common.planning.scores import Scores
 from enginesmith.common.planning.sites import Formats, Site
 from enginesmith.common.planning.solver import Term, solve, total
-from enginesmith.common.planning.trial import (
-    AIM,
-    MOST_TIGHTER,
-    UNDER,
-    USUAL_TRIALS,
-    Trial,
-    tightening,
-)
+from enginesmith.common.planning.trial import AIM, MOST_TIGHTER, UNDER, Trial, tightening
 from enginesmith.common.precision.curve import Point
 from enginesmith.common.precision.formats import Scaled
 from enginesmith.common.precision.plan import Plan
@@ -37,7 +31,6 @@ _MOST_TRIALS = 8  # More would be luck, where rounding flips a choice.
 _WORTH_A_TRIAL = 0.1  # Of what a plan costs more than the cheapest
 _HOPELESS = 2  # Times the limits. Likely errors past it tell no plan from another.
 _MOST_PASSES = 4  # Back through the graph at a first miss. Each has its own input and vector.
-_LARGEST_TAPE = 2**34  # Bytes of tensors in one run. A larger graph gets no backward pass.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,15 +53,14 @@ class Search:
 
 class Planner:
     def __init__(
-        self, problem: Problem, min_share: float, runner: Callable[[Plan], Runner]
+        self, problem: Problem, min_share: float, runner: Callable[[Plan], Runner], folder: Path
     ) -> None:
-        """`runner` converts the graph by a plan, and emulates it."""
+        """`runner` converts the graph by a plan, and emulates it. `folder` is for scratch files."""
         self._problem, self._min_share, self._runner = problem, min_share, runner
-        self._panel, self._scores = problem.panel(), Scores()
+        self._panel, self._scores = problem.panel(), Scores(folder)
         self._measured: list[Case] = []
         self._attempts: list[_Attempt] = []
-        self._has_tape = problem.survey.written.total() / problem.survey.runs <= _LARGEST_TAPE
-        self._most_attempts = _MOST_TRIALS if self._has_tape else USUAL_TRIALS
+        self._most_attempts = _MOST_TRIALS
         self._read_the_ranges()
 
     def search(self, tighter: float = 1) -> Search:
@@ -124,10 +116,8 @@ class Planner:
         return None if any(attempt.formats == formats for attempt in self._attempts) else formats
 
     def _tighter(self, misses: Sequence[_Attempt], aim: float) -> Formats:
-        """With no scores, the few trials that there is time for go to the longest step."""
         last = min(misses, key=self._score)
-        factor = tightening(last.trial.likely if self._has_tape else math.inf, aim)
-        return self._solved(self._score(last) * factor**2)
+        return self._solved(self._score(last) * tightening(last.trial.likely, aim) ** 2)
 
     def _looser(self, best: _Attempt, misses: Sequence[_Attempt], aim: float) -> Formats | None:
         """A plan that holds may be too careful. This one lies between it and the nearest miss."""
@@ -153,13 +143,13 @@ class Planner:
             if self._settled() != before:
                 self._attempts.clear()
                 return True
-        count = 1 if self._measured else problem.affordable(_MOST_PASSES, runs_each=5)
+        is_first = not self._measured and not problem.is_large
+        count = problem.affordable(_MOST_PASSES, runs_each=5) if is_first else 1
         cases = (worst * count)[:count]
         self._measured += cases
-        if self._has_tape:
-            for case in progress.track(cases, "Scoring the sites"):
-                weight = NARROW_SLACK**-2 if case in self._panel.probing.cases else 1
-                self._scores.measure(problem.survey.interpreter, self._sites, case, weight)
+        for case in progress.track(cases, "Scoring the sites"):
+            weight = NARROW_SLACK**-2 if case in self._panel.probing.cases else 1
+            self._scores.measure(problem.survey.interpreter, self._sites, case, weight)
         self._read_the_scores()
         return False
 

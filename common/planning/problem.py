@@ -63,6 +63,11 @@ class Problem:
         self.trials.used = self.split.planning if self.split.is_blind else None
         self._calibration = self._calibrated(to, saved) if isinstance(to, Scaled) else None
 
+    @property
+    def is_large(self) -> bool:
+        """Whether one run takes all the time that a part of planning has."""
+        return cost.work_of(self.survey) > _WORK
+
     def affordable(self, most: int, runs_each: int) -> int:
         return min(most, max(int(_WORK / cost.work_of(self.survey) / runs_each), 2))
 

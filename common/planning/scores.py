@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -25,7 +26,9 @@ _Rounding = tuple[ir.Node, int | None, Format]
 
 
 class Scores:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
+        """A pass keeps its tensors in `folder`."""
+        self._folder = folder
         self._sums: dict[_Rounding, float] = collections.defaultdict(float)
         self.passes = 0
 
@@ -33,7 +36,7 @@ class Scores:
         """Adds one pass back through the FP32 graph."""
         self.passes += 1
         with np.errstate(all="ignore"):
-            for step, after, before in backward(run, case, self.passes):
+            for step, after, before in backward(run, case, self.passes, self._folder):
                 for rounding, found in _effects(sites, step, after, before):
                     self._sums[rounding] += weight * min(found, _RUINOUS)
 

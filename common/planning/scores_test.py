@@ -10,7 +10,7 @@ from absl.testing import parameterized
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error, worst_output
 from enginesmith.common.graph import testing
-from enginesmith.common.planning import backward
+from enginesmith.common.planning import tape
 from enginesmith.common.planning.cost import Costs
 from enginesmith.common.planning.problem import Problem
 from enginesmith.common.planning.scores import Scores
@@ -70,10 +70,11 @@ class BruteForceTest(parameterized.TestCase):
         self.assertLess(measured(found), 1.35 * budget)
         self.assertLessEqual(total(costs, found), min(total(costs, formats) for formats in sure))
 
-    def test_tensors_that_wait_on_the_disk_give_the_same_scores(self):
+    @parameterized.parameters({"_IN_MEMORY": 0}, {"_SEGMENT": 1, "_SAVING": 2})
+    def test_tensors_that_wait_on_the_disk_or_are_computed_again_score_the_same(self, **limits):
         problem = subject_of(self.model, FP16, (32, 64))
         expected = scored(problem, sites := problem.sites())
-        with mock.patch.object(backward, "_IN_MEMORY", 0):
+        with mock.patch.multiple(tape, **limits):
             self.assertEqual(scored(problem, sites), expected)
 
 

@@ -131,7 +131,8 @@ class PrecisionStage(Stage):
                 graphs, to, self._samples, self._criteria, pins, plan, self.known
             )
             if not plan:
-                planner = Planner(self._problem, self._min_share, self._emulation)
+                folder = self._target.parent
+                planner = Planner(self._problem, self._min_share, self._emulation, folder)
                 self._search = planner.search(self.tighter)
                 plan = self._search.plan
         self._apply(plan)

@@ -14,8 +14,6 @@ from enginesmith.common.delivery.delivery import delivering
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.metrics import relative_error, relative_l2
 from enginesmith.common.graph import testing
-from enginesmith.common.planning import planner
-from enginesmith.common.planning.scores import Scores
 from enginesmith.common.precision import ranges
 from enginesmith.common.precision.convert import convert
 from enginesmith.common.precision.formats import BF16
@@ -236,16 +234,6 @@ class SearchTest(StageCase):
         faults = [f"{end}{i}" for i in range(7, 150, 15) for end in ("up", "down")]
         self.assertCountEqual(self.reasons(precision), faults)
         self.assertEqual(precision.casts, 22)
-
-    @parameterized.parameters((0.01, False), (0.0012, True))
-    def test_a_graph_too_large_to_go_back_through_widens_what_is_no_product(self, budget, wider):
-        body = "a = MatMul(x, u)  [up] f = Add(a, k)  [down] d = Sub(f, k)  y = MatMul(d, v)"
-        with (
-            mock.patch.object(planner, "_LARGEST_TAPE", 0),
-            mock.patch.object(Scores, "measure", side_effect=AssertionError("it went back")),
-        ):
-            precision = self.convert(self.graph(body, "float k = {12}"), budget=budget)
-        self.assertEqual(("up" in self.reasons(precision), precision.fp16_share), (wider, 1))
 
     def test_a_tighter_plan_is_so_beside_the_usual_one_however_wide_the_budget(self):
         model = self.graph("a = MatMul(x, u)  s = Add(a, k)  y = Sub(s, k)", "float k = {30}")
