@@ -21,8 +21,9 @@ from enginesmith.common.export.tracing.onnx_export import export_graph, require_
 from enginesmith.common.export.tracing.traced_reads import Read
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine
-from enginesmith.common.gates.gate import Case, Finding, Gate, record
+from enginesmith.common.gates.gate import Case, Finding, Gate, attempt, record
 from enginesmith.common.gates.inputs.sizes import Sizes, spelled
+from enginesmith.common.gates.probing import Probing
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import Trials
 from enginesmith.common.graph.chance import first_random
@@ -105,15 +106,39 @@ class OnnxStage(Stage):
         names, self.results = (self.name, self.compares), (results := Results(), None)
         runner = results.keeping(runner)
         found = examine(names, self._trials, runner, self._claims, self._criteria)
-        if found.cause != "contract":
-            self.advice = "The graph does not compute what the module does on that input."
-        if found.sample in self._lines:
-            self.advice = f"The model's code takes another branch at {self._lines[found.sample]}."
-        if found.gate.status == "failed" and found.inputs:
-            graph = runner_for(prepare(load_model(self._path)))
-            where = first_difference(self._module, self._reference, graph, found.inputs)
-            self.advice = f"{self.advice} {where}".strip()
+        if found.gate.status == "failed":
+            self.advice = self._instability(found, runner) or self._difference(found)
         return found
+
+    def _instability(self, found: Finding, runner: Runner) -> str:
+        """What to say if the module's own last bits explain every miss, and else nothing."""
+        if not self._trials or found.cause != "limits" or not found.gate.figures:
+            return ""
+        cases = [*self._trials.cases, *self._trials.others]
+        metrics, _ = self._criteria.covering(self._trials.cases)
+        probing = Probing(cases, metrics, False, self._pytorch.nudged)
+        if any(probing.miss(case, runner) for case in probing.cases) or not probing.excused:
+            return ""
+        excused = (case for case in cases if case.sample.name in probing.excused)
+        if any(attempt(self._reference, case, metrics) > 1 for case in excused):
+            return ""  # It keeps a state from call to call.
+        missed = (figure.metric for figure in found.gate.figures if not figure.passed)
+        return (
+            f"The module itself is unstable on {', '.join(probing.excused)}: a change in its last "
+            "bits moves PyTorch's result about as far, so no export can do better. Use other "
+            f"samples, or raise the --limit of {' and '.join(missed)}."
+        )
+
+    def _difference(self, found: Finding) -> str:
+        advice = ""
+        if found.sample in self._lines:
+            advice = f"The model's code takes another branch at {self._lines[found.sample]}."
+        elif found.cause != "contract":
+            advice = "The graph does not compute what the module does on that input."
+        if found.inputs:
+            graph = runner_for(prepare(load_model(self._path)))
+            advice += f" {first_difference(self._module, self._reference, graph, found.inputs)}"
+        return advice.strip()
 
     def enter(self, report: Report, gate: Gate) -> Gate:
         for weight in self._recipe.module.parameters() if self._recipe.disposable else ():

@@ -218,6 +218,11 @@ class FailuresTest(Case):
         self.exported(module[:3], [torch.randn(1, 3, 4, 4)], exporter="torchscript")
         self.assertEmpty(list(self.folder.glob("m.failed.*")))
 
+    def test_a_module_that_magnifies_its_last_bits_is_blamed_in_place_of_the_export(self):
+        made = recipe(lambda x, layer: torch.sin(1e6 * torch.erf(layer(x))), (9, 8))
+        with self.assertRaisesRegex(GateError, "itself is unstable on .* --limit of onnx_error"):
+            self.export(made, until="onnx")
+
     def test_what_the_builder_refuses_is_refused_before_any_gate(self):
         made = recipe(lambda x, layer: layer(x)[x[:, 0] > 0], (9, 8), exporter="torchscript")
         with (

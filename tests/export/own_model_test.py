@@ -99,7 +99,7 @@ class OwnModelTest(absltest.TestCase):
         self.assertIn("<h1>GRAPHS PASSED, ENGINE NOT RUN", page)
 
     def test_a_graph_that_differs_from_its_module_gets_no_name(self):
-        with self.assertRaisesRegex(enginesmith.GateError, "onnx gate failed") as raised:
+        with self.assertRaisesRegex(enginesmith.GateError, "does not compute what") as raised:
             enginesmith.export(Counting(), SAMPLES, self.output)
         self.assertFalse(raised.exception.report.passed)
         self.assertEqual(self.written(), ["m.failed.html", "m.failed.json"])
