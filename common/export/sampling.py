@@ -1,7 +1,8 @@
 """A recipe's samples: checked against each other, and the contract that they imply."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import torch
@@ -19,10 +20,13 @@ from enginesmith.common.runners.torch_wrapper import unwrapped
 _Item = TypeVar("_Item")
 
 
-def full_batches(items: Sequence[_Item], size: int) -> Iterator[list[_Item]]:
+def full_batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
     """The last batch is filled up with the first items."""
-    for start in range(0, len(items), size):
-        yield [items[(start + offset) % len(items)] for offset in range(size)]
+    left = iter(items)
+    batch = first = list(itertools.islice(left, size))
+    while batch:
+        yield [*batch, *itertools.islice(itertools.cycle(first), size - len(batch))]
+        batch = list(itertools.islice(left, size))
 
 
 def input_specs_of(recipe: Recipe) -> dict[str, TensorSpec]:

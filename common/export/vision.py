@@ -81,7 +81,7 @@ def in_batches(singles: Iterable[Sample], size: int) -> list[Sample]:
         }
         return Sample(rows[0].name, inputs)
 
-    return spooled(map(joined, full_batches(spooled(singles), size)))
+    return spooled(map(joined, full_batches(singles, size)))
 
 
 def _named_photos(photos: Sequence[Photo], most: int) -> Iterator[tuple[str, np.ndarray]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from enginesmith.common.base import progress
-from enginesmith.common.base.arrays import Arrays
+from enginesmith.common.base.arrays import Arrays, has_nan
 from enginesmith.common.base.errors import InputError, StageError
 from enginesmith.runtime.kinds import Kind
 from enginesmith.runtime.load import is_report, open_model
@@ -54,4 +54,15 @@ def finite_results(model: Model, inputs: Arrays, needed: Sequence[str]) -> Array
             raise StageError(
                 f"{model.path} gives no finite {name!r}. Try `enginesmith check` on it."
             )
+    return outputs
+
+
+def run_one(model: Model, inputs: Arrays) -> Arrays:
+    """A batch of one, repeated as often as the graph needs. Inputs that it lacks are left out."""
+    if missing := model.inputs.keys() - inputs.keys():
+        raise InputError(f"No processor makes the graph's input {min(missing)!r}.")
+    fed = {name: inputs[name].repeat(size_range(model, name, 0)[0], 0) for name in model.inputs}
+    outputs = model.with_own_floats(fed)
+    if lost := [name for name, array in outputs.items() if has_nan(array)]:
+        raise StageError(f"The output {lost[0]!r} holds NaN. Try `enginesmith check` on the file.")
     return outputs

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from enginesmith.common.base.arrays import Sample
 from enginesmith.common.base.digests import origin_of
-from enginesmith.common.export.recipe import BuiltIn, Recipe
+from enginesmith.common.export.recipe import Recipe
+from enginesmith.models.pipeline.built_in import judged_as
 from enginesmith.models.sharp.checkpoint import load_sharp
 from enginesmith.models.sharp.conventions import OUTPUTS
-from enginesmith.models.sharp.metrics import FP16_LIMITS, ONNX_LIMITS, QUANTIZED_LIMITS, metrics
+from enginesmith.models.sharp.kind import KIND
 from enginesmith.models.sharp.photo import Photo, bundled
 from enginesmith.models.sharp.preview import compared
 
@@ -31,13 +32,10 @@ def sharp_recipe(
     wide = model.encoder.patch_encoder.embed.out_channels >= _WIDE
     return Recipe(
         name="sharp",
-        kind=BuiltIn("sharp"),
         module=model,
         samples=[Sample(photo.name, photo.inputs()) for photo in photos or map(bundled, _PHOTOS)],
         outputs=OUTPUTS,
-        onnx_metrics=metrics(ONNX_LIMITS, "onnx_"),
-        fp16_metrics=metrics(FP16_LIMITS),
-        quantized_metrics=metrics(QUANTIZED_LIMITS),
+        **judged_as(KIND, {}),
         min_fp16_share=_MIN_FP16_SHARE if wide else None,
         opset=OPSET,
         origin=origin,

@@ -21,8 +21,7 @@ from enginesmith.models.hf.inference import readers
 from enginesmith.models.hf.processors import Features, Processors
 from enginesmith.models.hf.sizes import DEFAULTS
 from enginesmith.models.hf.tasks import EMBEDDING, WITH_PAST, task_named
-from enginesmith.models.pipeline.artifact import size_range
-from enginesmith.models.pipeline.built_in import run_one
+from enginesmith.models.pipeline.artifact import run_one, size_range
 from enginesmith.runtime.model import Model
 
 

@@ -8,7 +8,7 @@ from enginesmith.common.gates.metrics import Metric
 from enginesmith.common.inputs.json_file import read_json_object
 from enginesmith.common.vision.card import ENDING, Card
 from enginesmith.common.vision.predictor import Predictor
-from enginesmith.models.pipeline.built_in import run_one
+from enginesmith.models.pipeline.artifact import run_one
 from enginesmith.runtime.kinds import Kind, Settings
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.verification.vectors import Strictness
