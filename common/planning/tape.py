@@ -5,7 +5,6 @@ others are computed again when their segment's turn comes. That is gradient chec
 """
 
 import contextlib
-import functools
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
@@ -43,8 +42,8 @@ class Tape(contextlib.ExitStack):
     def __init__(self, folder: Path | None) -> None:
         """Its files are in `folder`, and have no name there."""
         super().__init__()
-        self._file = functools.partial(tempfile.TemporaryFile, dir=folder)
-        self._store = _Store(self.enter_context(self._file()))
+        self._folder = folder
+        self._store = _Store(self.enter_context(tempfile.TemporaryFile(dir=folder)))  # noqa: SIM115
         self._segments: list[list[Entry]] = [[]]
         self._written = 0
         self._known: dict[int, tuple[weakref.ref[np.ndarray], Tensor]] = {}
@@ -68,7 +67,7 @@ class Tape(contextlib.ExitStack):
         self._known.clear()
         while self._segments:
             segment = self._segments.pop()
-            with self._file() as file:
+            with tempfile.TemporaryFile(dir=self._folder) as file:
                 store = _Store(file)
                 for entry in segment:
                     _compute_again(entry, store)
