@@ -70,7 +70,7 @@ class BruteForceTest(parameterized.TestCase):
         self.assertLess(measured(found), 1.35 * budget)
         self.assertLessEqual(total(costs, found), min(total(costs, formats) for formats in sure))
 
-    @parameterized.parameters({"_IN_MEMORY": 0}, {"_SEGMENT": 1, "_SAVING": 2})
+    @parameterized.parameters({"_IN_MEMORY": 0}, {"_SEGMENT": 1, "_STORED": 1})
     def test_tensors_that_wait_on_the_disk_or_are_computed_again_score_the_same(self, **limits):
         problem = subject_of(self.model, FP16, (32, 64))
         expected = scored(problem, sites := problem.sites())

@@ -20,8 +20,9 @@ from enginesmith.common.graph.files import subgraphs
 from enginesmith.common.runners.kernels import Kernel
 
 _IN_MEMORY = 2**28  # Bytes of tensors. The rest wait in a file, so that depth costs no memory.
-_SEGMENT = 2**32  # Bytes that are written between two cuts, at least
-_SAVING = 8  # A cut waits for a place where it stores so many times less than its segment wrote.
+# A segment writes at least so many bytes, and its cut then stores at most a 32nd of them. A
+# segment of twice the length may store four times as much, which keeps the disk's peak least.
+_SEGMENT, _STORED = 2**31, 1 / 32
 
 
 @dataclass(eq=False)
@@ -78,7 +79,7 @@ class Tape(contextlib.ExitStack):
         if self._written < _SEGMENT:
             return
         alive = dict(self._unstored)
-        if self._written >= _SAVING * sum(array.nbytes for array in alive.values()):
+        if sum(array.nbytes for array in alive.values()) <= _STORED * self._written**2 / _SEGMENT:
             for tensor, array in alive.items():
                 tensor.read = self._store.put(array)
             self._unstored.clear()

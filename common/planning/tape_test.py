@@ -41,7 +41,7 @@ class TapeTest(parameterized.TestCase):
 
     @parameterized.parameters("Identity({})", "RandomNormalLike({})", LOOP)
     def test_each_step_comes_back_last_first_with_the_tensors_that_it_had(self, middle):
-        self.enter_context(mock.patch.object(tape, "_SAVING", 1))
+        self.enter_context(mock.patch.object(tape, "_STORED", 1))
         seen = []
 
         def watching(node, arguments, compute):
