@@ -112,15 +112,10 @@ def stretched(samples: Sequence[Sample], contract: Contract, sizes: Sizes) -> Sa
     masks = Roles.of(samples).masks
     for axis, size in sizes.items():
         along = {name: index for name, index in places[axis] if index}
-        real = next((_real(inputs[m], along[m]) for m in masks if m in along), None)
+        mask = next((_by_row(inputs[m], along[m]) for m in masks if m in along), None)
+        rows = _with_padding(mask, size) if mask is not None and mask[:1].any() else None
         for name, index in places[axis]:
-            # Padding is left out, so that the longest text is really that long.
-            have = np.arange(inputs[name].shape[index]) if real is None else real
-            if len(have):
-                inputs[name] = inputs[name].take(np.resize(have, size), index)
-            else:
-                shape = (*inputs[name].shape[:index], size, *inputs[name].shape[index + 1 :])
-                inputs[name] = np.zeros(shape, inputs[name].dtype)
+            inputs[name] = _resized(inputs[name], index, size, rows)
     return Sample(f"{first.name} at {spelled(sizes)}" if sizes else first.name, inputs)
 
 
@@ -128,7 +123,33 @@ def spelled(sizes: Sizes) -> str:
     return " and ".join(f"{axis} {size}" for axis, size in sizes.items())
 
 
-def _real(mask: np.ndarray, index: int) -> np.ndarray | None:
-    """The places along an axis that are not padding in the first row."""
-    row = np.moveaxis(mask[:1], index, 0).reshape(mask.shape[index], -1)
-    return np.flatnonzero(row.any(axis=1)) if row.any() else None
+def _by_row(mask: np.ndarray, index: int) -> np.ndarray:
+    """(rows, places along an axis): true where it is not padding."""
+    return mask.any(axis=tuple(axis for axis in range(1, mask.ndim) if axis != index))
+
+
+def _with_padding(mask: np.ndarray, size: int) -> np.ndarray:
+    """(rows, size): the places that each row's values are taken from.
+
+    The first row is really that long, and the others are padded in proportion. A text's first and
+    last tokens stay at its ends. Inside one, they give errors that no real text has.
+    """
+    rows = []
+    for row in mask:
+        real = np.flatnonzero(row)
+        length = min(math.ceil(size * len(real) / mask[0].sum()), size)
+        text = np.roll(np.resize(real[1:-1] if len(real) > 2 else real, length), 1)
+        text[-1:], text[:1] = real[-1:], real[:1]
+        margins = (0, size - length) if row[0] else (size - length, 0)
+        rows.append(np.pad(text, margins, constant_values=row.argmin()))
+    return np.array(rows)
+
+
+def _resized(array: np.ndarray, index: int, size: int, rows: np.ndarray | None) -> np.ndarray:
+    if not array.shape[index]:
+        return np.zeros((*array.shape[:index], size, *array.shape[index + 1 :]), array.dtype)
+    if rows is None:
+        return array.take(np.resize(np.arange(array.shape[index]), size), index)
+    if not index or len(array) != len(rows):
+        return array.take(rows[0], index)
+    return np.stack([row.take(own, index - 1) for row, own in zip(array, rows, strict=True)])

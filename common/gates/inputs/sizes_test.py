@@ -1,0 +1,32 @@
+import numpy as np
+from absl.testing import parameterized
+
+from enginesmith.common.base.arrays import Sample, TensorSpec
+from enginesmith.common.gates.inputs.sizes import stretched
+from enginesmith.common.graph.contract import Contract
+
+SPEC = TensorSpec(np.dtype(np.int64), ("batch", "length"))
+TEXTS = Contract({"ids": SPEC, "mask": SPEC}, {})
+
+
+def texts(*rows):
+    """1 begins a text, 2 ends it and 0 is padding."""
+    return [Sample("", {"ids": np.array([row]), "mask": np.sign([row])}) for row in rows]
+
+
+class StretchedTest(parameterized.TestCase):
+    @parameterized.parameters(
+        (10, [[1, 7, 8, 9, 7, 8, 9, 7, 8, 2], [1, 5, 5, 5, 5, 2, 0, 0, 0, 0]]),
+        (4, [[1, 7, 8, 2], [1, 5, 2, 0]]),
+        (1, [[1], [1]]),
+    )
+    def test_each_text_keeps_its_ends_and_has_padding_only_after_them(self, length, expected):
+        samples = texts([1, 7, 8, 9, 2, 0], [1, 5, 2, 0, 0, 0])
+        found = stretched(samples, TEXTS, {"batch": 2, "length": length}).inputs
+        self.assertEqual(found["ids"].tolist(), expected)
+        self.assertEqual(found["mask"].tolist(), np.sign(expected).tolist())
+
+    def test_padding_on_the_left_stays_there(self):
+        samples = texts([1, 7, 8, 2], [0, 0, 1, 2])
+        found = stretched(samples, TEXTS, {"batch": 2, "length": 6}).inputs
+        self.assertEqual(found["mask"].tolist(), [[1] * 6, [0, 0, 0, 1, 1, 1]])
