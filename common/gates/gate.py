@@ -199,7 +199,7 @@ def judge(
 
 def tightest(candidate: Runner, case: Case, metrics: Sequence[Metric]) -> Figure:
     """The figure that uses most of its limit. A fault counts as an infinite error."""
-    figures = [Figure("fault", math.inf, 1)]
+    figures = [Figure("fault", math.inf, 1, sample=case.sample.name)]
     with contextlib.suppress(InputError):  # Rounding can send an index out of bounds.
         comparison = case.compared(candidate)
         figures = figures if case.fault_in(comparison) else case.figures(comparison, metrics)

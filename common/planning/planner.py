@@ -47,7 +47,7 @@ class Search:
 
     plan: Plan
     has_held: bool  # Whether it is within the limits on all that it was tried on
-    obstacle: Figure | None  # What the dearest of the cheaper plans missed
+    obstacle: Figure | None  # The tightest figure of the dearest cheaper plan that did not hold
     curve: tuple[Point, ...]  # The error at each share that was tried
 
 
@@ -94,7 +94,7 @@ class Planner:
 
     def _ending_with(self, best: _Attempt) -> Search:
         cheaper = sorted((a for a in self._attempts if a.cost < best.cost), key=lambda a: -a.cost)
-        obstacle = next((a.trial.figure for a in cheaper if not a.trial.figure.passed), None)
+        obstacle = next((a.trial.hardest for a in cheaper if a.trial.likely > AIM), None)
         points = {}
         for attempt in self._attempts:
             own = (site for site, to in attempt.formats.items() if to == self._sites.target)

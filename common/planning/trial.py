@@ -26,6 +26,7 @@ _LEAST_TAIL, _MOST_TAIL = 1.2, 1.5
 class Trial:
     errors: dict[Case, float] = field(default_factory=dict)
     figure: Figure = field(default_factory=lambda: Figure("", 0, 1))  # The tightest, on a sample
+    hardest: Figure = field(default_factory=lambda: Figure("", 0, 1))  # The same, on any input
     pooled: Sequence[Figure] | None = None  # None until the trial is complete
     worst: float = 0  # What a gate would find
     likely: float = 0  # That, or what the next input may have
@@ -59,6 +60,8 @@ class Panel:
         if self._run(trial, run, self._unlike, "Trying it on unusual inputs").likely <= aim:
             if pooled := [metric for metric in self.metrics if metric.pooled]:
                 trial.pooled = judge("", "a plan", self.cases, run, pooled).gate.figures
+                missed = (f for f in trial.pooled if f.value > f.limit)
+                trial.hardest = next(missed, trial.hardest)
             self._run(trial, run, self.cases, "Trying it on the other samples")
         others = (case for case in trial.errors if case not in self._usual)
         if (worst := max(others, key=trial.errors.__getitem__, default=None)) is not None:
@@ -73,6 +76,7 @@ class Panel:
             errors[case] = figure.limit_used
             if case in self.cases and figure.limit_used >= trial.figure.limit_used:
                 trial.figure = figure
+            trial.hardest = max(trial.hardest, figure, key=lambda each: each.limit_used)
         derived = sorted(errors[case] for case in self._derived)
         trial.worst = max(
             *(error for case, error in errors.items() if case not in self._derived),

@@ -211,7 +211,8 @@ class PrecisionStage(Stage):
         if found.gate.status == "failed":
             self.advice = self._advice(found, gate)
         elif self._search and (missed := self._search.obstacle) and gate.share.value <= 0.5:
-            why = f"a cheaper plan missed: {missed} on {missed.sample}"
+            how = "left too little room" if missed.passed else "missed"
+            why = f"a cheaper plan {how}: {missed} on {missed.sample}"
             return with_remarks(found, [f"Most of it is not {self._narrow}, because {why}."])
         return found
 

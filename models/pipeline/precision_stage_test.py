@@ -218,9 +218,17 @@ class SearchTest(StageCase):
             d = Sub(p, q)  e = Sub(s, r)  h = Concat<axis=1>(d, e)  y = MatMul(h, v)"""
         self.convert(self.graph(body, twins=twins), budget=0.004)
         (remark,) = self.gate.evidence.remarks
-        self.assertRegex(remark, r"Most of it is not FP16.*relative_error is .* on noise \d")
+        self.assertRegex(remark, r"Most of it is not FP16.*relative_error is .* on .*noise \d")
         self.convert(self.graph(body, twins=twins), budget=0.5)
         self.assertEmpty(self.gate.evidence.remarks)
+
+    def test_so_it_does_where_that_figure_is_not_a_samples(self):
+        """The two products differ by a hundredth in a batch of one, and else by their own size."""
+        body = """n = Shape<end=1>(x)  f = Cast<to=1>(n)  gain = Sub(f, nearly)  d = Mul(x, gain)
+            z = Add(x, d)  p = MatMul(x, u)  q = MatMul(z, u)  y = Sub(q, p)"""
+        self.convert(self.graph(body, "float nearly = {0.99}"), budget=0.004, min_share=0)
+        (remark,) = self.gate.evidence.remarks
+        self.assertRegex(remark, r"Most of it is not FP16.*relative_error is .* on noise 0 at N 1")
 
     def test_of_a_long_chain_only_the_lossy_spots_stay_fp32(self):
         steps = []
