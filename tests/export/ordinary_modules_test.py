@@ -112,7 +112,7 @@ class OperatorsTest(Case):
             return torch.randn(2, length, 8), torch.arange(length) >= torch.tensor(used)[:, None]
 
         module, axes = Tagger().eval(), {1: Axis("length", 2, 6, 12)}
-        self.exported(module, [sample(6, [6, 4])], dynamic_axes={"x": axes, "padding": axes})
+        self.exported(module, [sample(6, [4, 5])], dynamic_axes={"x": axes, "padding": axes})
         x, padding = sample(9, [9, 3])
         self.assert_gives([module(x, padding)], x=x, padding=padding)
         self.assertTrue(torch.backends.mha.get_fastpath_enabled())

@@ -21,18 +21,19 @@ class Roles:
     images: dict[str, int]  # To the axis of its channels
     signals: list[str]  # Any other measurements
     tokens: list[str]
-    masks: list[str]  # 1 for what is real, and 0 for padding
+    masks: dict[str, int]  # To the value that marks what is real. The other marks padding.
 
     @classmethod
     def of(cls, samples: Sequence[Sample]) -> "Roles":
-        roles, first = cls({}, [], [], []), samples[0].inputs
+        roles, first = cls({}, [], [], {}), samples[0].inputs
         has_data = any(array.size > _SETTING for array in first.values())
         for name, array in first.items():
             if array.dtype.kind in "OSU" or not array.size or name.startswith(_CACHE):
                 continue
             if "mask" in name.lower() or array.dtype == bool:
-                if all(np.isin(sample.inputs[name], (0, 1)).all() for sample in samples):
-                    roles.masks.append(name)
+                masks = [sample.inputs[name] for sample in samples]
+                if all(np.isin(mask, (0, 1)).all() for mask in masks):
+                    roles.masks[name] = 0 if _marks_padding(name, masks) else 1
             elif has_data and array.size <= _SETTING:
                 continue
             elif is_float(array) or array.dtype == np.uint8:
@@ -69,6 +70,13 @@ def feature_axis(samples: Sequence[Sample], name: str) -> int | None:
             peaks = np.abs(extremes(samples, name, axis)).max(axis=0)
             spreads[axis] = peaks.max() / max(np.quantile(peaks, 0.25, method="lower"), 1e-30)
     return next((a for a in spreads if spreads[a] == max(spreads.values()) > _UNLIKE), None)
+
+
+def _marks_padding(name: str, masks: Sequence[np.ndarray]) -> bool:
+    """As PyTorch's `key_padding_mask` does. No row is all padding, and else the name tells."""
+    rows = [row for mask in masks for row in np.atleast_2d(mask)]
+    has_clear_row = masks[0].dtype == bool and not all(row.any() for row in rows)
+    return not any(row.all() for row in rows) and (has_clear_row or "pad" in name.lower())
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:

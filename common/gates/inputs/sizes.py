@@ -111,8 +111,9 @@ def stretched(samples: Sequence[Sample], contract: Contract, sizes: Sizes) -> Sa
         inputs |= {n: np.concatenate([s.inputs[n] for s in some]) for n, _ in places[axis]}
     masks = Roles.of(samples).masks
     for axis, size in sizes.items():
-        along = {name: index for name, index in places[axis] if index}
-        mask = next((_by_row(inputs[m], along[m]) for m in masks if m in along), None)
+        names = [name for name, _ in places[axis]]  # A mask that has the axis twice is no padding.
+        along = ((m, at) for m, at in places[axis] if at and m in masks and names.count(m) == 1)
+        mask = next((_by_row(inputs[m] == masks[m], at) for m, at in along), None)
         rows = _with_padding(mask, size) if mask is not None and mask[:1].any() else None
         for name, index in places[axis]:
             inputs[name] = _resized(inputs[name], index, size, rows)

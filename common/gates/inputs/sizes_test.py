@@ -30,3 +30,20 @@ class StretchedTest(parameterized.TestCase):
         samples = texts([1, 7, 8, 2], [0, 0, 1, 2])
         found = stretched(samples, TEXTS, {"batch": 2, "length": 6}).inputs
         self.assertEqual(found["mask"].tolist(), [[1] * 6, [0, 0, 0, 1, 1, 1]])
+
+    @parameterized.parameters(
+        ("key_padding_mask", [[0, 0, 0, 1], [0, 1, 1, 1]], [[0] * 6, [0, 0, 1, 1, 1, 1]]),
+        ("ignored", [[0, 0, 0, 0], [0, 0, 1, 1]], [[0] * 6, [0, 0, 0, 1, 1, 1]]),
+        ("padding_mask", [[1, 1, 1, 1], [1, 1, 0, 0]], [[1] * 6, [1, 1, 1, 0, 0, 0]]),
+    )
+    def test_a_mask_may_mark_the_padding_or_what_is_real(self, name, rows, expected):
+        contract = Contract({name: TensorSpec(np.dtype(bool), ("batch", "length"))}, {})
+        found = stretched([Sample("", {name: np.array(rows, bool)})], contract, {"length": 6})
+        self.assertEqual(found.inputs[name].tolist(), expected)
+
+    def test_a_causal_mask_leaves_the_tokens_unlike_each_other(self):
+        inputs = {"ids": np.array([[4, 5, 6]]), "mask": np.triu(np.ones((3, 3), bool), 1)}
+        contract = Contract({"ids": SPEC, "mask": TensorSpec(np.dtype(bool), ("length",) * 2)}, {})
+        found = stretched([Sample("", inputs)], contract, {"length": 5}).inputs
+        self.assertEqual(found["ids"].tolist(), [[4, 5, 6, 4, 5]])
+        self.assertFalse(found["mask"].diagonal().any())

@@ -40,7 +40,7 @@ def variants(
         for name in roles.signals:
             inputs[name] = _blended(sample.inputs[name], [s.inputs[name] for s in samples], chance)
         for name in roles.tokens:
-            inputs |= _rewritten(name, roles.mask_for(name, inputs), sample, samples, chance)
+            inputs |= _rewritten(name, roles, sample, samples, chance)
         typed = {n: np.asarray(a, sample.inputs[n].dtype, order="C") for n, a in inputs.items()}
         yield Sample(f"variant {index} of {sample.name}", typed)
 
@@ -103,19 +103,16 @@ def _blended(
 
 
 def _rewritten(
-    name: str,
-    mask: str | None,
-    sample: Sample,
-    samples: Sequence[Sample],
-    chance: np.random.Generator,
+    name: str, roles: Roles, sample: Sample, samples: Sequence[Sample], chance: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """Each row gets a run of the samples' words. Its first and last real tokens stay."""
-    tokens = sample.inputs[name]
+    tokens, mask = sample.inputs[name], roles.mask_for(name, sample.inputs)
+    marks = roles.masks[mask] if mask else 1
 
     def real(some: Sample) -> np.ndarray:
         given = some.inputs[name]
         fits = mask is not None and some.inputs[mask].shape == given.shape
-        return some.inputs[str(mask)] != 0 if fits else np.ones(given.shape, bool)
+        return some.inputs[str(mask)] == marks if fits else np.ones(given.shape, bool)
 
     def rows(some: Sample) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         width = max(some.inputs[name].shape[-1], 1)
@@ -137,6 +134,6 @@ def _rewritten(
         text[[0, -1]] = row[kept][[0, -1]] if kept.any() else text[[0, -1]]
         margins = (0, len(row) - length) if kept[0] else (len(row) - length, 0)
         new_rows.append(np.pad(text, margins, constant_values=padding[0] if padding.size else 0))
-        new_masks.append(np.pad(np.ones(length), margins))
+        new_masks.append(np.pad(np.full(length, marks), margins, constant_values=1 - marks))
     made = {name: new_rows} | ({mask: new_masks} if mask else {})
     return {key: np.reshape(value, tokens.shape) for key, value in made.items()}

@@ -33,3 +33,8 @@ class VariantsTest(absltest.TestCase):
         self.assertEqual(values["saturated values"], [0, 255])
         self.assertCountEqual(values.values(), [[0], [0, 255], [255], [127]])
         self.assertEqual({probe.inputs["focal"].item() for probe in found}, {1.5})
+
+    def test_a_mask_that_marks_the_padding_still_does_in_each_variant(self):
+        inputs = {"ids": TEXT["ids"], "key_padding_mask": TEXT["mask"] == 0}
+        for text in variants([Sample("", inputs)], 8, 0):
+            np.testing.assert_array_equal(text.inputs["key_padding_mask"], text.inputs["ids"] == 0)
