@@ -68,7 +68,8 @@ def feature_axis(samples: Sequence[Sample], name: str) -> int | None:
     for axis, sides in enumerate(zip(*shapes, strict=False)):
         if len(set(sides)) == 1 and sides[0] > 1:
             peaks = np.abs(extremes(samples, name, axis)).max(axis=0)
-            spreads[axis] = peaks.max() / max(np.quantile(peaks, 0.25, method="lower"), 1e-30)
+            # The least of five counts: beside a box's four sides, its image's index.
+            spreads[axis] = peaks.max() / max(np.quantile(peaks, 0.2, method="lower"), 1e-30)
     return next((a for a in spreads if spreads[a] == max(spreads.values()) > _UNLIKE), None)
 
 

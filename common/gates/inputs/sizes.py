@@ -117,6 +117,8 @@ def stretched(samples: Sequence[Sample], contract: Contract, sizes: Sizes) -> Sa
         rows = _with_padding(mask, size) if mask is not None and mask[:1].any() else None
         for name, index in places[axis]:
             inputs[name] = _resized(inputs[name], index, size, rows)
+        for name in inputs.keys() - {*names, *masks} if size < own[axis] else ():
+            inputs[name] = _within(name, inputs[name], own[axis], size)
     return Sample(f"{first.name} at {spelled(sizes)}" if sizes else first.name, inputs)
 
 
@@ -126,7 +128,7 @@ def spelled(sizes: Sizes) -> str:
 
 def _by_row(mask: np.ndarray, index: int) -> np.ndarray:
     """(rows, places along an axis): true where it is not padding."""
-    return mask.any(axis=tuple(axis for axis in range(1, mask.ndim) if axis != index))
+    return np.asarray(mask.any(tuple(axis for axis in range(1, mask.ndim) if axis != index)))
 
 
 def _with_padding(mask: np.ndarray, size: int) -> np.ndarray:
@@ -154,3 +156,11 @@ def _resized(array: np.ndarray, index: int, size: int, rows: np.ndarray | None) 
     if not index or len(array) != len(rows):
         return array.take(rows[0], index)
     return np.stack([row.take(own, index - 1) for row, own in zip(array, rows, strict=True)])
+
+
+def _within(name: str, array: np.ndarray, own: int, size: int) -> np.ndarray:
+    """Whole numbers that reach over an axis are its lengths or indices, and shrink with it."""
+    if array.dtype.kind != "i" or not array.ndim or not own / 2 <= array.max(initial=0) <= own:
+        return array
+    are_lengths = array.max() == own or "len" in name.lower()
+    return np.minimum(array, size) if are_lengths else np.fmod(array, max(size, 1))

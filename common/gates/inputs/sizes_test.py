@@ -47,3 +47,16 @@ class StretchedTest(parameterized.TestCase):
         found = stretched([Sample("", inputs)], contract, {"length": 5}).inputs
         self.assertEqual(found["ids"].tolist(), [[4, 5, 6, 4, 5]])
         self.assertFalse(found["mask"].diagonal().any())
+
+    @parameterized.parameters(
+        ("lengths", [5, 2], 3, [3, 2]),
+        ("used", [6, 2], 3, [3, 2]),
+        ("index", [5, 2], 3, [2, 2]),
+        ("index", [5, 2], 9, [5, 2]),
+        ("timestep", [900, 2], 3, [900, 2]),
+    )
+    def test_lengths_and_indices_stay_within_their_axis(self, name, values, length, expected):
+        inputs = {"ids": np.ones((2, 6), np.int64), name: np.array(values)}
+        contract = Contract({"ids": SPEC, name: TensorSpec(np.dtype(np.int64), ("batch",))}, {})
+        found = stretched([Sample("", inputs)], contract, {"length": length})
+        self.assertEqual(found.inputs[name].tolist(), expected)

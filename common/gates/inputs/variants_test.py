@@ -38,3 +38,8 @@ class VariantsTest(absltest.TestCase):
         inputs = {"ids": TEXT["ids"], "key_padding_mask": TEXT["mask"] == 0}
         for text in variants([Sample("", inputs)], 8, 0):
             np.testing.assert_array_equal(text.inputs["key_padding_mask"], text.inputs["ids"] == 0)
+
+    def test_the_image_index_of_a_box_is_not_taken_to_the_boxs_own_ends(self):
+        boxes = np.float32([[0, 2, 3, 20, 25], [0, 10, 10, 30, 18]])
+        for probe in probes([Sample("", {"boxes": boxes})]):
+            self.assertFalse(probe.inputs["boxes"][:, 0].any(), probe.name)
