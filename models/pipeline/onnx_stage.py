@@ -17,7 +17,8 @@ from enginesmith.common.export.fake_quantisation import breaking_ties_as
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.tracing.branches import Branch
 from enginesmith.common.export.tracing.divergence import first_difference
-from enginesmith.common.export.tracing.onnx_export import export_graph, require_dynamic
+from enginesmith.common.export.tracing.fixed_axes import require_dynamic
+from enginesmith.common.export.tracing.onnx_export import export_graph
 from enginesmith.common.export.tracing.traced_reads import Read
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.examination import examine

@@ -16,11 +16,14 @@ from torch.ao import quantization
 
 import enginesmith
 from enginesmith import Axis, GateError, InputError, StageError
+from enginesmith.common.graph.files import load_model
 from enginesmith.common.runners.choose import runner_for
 from enginesmith.models.pipeline.onnx_stage import OnnxStage
 from enginesmith.tests.support.small_modules import ModuleCase, Net, recipe
 
 EXPORTERS = ("dynamo", "torchscript")
+
+SIDE = {"x": {1: Axis("side", 1, 6, 12)}}
 
 
 class Case(ModuleCase):
@@ -113,9 +116,34 @@ class OperatorsTest(Case):
 
         module, axes = Tagger().eval(), {1: Axis("length", 2, 6, 12)}
         self.exported(module, [sample(6, [4, 5])], dynamic_axes={"x": axes, "padding": axes})
-        x, padding = sample(9, [9, 3])
+        x, padding = sample(9, [3, 0])
         self.assert_gives([module(x, padding)], x=x, padding=padding)
         self.assertTrue(torch.backends.mha.get_fastpath_enabled())
+
+    @parameterized.product(exporter=EXPORTERS, kind=(torch.bool, torch.float32))
+    def test_a_query_that_sees_no_key_gets_zeros(self, exporter, kind):
+        def attending(x, _layer):
+            seen = (x[:, None, None, :, 0] > 0) & torch.ones(6, 6, dtype=torch.bool).tril()
+            mask = seen if kind == torch.bool else torch.where(seen, 0.0, -torch.inf)
+            return F.scaled_dot_product_attention(*[x[:, None]] * 3, attn_mask=mask)
+
+        self.export(made := recipe(attending, (2, 6, 8), exporter=exporter), until="onnx")
+        x = torch.rand(2, 6, 8) * torch.tensor([-1, -1, 1, 1, 1, 1])[:, None]  # Padded on the left
+        self.assertFalse(made.module(x)[:, :, :2].any())
+        self.assert_gives([made.module(x)], x=x)
+
+    def test_a_learnt_bias_of_an_attention_gets_no_such_guard(self):
+        def attending(x, layer):
+            return F.scaled_dot_product_attention(x, x, x, attn_mask=layer.weight[None, None] * 2)
+
+        self.export(recipe(attending, (1, 2, 8, 4)), until="onnx")
+        self.assertEqual(load_model(self.folder / "m.onnx").graph[-1].op_type, "MatMul")
+
+    def test_a_grid_from_linspace_keeps_its_axis_dynamic(self):
+        made = recipe(lambda x, _: x + torch.linspace(-1, 3, x.shape[1]), (2, 6), dynamic_axes=SIDE)
+        self.export(made, until="onnx")
+        self.assert_gives([torch.tensor([[-1.0, 0, 1, 2, 3]] * 2)], x=torch.zeros(2, 5))
+        self.assert_gives([torch.full((2, 1), -1.0)], x=torch.zeros(2, 1))
 
     @parameterized.parameters(*EXPORTERS)
     def test_adaptive_pooling_and_chunks_are_right_at_every_size(self, exporter):
@@ -222,6 +250,14 @@ class FailuresTest(Case):
         made = recipe(lambda x, layer: torch.sin(1e6 * torch.erf(layer(x))), (9, 8))
         with self.assertRaisesRegex(GateError, "itself is unstable on .* --limit of onnx_error"):
             self.export(made, until="onnx")
+
+    def test_an_axis_that_the_code_fixes_is_named_with_the_line(self):
+        def by_column(x, _layer):
+            return torch.stack([x[:, i] * i for i in range(x.shape[1])])
+
+        line = by_column.__code__.co_firstlineno + 1
+        with self.assertRaisesRegex(StageError, rf"'side' of 'x' .* at 6 \(.*_test.py:{line}\)"):
+            self.export(recipe(by_column, (2, 6), dynamic_axes=SIDE), until="onnx")
 
     def test_what_the_builder_refuses_is_refused_before_any_gate(self):
         made = recipe(lambda x, layer: layer(x)[x[:, 0] > 0], (9, 8), exporter="torchscript")

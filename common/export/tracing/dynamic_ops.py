@@ -29,6 +29,8 @@ class DynamicOps(TorchFunctionMode):
         if name in ("chunk", "split", "tensor_split"):
             x, how, *_ = *args, *(value for key, value in kwargs.items() if key != "dim")
             result = _pieces(name, x, how, args[2] if len(args) > 2 else kwargs.get("dim", 0))
+        elif name == "linspace":
+            result = _evenly_spaced(*args, **kwargs)
         elif name == "interpolate" and kwargs.get("mode") == "area":
             if sizes := _area_sizes(args[0], kwargs["size"], kwargs["scale_factor"]):
                 result = self._pooled(args[0], sizes, _mean)
@@ -65,6 +67,14 @@ def _area_sizes(x: Tensor, size: Any, scale: Any) -> Sequence[Any]:
         return _each(size, x.dim() - 2)
     scaled = zip(x.shape[2:], _each(scale, x.dim() - 2), strict=True)
     return [] if torch.jit.is_tracing() else [math.floor(side * by) for side, by in scaled]
+
+
+def _evenly_spaced(start: Any, end: Any, steps: Any, **named: Any) -> Tensor | None:
+    """`linspace` takes its count as a plain number, which fixes the axis that it came from."""
+    if type(steps) is not torch.SymInt or named.get("dtype") not in (None, torch.float32):
+        return None
+    places = torch.arange(steps, dtype=torch.float32)
+    return start + (end - start) * (places / places[-1:].clamp(min=1))
 
 
 def _windows(side: Any, count: Any) -> tuple[Tensor, Tensor]:

@@ -17,12 +17,14 @@ from torch import Tensor, nn
 from enginesmith.common.base import progress
 from enginesmith.common.base.errors import StageError
 from enginesmith.common.base.hush import hushed
-from enginesmith.common.export.recipe import Axis, Recipe
+from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import contract_of
 from enginesmith.common.export.tracing import opsets
 from enginesmith.common.export.tracing.branches import Branch, ShapesOnly, Watcher
 from enginesmith.common.export.tracing.dynamic_ops import DynamicOps
 from enginesmith.common.export.tracing.exact_ops import TRANSLATIONS, ExactOps
+from enginesmith.common.export.tracing.fixed_axes import refuse_if_fixed
+from enginesmith.common.export.tracing.masked_attention import MaskedAttention
 from enginesmith.common.export.tracing.traced_reads import Read, Reads
 from enginesmith.common.gates.inputs import sizes
 from enginesmith.common.graph.files import load_model
@@ -77,7 +79,8 @@ class _Positional(nn.Module):
         else:
             is_traced = torch.jit.is_tracing()
             watching = Reads(inputs, self.reads) if is_traced else self.watcher.around(inputs)
-            with watching, ExactOps(), DynamicOps(any(map(any, self.axes.values()))):
+            dynamic = DynamicOps(any(map(any, self.axes.values())))
+            with watching, ExactOps(), dynamic, MaskedAttention(inputs):
                 result = self.model(**given)
         results = with_names(result, self._outputs).values()
         # An input that is returned as it is would lose its name to the output.
@@ -118,6 +121,7 @@ def _export(recipe: Recipe, outputs: Sequence[str]) -> Exported:
             model = trace(export, wrapper.axes, recipe)
     except Exception as error:  # The exporters pass on whatever the model's code raises.
         opsets.require_no_newer(error)
+        refuse_if_fixed(error, wrapper.axes, wrapper.watcher.branches)
         hint = "" if trace is _dynamo else "\n  The other exporter, --dynamo, may manage."
         cause = explained(error, own)
         raise StageError(f"PyTorch cannot export {recipe.name}: {cause}{hint}") from error
@@ -236,13 +240,3 @@ def _torchscript(export: _Export, names: Mapping[str, dict[int, str]], recipe: R
         # This exporter may state the traced sizes, which the optimiser would then rely on.
         value.shape = value.shape and ir.Shape([None] * len(value.shape))
     return model
-
-
-def require_dynamic(model: ir.Model, axes: Mapping[str, Mapping[int, Axis]]) -> None:
-    for value in model.graph.inputs:
-        for index, axis in axes.get(str(value.name), {}).items():
-            if value.shape is not None and value.shape.is_static(index):
-                raise StageError(
-                    f"The axis {axis.name!r} of {value.name!r} was to be dynamic, but the model's "
-                    f"code fixes it at {value.shape[index]}. Export it with that axis static."
-                )

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from enginesmith.common.export import float_copy
-from enginesmith.common.export.tracing import dynamic_ops, exact_ops
+from enginesmith.common.export.tracing import dynamic_ops, exact_ops, masked_attention
 from enginesmith.common.export.tracing.branches import LIBRARIES
 
-_MODES = (dynamic_ops.__name__, exact_ops.__name__, float_copy.__name__)
+_MODES = (mode.__name__ for mode in (dynamic_ops, exact_ops, float_copy, masked_attention))
 _PLUMBING = (__name__, *_MODES, "torch._tensor", "torch.overrides")
 _CONVERSIONS = frozenset(
     {"__bool__", "__int__", "__index__", "__float__", "__complex__", "__array__", "__contains__"}
