@@ -30,9 +30,13 @@ _KEPT = {
     "BitCast": "its result depends on the type's bits",
     "Range": "it counts, and a narrow format skips numbers",
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear"), "its scale defines the quantisation"),
-    **dict.fromkeys(("DFT", "STFT"), "TensorRT has it only in FP32"),
+    **dict.fromkeys(("DFT", "MeanVarianceNormalization", "STFT"), "TensorRT has it only in FP32"),
 }
-_NO_BF16 = frozenset({"DeformConv", "GridSample", "Mish", "NonMaxSuppression", "RoiAlign"})
+# ONNX has these in BF16, and TensorRT's builder refuses them so.
+_NO_BF16 = frozenset(
+    {"ConvTranspose", "DeformConv", "GRU", "GridSample", "HardSwish", "LpNormalization", "LpPool"}
+    | {"Mish", "NonMaxSuppression", "RoiAlign"}
+)
 # An attribute names these operators' type, and the conversion rewrites it.
 _RETYPED = frozenset({"Cast", "ConstantOfShape"})
 # Inputs that the schema lets be narrow, but that are settings and not data.

@@ -197,6 +197,18 @@ class Bf16Test(QuantizeCase):
         self.assertEqual((precision["shares"], precision["plan"]["rescaled"]), ({"bf16": 1}, []))
         commands.succeeding("build", self.output, "-o", self.folder / "q.engine")
 
+    def test_operators_that_the_builder_refuses_in_bf16_stay_wide_and_the_file_builds(self):
+        text = """g (float[1,8,8,8] x) => (float[7,1,7,8] y) {
+            a = Conv<pads=[1,1,1,1]>(x, k)  h = HardSwish(a)  n = LpNormalization<axis=1>(h)
+            t = ConvTranspose<pads=[1,1,1,1]>(n, k)  m = MeanVarianceNormalization<axes=[0,2,3]>(t)
+            p = LpPool<kernel_shape=[2,2]>(m)  s = Squeeze(p)  r = Transpose<perm=[1,2,0]>(s)
+            y = GRU<hidden_size=8, linear_before_reset=1>(r, w, w) }"""
+        self.use_samples({"x": testing.noise(seed, 1, 8, 8, 8)} for seed in range(4))
+        model = testing.proto(text, 22, k=weight(0, 8, 8, 3, 3), w=weight(1, 1, 24, 8))
+        precision = self.passing(model, "--precision", "bf16", "--budget", 0.1)
+        self.assertGreater(precision["shares"]["bf16"], 0.3)
+        commands.succeeding("build", self.output, "-o", self.folder / "q.engine")
+
     def test_a_product_that_needs_more_digits_gets_them(self):
         precision = self.passing(cancelling(), "--precision", "bf16", "--budget", 0.1)
         self.assertIn("culprit", reasons(precision, "fp16"))
