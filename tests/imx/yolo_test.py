@@ -49,7 +49,8 @@ class YoloTest(parameterized.TestCase):
     @parameterized.product(task=list(SHAPES), family=["yolo11", "yolov8"])
     def test_it_passes_its_gate_at_8_bits_and_is_packaged(self, family, task):
         most, side = 1 if task == "classify" else 3, small_yolo.SIDE
-        photos = shapes.write_photos(self.folder / "photos", 32, side, most)
+        # With 32, eight are held out, and a pose model passes or not by the luck of its training.
+        photos = shapes.write_photos(self.folder / "photos", 128, side, most)
         bits, out = self.packaged(family, task, photos, side)
         self.assertEqual(bits, {8})
         black = np.zeros((1, 3, side, side), np.uint8)
