@@ -142,8 +142,6 @@ class OnnxStage(Stage):
         return advice.strip()
 
     def enter(self, report: Report, gate: Gate) -> Gate:
-        for weight in self._recipe.module.parameters() if self._recipe.disposable else ():
-            weight.data = weight.new_empty(0)  # In place, since the exporter keeps references.
         report.contract = self._claims.stored()
         report.exporter, report.fallback_reason = self._exporter
         report.notes += [note for note in self._notes if note not in report.notes]

@@ -74,6 +74,7 @@ class _RecipePipeline(Pipeline):
                 stage.skip = SKIPPED if self._options.skip_check else ""
                 yield stage
             if name == "onnx":
+                self._free_weights()
                 self._follow_fake_quantisation(delivery)
 
     def finish(self, delivery: Delivery) -> None:
@@ -106,6 +107,12 @@ class _RecipePipeline(Pipeline):
                 yield stage
         if self._chain:
             yield ChainStage(self._chain, name, self._runs, delivery)
+
+    def _free_weights(self) -> None:
+        """In place, since the exporter keeps references."""
+        for recipe in (recipe for recipe in self.recipes if recipe.disposable):
+            for weight in recipe.module.parameters():
+                weight.data = weight.new_empty(0)
 
     def _follow_fake_quantisation(self, delivery: Delivery) -> None:
         """The first graph of a module that has it is its 8-bit one, and its last."""

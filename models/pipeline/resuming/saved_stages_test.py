@@ -48,6 +48,10 @@ class ResumeTest(parameterized.TestCase):
     def test_a_later_stages_limit_does_not_undo_an_earlier_stage(self):
         self.assertFalse(self.exports_again(limits={"fp16_error": 0.02}))
 
+    def test_disposable_weights_are_freed_though_their_stage_is_not_run_again(self):
+        self.assertFalse(self.exports_again(dataclasses.replace(self.recipe, disposable=True)))
+        self.assertEqual(self.recipe.module.weight.numel(), 0)
+
     def test_a_finished_stage_needs_no_more_room_on_the_disk(self):
         room = mock.Mock(free=3000)  # The FP32 weights take 4,224 bytes, and the FP16 ones half.
         self.enter_context(mock.patch.object(preflight, "_LARGE", 0))
