@@ -39,6 +39,7 @@ class Scores:
             for step, after, before in backward(run, case, self.passes, self._folder):
                 for rounding, found in _effects(sites, step, after, before):
                     self._sums[rounding] += weight * min(found, _RUINOUS)
+                del step, after, before  # The next step's tensors may be as large.
 
     def alone(self, sites: Sites) -> dict[Site, float]:
         """Each site's, in its narrowest format."""
@@ -95,10 +96,21 @@ def _effects(
                 if value and value.is_initializer() and not node.op_type.startswith("Gather"):
                     given[index] = to.as_stored(given[index], shifts[index])
                 elif value and index in before and sites.sources(value) != [site]:
-                    error = to.as_stored(given[index], shifts[index]) - given[index]
-                    yield (node, index, to), effect(before[index], error)
+                    moved = _of_rounding(before[index], given[index], to, shifts[index])
+                    yield (node, index, to), moved
             has_weights = any(a is not b for a, b in zip(given, step.arguments, strict=True))
             results = step.compute(given) if has_weights and after else step.results
             for index in (i for i in outputs if i in after and results[i].shape == after[i].shape):
-                error = to.as_stored(results[index], shifts[2]) - step.results[index]
-                yield (node, None, to), effect(after[index], error)
+                moved = _of_rounding(
+                    after[index], results[index], to, shifts[2], step.results[index]
+                )
+                yield (node, None, to), moved
+
+
+def _of_rounding(
+    gradient: np.ndarray, array: np.ndarray, to: Format, shift: int, exact: np.ndarray | None = None
+) -> float:
+    """Against `exact`, if `array` has errors already. In place, as a tensor may take a gigabyte."""
+    error = to.as_stored(array, shift)
+    error -= array if exact is None else exact
+    return effect(gradient, error)
