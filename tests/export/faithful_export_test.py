@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from absl.testing import parameterized
 from torch import nn
+from torchvision import transforms
 
 import enginesmith
 from enginesmith import Axis, InputError, StageError
@@ -32,6 +33,15 @@ def clipped(x, layer):
 
 def none_found(x, layer):
     return layer(x) + (1 if len(x[x > -50]) else 0)
+
+
+def caught(x, layer):
+    try:
+        if x.abs().max() > 100:
+            raise OverflowError
+    except OverflowError:
+        x = x / 100
+    return layer(x)
 
 
 def checked(x, layer):
@@ -59,6 +69,12 @@ class BranchTest(ModuleCase):
     def test_a_branch_on_values_is_refused_with_its_line(self, function, exporter):
         self.assert_refused(function, recipe(function, exporter=exporter))
 
+    @parameterized.parameters(*EXPORTERS)
+    def test_so_is_a_check_whose_error_is_caught(self, exporter):
+        line = caught.__code__.co_firstlineno + 2
+        with self.assertRaisesRegex(StageError, f"faithful_export_test.py:{line}"):
+            self.export(recipe(caught, exporter=exporter), until="onnx")
+
     @parameterized.parameters((clipped,), (as_a_number,))
     def test_so_is_a_number_that_torchscript_would_freeze(self, function):
         made = recipe(function, (1, 20, 8), exporter="torchscript", dynamic_axes=TIME)
@@ -74,6 +90,17 @@ class BranchTest(ModuleCase):
 
     def test_checks_and_branches_on_what_is_fixed_are_no_such_thing(self):
         made = recipe(checked, (1, 20, 8), exporter="torchscript", dynamic_axes=TIME)
+        self.assertEqual(self.export(made, until="onnx").heading, "PASSED")
+
+    @parameterized.parameters(*EXPORTERS)
+    def test_nor_are_checks_of_values_such_as_that_in_torchvisions_normalize(self, exporter):
+        def normalised(x, layer):
+            assert x.isfinite().all(), "a hole"
+            if not (x < 1e9).all():
+                raise ValueError("too large")
+            return layer(transforms.Normalize([0.5] * 3, [0.2] * 3)(x))
+
+        made = recipe(normalised, (1, 3, 8, 8), exporter=exporter)
         self.assertEqual(self.export(made, until="onnx").heading, "PASSED")
 
 

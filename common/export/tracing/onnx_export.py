@@ -21,6 +21,7 @@ from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import contract_of
 from enginesmith.common.export.tracing import opsets
 from enginesmith.common.export.tracing.branches import Branch, ShapesOnly, Watcher
+from enginesmith.common.export.tracing.checks import PassedChecks
 from enginesmith.common.export.tracing.dynamic_ops import DynamicOps
 from enginesmith.common.export.tracing.exact_ops import TRANSLATIONS, ExactOps
 from enginesmith.common.export.tracing.fixed_axes import refuse_if_fixed
@@ -80,7 +81,7 @@ class _Positional(nn.Module):
             is_traced = torch.jit.is_tracing()
             watching = Reads(inputs, self.reads) if is_traced else self.watcher.around(inputs)
             dynamic = DynamicOps(any(map(any, self.axes.values())))
-            with watching, ExactOps(), dynamic, MaskedAttention(inputs):
+            with watching, ExactOps(), dynamic, MaskedAttention(inputs), PassedChecks():
                 result = self.model(**given)
         results = with_names(result, self._outputs).values()
         # An input that is returned as it is would lose its name to the output.

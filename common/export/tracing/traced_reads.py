@@ -3,9 +3,7 @@
 TorchScript records only the value that it saw, so the graph is wrong wherever that differs.
 """
 
-import ast
 import inspect
-import linecache
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,18 +14,17 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from enginesmith.common.export import float_copy
-from enginesmith.common.export.tracing import dynamic_ops, exact_ops, masked_attention
+from enginesmith.common.export.tracing import checks, dynamic_ops, exact_ops, masked_attention
 from enginesmith.common.export.tracing.branches import LIBRARIES
 
-_MODES = (mode.__name__ for mode in (dynamic_ops, exact_ops, float_copy, masked_attention))
-_PLUMBING = (__name__, *_MODES, "torch._tensor", "torch.overrides")
+_MODES = checks, dynamic_ops, exact_ops, float_copy, masked_attention
+_PLUMBING = (__name__, *(mode.__name__ for mode in _MODES), "torch._tensor", "torch.overrides")
 _CONVERSIONS = frozenset(
     {"__bool__", "__int__", "__index__", "__float__", "__complex__", "__array__", "__contains__"}
     | {"item", "tolist", "numpy", "is_nonzero", "equal", "allclose"}
 )
 _ASKS_A_SIZE = frozenset({"aten::size", "aten::numel"})
 _SIZED_BY_VALUES = re.compile("nonzero|masked_select|unique|argwhere|nms")
-_ONLY_TELLS = re.compile(r"print|warnings\.warn|.*\b_?log\w*\.\w+|torch\._(assert|check)\w*")
 
 
 @dataclass(frozen=True)
@@ -45,13 +42,7 @@ class Read:
 
     def decides(self) -> bool:
         """False if its statement can only raise an error, or print."""
-        try:
-            tree = ast.parse("".join(linecache.getlines(self.file)))
-        except SyntaxError:
-            return True
-        around = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
-        inner = [s for s in around if s.lineno <= self.line <= (s.end_lineno or s.lineno)]
-        return not any(map(_is_idle, inner))
+        return checks.check_at(self.file, self.line) is None
 
 
 class Reads(TorchFunctionMode):
@@ -121,11 +112,3 @@ def _is_sized_by_values(node: Any) -> bool:
         return any(t.kind() == "TensorType" and t.scalarType() == "Bool" for t in indices)
     is_nonzero = node.kind() == "aten::where" and len(given) == 1
     return is_nonzero or bool(_SIZED_BY_VALUES.search(node.kind()))
-
-
-def _is_idle(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.If):
-        return all(map(_is_idle, (*statement.body, *statement.orelse)))
-    if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
-        return bool(_ONLY_TELLS.fullmatch(ast.unparse(call.func)))
-    return isinstance(statement, ast.Assert | ast.Raise | ast.Pass)
