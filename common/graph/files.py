@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import resource
 from pathlib import Path
 
 import onnx
@@ -36,7 +37,11 @@ def load_model(path: Path) -> ir.Model:
         raise InputError(f"{path} is not an ONNX file, or is truncated: {cause}.") from error
     if _nesting(model.graph) > MAX_NESTING:
         raise InputError(f"{path} nests subgraphs more than {MAX_NESTING} deep.")
-    for tensor in external_tensors(model):
+    if external := external_tensors(model):
+        # onnx-ir holds a file open for each weight that is read, and a shell allows only 1,024.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for tensor in external:
         _attach(tensor, path)
     return model
 

@@ -1,3 +1,4 @@
+import resource
 from pathlib import Path
 from unittest import mock
 
@@ -30,6 +31,16 @@ class FilesTest(absltest.TestCase):
         np.testing.assert_array_equal(
             onnx.numpy_helper.to_array(onnx.load(target).graph.initializer[0]), WEIGHT
         )
+
+    def test_a_model_may_have_more_external_weights_than_files_may_be_open(self):
+        weights = {f"w{index}": WEIGHT + index for index in range(200)}
+        text = f"g (float[32,32] x) => (float[32,32] y) {{ y = Sum(x, {', '.join(weights)}) }}"
+        onnx.save(testing.proto(text, **weights), self.path, save_as_external_data=True)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, limits[1]))
+        for name, value in files.load_model(self.path).graph.initializers.items():
+            np.testing.assert_array_equal(value.const_value.numpy(), weights[name])
 
     def test_a_model_past_the_limit_gets_a_data_file(self):
         target = self.folder.parent / "two.onnx"
