@@ -174,6 +174,8 @@ def _attach(tensor: ir.ExternalTensor, path: Path) -> None:
         raise InputError(f"{subject}, which is missing. Copy it beside the model.")
     if data.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise InputError(f"{subject}, which is truncated. Copy it again.")
+    if data.stat().st_nlink > 1:
+        raise InputError(f"{subject}, which is a hard link, and ONNX reads none. Make it a copy.")
     tensor.base_dir = inside
 
 

@@ -42,6 +42,11 @@ class FilesTest(absltest.TestCase):
         for name, value in files.load_model(self.path).graph.initializers.items():
             np.testing.assert_array_equal(value.const_value.numpy(), weights[name])
 
+    def test_weights_that_are_a_hard_link_are_refused_with_the_remedy(self):
+        (self.folder / "backup.bin").hardlink_to(self.folder / "w.bin")
+        with self.assertRaisesRegex(InputError, "'w.bin', which is a hard link.*copy"):
+            files.load_model(self.path)
+
     def test_a_model_past_the_limit_gets_a_data_file(self):
         target = self.folder.parent / "two.onnx"
         with mock.patch.object(files, "LARGEST_SINGLE_FILE", 100):
