@@ -26,7 +26,7 @@ def probes(samples: Sequence[Sample]) -> list[Sample]:
     changes: dict[str, Mapping[str, object]] = {
         "zeros": dict.fromkeys([*ends, *roles.tokens], 0),
         "full padding": {name: 0 for name, real in roles.masks.items() if real},
-        # With PyTorch's own kind of mask, its layers give NaN or not by the kernel they pick.
+        # Those of PyTorch's kind are not filled: its own layers then give NaN, or not, by kernel.
         "no padding": {name: 0 for name, real in roles.masks.items() if not real},
         "saturated values": each(lambda x, low, high: np.where(x > (low + high) / 2, high, low)),
         "the largest value everywhere": each(lambda _x, _low, high: high),
