@@ -61,18 +61,17 @@ class Planner:
         self._measured: list[Case] = []
         self._attempts: list[_Attempt] = []
         self._most_attempts = _MOST_TRIALS
+        self._likely = AIM  # The error of the plan that was last chosen
         self._read_the_ranges()
 
-    def search(self, tighter: float = 1) -> Search:
-        """For a plan within the limits, or else the best that has the least share asked for.
+    def search(self) -> Search:
+        """For a plan within the limits, or else the best that has the least share asked for."""
+        return self._ending_with(self._within(AIM))
 
-        Where errors of several graphs add up, one is wanted with `tighter` times that one's error.
-        """
-        best = self._within(AIM)
-        if tighter < 1 and best.trial.likely:
-            self._most_attempts += len(self._attempts)
-            best = self._within(tighter * min(best.trial.likely, AIM))
-        return self._ending_with(best)
+    def tightened(self, used: float) -> Search:
+        """Goes on from the last search, whose plan `used` this share of a limit in a chain."""
+        self._most_attempts = len(self._attempts) + _MOST_TRIALS
+        return self._ending_with(self._within(tightening(used, AIM) * self._likely))
 
     def _within(self, aim: float) -> _Attempt:
         """`aim` is a share of the limits."""
@@ -93,6 +92,7 @@ class Planner:
                 return best
 
     def _ending_with(self, best: _Attempt) -> Search:
+        self._likely = min(best.trial.likely, AIM) or AIM
         cheaper = sorted((a for a in self._attempts if a.cost < best.cost), key=lambda a: -a.cost)
         obstacle = next((a.trial.hardest for a in cheaper if a.trial.likely > AIM), None)
         points = {}

@@ -43,6 +43,10 @@ class Fp16Options:
         if self.min_share is not None and not 0 <= self.min_share <= 1:
             raise InputError(f"--min-share is a number from 0 to 1, not {self.min_share}.")
 
+    @property
+    def searches(self) -> bool:
+        return self.strategy == "measured" and not self.plan
+
     def require_fit_for(self, precision: str) -> None:
         if precision == "fp16" and self.keep_fp16:
             raise InputError("--keep-fp16 has no effect on an FP16 graph; leave it out.")

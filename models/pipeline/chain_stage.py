@@ -2,11 +2,9 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from enginesmith.common.base import progress
 from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.export.recipe_set import Chain
 from enginesmith.common.gates.evidence import Evidence
@@ -15,8 +13,6 @@ from enginesmith.common.gates.inputs.independence import digest
 from enginesmith.common.gates.metrics import Metric, with_limits
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import require_evidence
-from enginesmith.common.planning.split import split
-from enginesmith.common.planning.trial import AIM, MOST_TIGHTER, USUAL_TRIALS, tightening
 from enginesmith.common.precision.options import QUANTIZED
 from enginesmith.models.pipeline.graph_run import GraphRun
 from enginesmith.models.pipeline.options import ExportOptions
@@ -25,8 +21,6 @@ from enginesmith.runtime.load import open_model
 from enginesmith.runtime.model import Model
 from enginesmith.runtime.opening import open_engine
 from enginesmith.trt.engine_file import as_profiles
-
-_PLANNED_AGAIN = "The first plans missed these limits together, so they were tightened."
 
 
 def limited_metrics(
@@ -62,25 +56,7 @@ class ChainStage(Stage):
         self._unable = next(
             (g.reason for g in gates if (g.name, g.status) == (after, "not run")), ""
         )
-        self._results, self._new_plans = Results(), 0
-
-    def make(self) -> None:
-        """Errors that each graph may have can add up, so the plans are also tried together."""
-        plans = (part.precision for part in self._delivery.report.parts.values())
-        are_ours = all(plan and plan.strategy == "measured" for plan in plans)
-        if self._after != self._runs[0].options.precision or self._unable or not are_ours:
-            return
-        planning, tighter = split(self._chain.samples).planning, 1.0
-        while self._new_plans + 1 < USUAL_TRIALS:
-            figures = self._judged([c for c in self._cases if c.sample in planning]).gate.figures
-            used = max((f.limit_used for f in figures if not math.isnan(f.value)), default=0)
-            if not AIM < used <= MOST_TIGHTER:
-                return
-            progress.note(f"Together the files use {used:.0%} of a limit. Planning again.")
-            self._new_plans += 1
-            self._results, tighter = Results(), tighter * tightening(used, AIM)
-            for run in self._runs:
-                run.plan_again(self._delivery, tighter)
+        self._results, self._remarks = Results(), tuple(chain.remarks)
 
     def judge(self) -> Finding:
         if self._unable:
@@ -90,7 +66,7 @@ class ChainStage(Stage):
         evidence = Evidence(
             len({digest(case.sample.inputs) for case in self._cases}),
             margin=1 - max(used) if used and found.gate.status == "passed" else None,
-            remarks=(*self._chain.remarks, *([_PLANNED_AGAIN] if self._new_plans else [])),
+            remarks=self._remarks,
         )
         return Finding(replace(found.gate, evidence=evidence))
 

@@ -5,9 +5,9 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from enginesmith.common.base import ledger
-from enginesmith.common.base.memory import release_memory
 from enginesmith.common.delivery.delivery import Delivery
 from enginesmith.common.export.recipe import Recipe
 from enginesmith.common.export.sampling import contract_of
@@ -33,6 +33,7 @@ from enginesmith.trt.engine_file import reported_profiles
 from enginesmith.trt.profiles import ranges_of, resolve_profiles
 
 OTHERS = "other_outputs_error"  # The metric of the outputs that the recipe's do not read
+_Stage = TypeVar("_Stage", bound=Stage)
 
 
 @dataclass
@@ -94,7 +95,7 @@ class GraphRun:
                 ledger.enter_inputs(*([file] if stage == "engine" else files_of(file)))
 
     def stage(self, name: str, delivery: Delivery) -> Stage:
-        graph, narrow, plan, engine = map(delivery.path, self.endings.values())
+        graph, narrow, _, engine = map(delivery.path, self.endings.values())
         recipe, options = self.recipe, self.options
         stage: Stage
         if name == "onnx":
@@ -110,13 +111,22 @@ class GraphRun:
             stage = EngineStage(files, asked, recipe.samples, criteria, given)
             stage.way_on = self._way_on(options.narrows)
         else:
-            choices = _with_recipes_choices(options, recipe, graph)
-            files = graph, narrow, plan
-            stage = PrecisionStage(name, files, recipe.samples, self._rounded, choices)
-            stage.may_raise_opset = options.opset is None
-            stage.known = self._results[0] or stage.known
-        stage.graph, stage.reuse = self.name, options.reuse.get(name)
-        stage.settings, stage.pictures = (stage.settings, options.only_fp16), recipe.pictures
+            return self.precision_stage(delivery)
+        return self._as_own(stage)
+
+    def precision_stage(self, delivery: Delivery) -> PrecisionStage:
+        graph, narrow, plan, _ = map(delivery.path, self.endings.values())
+        options, samples = self.options, self.recipe.samples
+        files, choices = (graph, narrow, plan), _with_recipes_choices(options, self.recipe, graph)
+        stage = PrecisionStage(options.precision, files, samples, self._rounded, choices)
+        stage.may_raise_opset = options.opset is None
+        stage.known = self._results[0] or stage.known
+        return self._as_own(stage)
+
+    def _as_own(self, stage: _Stage) -> _Stage:
+        stage.graph, stage.reuse = self.name, self.options.reuse.get(stage.name)
+        stage.settings = stage.settings, self.options.only_fp16
+        stage.pictures = self.recipe.pictures
         return stage
 
     def _preflight(self, graph: Path, is_quantised: bool) -> None:
@@ -131,16 +141,6 @@ class GraphRun:
     def note_results(self, stage: Stage) -> None:
         """For the later stages, and the test vectors."""
         self._results = stage.results[0] or self._results[0], stage.results[1] or self._results[1]
-
-    def plan_again(self, delivery: Delivery, tighter: float) -> None:
-        """Replaces the narrow file and its verdict, by one with `tighter` times its first error."""
-        stage = self.stage(self.options.precision, delivery)
-        assert isinstance(stage, PrecisionStage)
-        stage.tighter = tighter
-        delivery.withdraw(stage.name, self.name)
-        release_memory()
-        stage.run(delivery)
-        self.note_results(stage)
 
     def judge_on_cuda(self, delivery: Delivery) -> None:
         options, precision = self.options, self.options.precision
@@ -188,8 +188,7 @@ def _role(stage: str) -> str:
 def _with_recipes_choices(run: ExportOptions, recipe: Recipe, graph: Path) -> Fp16Options:
     options, own_share = run.fp16, recipe.min_fp16_share if run.precision == FP16.name else None
     # A saved plan is applied as it stands, and the blocklist has no use for a recipe's regions.
-    searches = options.strategy == "measured" and not options.plan
-    own = recipe.keep_fp32 if searches else ()
+    own = recipe.keep_fp32 if options.searches else ()
     # Some checkpoints, and older graphs, lack some of a built-in model's modules.
     if recipe.kind and own and not recipe.task:
         nodes = list(load_model(graph).graph.all_nodes())

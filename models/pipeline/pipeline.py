@@ -22,6 +22,7 @@ from enginesmith.models.pipeline import sharing
 from enginesmith.models.pipeline.chain_stage import ChainStage, chain_metrics, limited_metrics
 from enginesmith.models.pipeline.driver import Pipeline
 from enginesmith.models.pipeline.graph_run import OTHERS, GraphRun
+from enginesmith.models.pipeline.joint_stage import JointStage
 from enginesmith.models.pipeline.options import STAGES, ExportOptions, Until
 from enginesmith.models.pipeline.preflight import refuse_early, require_room, weight_bytes
 from enginesmith.models.pipeline.stage import Stage
@@ -92,21 +93,31 @@ class _RecipePipeline(Pipeline):
             raise StageError("The graph has grown past 2 GB. Leave out --no-external-data.")
 
     def _stages_of(self, name: str, delivery: Delivery) -> Iterator[Stage]:
-        """Each graph's stage and the gates that follow it, and then the chain's."""
-        sources = {run.name: run.file_of("onnx", delivery) for run in self._runs}
+        """Each graph's stage and the gates that follow it, and the chain's."""
+        options, chain = self._options, self._chain
+        if name == options.precision:
+            self._share_the_patterns(delivery)
+        searches = name == options.precision and options.fp16.searches and name not in options.reuse
+        is_joint = bool(chain) and searches and not options.skip_check
+        if chain and is_joint:
+            yield JointStage(chain, self._runs, delivery)
         for run in self._runs:
-            if name == self._options.precision:
-                own = sharing.patterns_for(run.name, sources, run.options.fp16)
-                run.options = dataclasses.replace(run.options, fp16=own)
-            yield (stage := run.stage(name, delivery))
-            run.note_results(stage)
-            del stage
+            if not is_joint:
+                yield (stage := run.stage(name, delivery))
+                run.note_results(stage)
+                del stage
             graphs = {role: delivery.path(run.endings[role]) for role in ("fp32", "narrow")}
-            for stage in vision.stages_after(name, run.recipe, self._options, graphs):
+            for stage in vision.stages_after(name, run.recipe, options, graphs):
                 stage.graph = run.name
                 yield stage
-        if self._chain:
-            yield ChainStage(self._chain, name, self._runs, delivery)
+        if chain and not is_joint:
+            yield ChainStage(chain, name, self._runs, delivery)
+
+    def _share_the_patterns(self, delivery: Delivery) -> None:
+        sources = {run.name: run.file_of("onnx", delivery) for run in self._runs}
+        for run in self._runs:
+            own = sharing.patterns_for(run.name, sources, run.options.fp16)
+            run.options = dataclasses.replace(run.options, fp16=own)
 
     def _free_weights(self) -> None:
         """In place, since the exporter keeps references."""

@@ -57,7 +57,6 @@ _SURVEYED = 4  # Samples, for the share and the ranges. Such a run is node by no
 
 class PrecisionStage(Stage):
     may_raise_opset = True  # To one that has the format
-    tighter = 1.0  # The error that is wanted, over that of the usual plan
 
     def __init__(
         self,
@@ -80,6 +79,7 @@ class PrecisionStage(Stage):
         self._problem: Problem | None = None
         self._gate: GraphGate | None = None  # Of the file as it now is
         self._plan: Plan | None = None
+        self._planner: Planner | None = None
         self._search: Search | None = None
         self._min_share = MIN_FP16_SHARE if options.min_share is None else options.min_share
         self._strategy: str = "saved plan" if options.plan else options.strategy
@@ -132,11 +132,25 @@ class PrecisionStage(Stage):
             )
             if not plan:
                 folder = self._target.parent
-                planner = Planner(self._problem, self._min_share, self._emulation, folder)
-                self._search = planner.search(self.tighter)
+                self._planner = Planner(self._problem, self._min_share, self._emulation, folder)
+                self._search = self._planner.search()
                 plan = self._search.plan
+        self._settle_on(plan)
+
+    @property
+    def has_held(self) -> bool:
+        """Whether a search has found a plan within the limits."""
+        return bool(self._search and self._search.has_held)
+
+    def tighten(self, used: float) -> None:
+        """Takes the search further, as a chain of graphs has `used` this share of a limit."""
+        assert self._planner is not None
+        self._search = self._planner.tightened(used)
+        self._settle_on(self._search.plan)
+
+    def _settle_on(self, plan: Plan) -> None:
         self._apply(plan)
-        self._stored_plan = plan_as_json(plan, model)
+        self._stored_plan = plan_as_json(plan, self._graph)
         self._plan_file.write_text(plan_text(self._stored_plan), encoding="utf-8")
 
     def _emulation(self, plan: Plan) -> Runner:
@@ -233,13 +247,13 @@ class PrecisionStage(Stage):
             return "" if self.reuse else "Let the planner search instead."
         # No limit excuses an overflow that only the gate's derived samples cause.
         is_lost = found.gate.figures and re.search("holds (NaN|an infinity)", found.gate.reason)
-        if found.cause != "limits" or (self._search.has_held and is_lost):
+        if found.cause != "limits" or (self.has_held and is_lost):
             return "The samples and the budget are not the cause. Pin the node with --keep-fp32."
         advice = (
             f"That is the best that was found with {self._min_share:.0%} of multiply-adds in "
             f"{self._narrow}. Use a larger budget or limit, or FP32."
         )
-        if self._search.has_held and found.sample in self._held_out:
+        if self.has_held and found.sample in self._held_out:
             advice = (
                 f"{found.sample} was held out of the plan, and is harder than the samples that "
                 "made it. Put it first, and add others like it."

@@ -46,14 +46,16 @@ class StageCase(parameterized.TestCase):
         }
         return testing.proto(text, opset, **used)
 
-    def convert(self, model, samples=SAMPLES, budget=0.002, tighter=1, **options):
+    def convert(self, model, samples=SAMPLES, budget=0.002, chain_used=None, **options):
         report = Report("fp16", "m")
         with delivering(self.folder / "half", [], report) as delivery:
             files = testing.saved(self.folder, model), *map(delivery.path, (".onnx", ".plan.json"))
             metrics = Criteria([relative_error(budget)])
             stage = PrecisionStage("fp16", files, samples, metrics, Fp16Options(**options))
-            stage.tighter = tighter
-            stage.run(delivery)
+            stage.make()
+            if chain_used:
+                stage.tighten(chain_used)
+            stage.conclude(delivery)
         self.half, self.gate = onnx.load(self.folder / "half.onnx"), report.gates[-1]
         onnx.checker.check_model(self.half, full_check=True)
         return report.precision
@@ -246,8 +248,8 @@ class SearchTest(StageCase):
     def test_a_tighter_plan_is_so_beside_the_usual_one_however_wide_the_budget(self):
         model = self.graph("a = MatMul(x, u)  s = Add(a, k)  y = Sub(s, k)", "float k = {30}")
         errors = []
-        for tighter in (1, 0.5):
-            self.convert(model, budget=0.5, tighter=tighter)
+        for chain_used in (None, 1.7):
+            self.convert(model, budget=0.5, chain_used=chain_used)
             errors.append(self.error_on(model, testing.noise(99, 4, 16)))
         self.assertLess(errors[1], 0.5 * errors[0])
 

@@ -46,6 +46,10 @@ class Stage(abc.ABC):
     def run(self, delivery: Delivery) -> None:
         """Raises GateError if the file fails."""
         self.adopt(self.reuse) if self.reuse else self.make()
+        self.conclude(delivery)
+
+    def conclude(self, delivery: Delivery) -> None:
+        """Judges the file that is there, and records the verdict."""
         report = delivery.report_of(self.graph)
         for gate in self.inspect():
             delivery.require(self.enter(report, gate), self.advice, self.graph)

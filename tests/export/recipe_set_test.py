@@ -137,6 +137,19 @@ class RecipeSetTest(parameterized.TestCase):
         self.assertEqual([g.figures[0].limit for g in part.gates if g.name == "fp16"], [0.01])
         commands.succeeding("verify", second.path)
 
+    def test_a_file_is_judged_once_however_often_its_plan_is_tightened(self):
+        spy = mock.patch.object(
+            PrecisionStage, "judge", autospec=True, side_effect=PrecisionStage.judge
+        )
+        with spy as judge:
+            report = self.export(lossy("one", "two"), limits={"chain_error": 0.0015})
+        self.assertIn("tightened", report.gates[-1].evidence.remarks[0])
+        self.assertEqual([call.args[0].graph for call in judge.call_args_list], ["one", "two"])
+
+    def test_a_graph_that_misses_its_own_limit_is_blamed_before_the_chain(self):
+        with self.assertRaisesRegex(enginesmith.GateError, "The front.fp16 gate failed"):
+            self.export(limits={"fp16_error": 1e-7, "chain_error": 1e-7})
+
     def test_one_graphs_file_stands_for_all_of_them(self):
         reuse = {"onnx": self.made / "m_back.onnx", "fp16": self.made / "m_front_fp16.onnx"}
         with mock.patch.object(onnx_stage, "export_graph") as export:
