@@ -69,11 +69,17 @@ class OperatorTest(GraphCase):
             entry["op"]: entry["reason"] for entry in self.report()["precision"]["plan"]["fp32"]
         }
 
-    def test_a_function_body_that_is_invalid_in_fp16_keeps_its_node_fp32(self):
-        self.assert_outcome(
-            self.convert(after_product("y = MeanVarianceNormalization<axes = [1]>(p)")), 0
-        )
-        self.assertIn("not valid in FP16", self.kept()["MeanVarianceNormalization"])
+    @parameterized.parameters(
+        ("EyeLike", "e = EyeLike<dtype = 1>(p)  y = Add(p, e)", "not valid in FP16"),
+        (
+            "MeanVarianceNormalization",
+            "y = MeanVarianceNormalization<axes = [1]>(p)",
+            "only in FP32",
+        ),
+    )
+    def test_a_node_stays_fp32_where_only_its_schema_allows_fp16(self, operator, body, reason):
+        self.assert_outcome(self.convert(after_product(body)), 0)
+        self.assertIn(reason, self.kept()[operator])
         onnx.checker.check_model(self.half, full_check=True)
 
     def test_a_vendors_operator_is_converted_if_its_schema_allows(self):
