@@ -151,7 +151,18 @@ def _convolution(step: Step, index: int, g: np.ndarray) -> np.ndarray:
         after = np.multiply(weight.shape[2:], settings.get("dilations", 1)).tolist()
         return _window(computed("Conv", [g, weight], pads=before + after, **settings), x.shape)
     before = padding_before(step.node, x.shape[2:], weight.shape[2:], g.shape[2:])
-    return _window(computed("ConvTranspose", [g, weight], **settings), x.shape, before)
+    return _window(_transposed(g, weight, settings), x.shape, before)
+
+
+def _transposed(g: np.ndarray, weight: np.ndarray, settings: Mapping[str, Any]) -> np.ndarray:
+    """With no stride it is a Conv. A ConvTranspose would hold its result once for every tap."""
+    if max(settings.get("strides", [1])) > 1:
+        return computed("ConvTranspose", [g, weight], **settings)
+    window, groups = weight.shape[2:], settings.get("group", 1)
+    turned = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    turned = np.flip(turned.reshape(-1, len(weight) // groups, *window), range(2, weight.ndim))
+    pads = np.multiply(np.subtract(window, 1), settings.get("dilations", 1)).tolist()
+    return computed("Conv", [g, np.ascontiguousarray(turned)], pads=2 * pads, **settings)
 
 
 def _window(array: np.ndarray, shape: Sequence[int], start: Sequence[int] = ()) -> np.ndarray:

@@ -14,6 +14,7 @@ X = testing.noise(0, 2, 4, 7, 6)
 WEIGHTS = {
     "k": testing.noise(1, 4, 4, 3, 3),
     "halves": testing.noise(2, 4, 2, 3, 2),
+    "wider": testing.noise(6, 6, 2, 2, 3),
     "m": testing.noise(3, 6, 6),
     "six": testing.noise(4, 6),
     "four": np.abs(testing.noise(5, 4)),
@@ -27,6 +28,8 @@ EXACT = (
     "Conv<strides=[2,2], pads=[1,0,1,2]>(x, k)",
     'Conv<auto_pad="SAME_LOWER", group=2>(x, halves)',
     "Conv<dilations=[2,1]>(x, k, four)",
+    "Conv<group=2, pads=[3,0,1,4], dilations=[1,2]>(x, wider)",
+    "AveragePool<kernel_shape=[3,2], pads=[1,0,1,1], count_include_pad=1>(x)",
     "ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,0]>(x, k)",
     "AveragePool<kernel_shape=[2,2], strides=[2,2]>(x)",
     "MaxPool<kernel_shape=[3,3], strides=[2,2]>(x)",
