@@ -58,6 +58,7 @@ class Trials:
         self.cases, self.contract = list(cases), contract
         self._reference, self._nudged = reference
         self._samples = [case.sample for case in cases]
+        self.held_out: list[Sample] = []  # Of a plan. Those made from them are held out too.
         self._own = contract.sizes_in(self._samples[0].inputs)
         self._growth = None
         if self._own:
@@ -98,7 +99,8 @@ class Trials:
         return lambda inputs: self._nudged(inputs, seed, True)
 
     def at(self, sizes: Sizes) -> Sample:
-        return sizing.stretched(self._samples, self.contract, sizes)
+        planning = [sample for sample in self._samples if sample not in self.held_out]
+        return sizing.stretched(planning, self.contract, sizes)
 
     def affords(self, sizes: Sizes) -> bool:
         needed, usual = self._cost(sizes), self._usual
@@ -164,8 +166,12 @@ class Trials:
     def cover_the_values(self) -> None:
         """For an 8-bit file: enters each input's range in the contract, and tries all of it."""
         ranges = values.claimed_ranges(self._samples)
-        for sample in values.filling(self._samples, ranges)[-_FILLING:]:
+        filled = dict(zip(values.filling(self._samples, ranges), self._samples, strict=False))
+        planning = [wider for wider, own in filled.items() if own not in self.held_out]
+        held_out = [wider for wider, own in filled.items() if own in self.held_out][-_FILLING:]
+        for sample in (*planning[-_FILLING:], *held_out):
             self._add(sample, self._reference)
+        self.held_out += held_out
         ends = {name: (float(low.min()), float(high.max())) for name, (low, high) in ranges.items()}
         self.contract = replace(self.contract, values=ends)
 
@@ -288,6 +294,7 @@ def trials_of(
     contract: Contract,
     known: Results | None = None,
     measuring: Callable[[Arrays], Arrays | None] | None = None,
+    held_out: Iterable[Sample] = (),
 ) -> Trials:
     """With a prepared FP32 graph as the reference. What is `known` of it is not run again.
 
@@ -303,6 +310,7 @@ def trials_of(
 
     cases = record(measured, samples, "Running the FP32 graph")
     trials = Trials(cases, (reference, disturbed), contract, model)
+    trials.held_out += held_out
     trials.cover_the_ranges(measured)
     return trials
 

@@ -8,7 +8,7 @@ from enginesmith.common.base.arrays import Arrays, Sample, spaced
 from enginesmith.common.base.errors import InputError
 from enginesmith.common.gates.coverage import Criteria
 from enginesmith.common.gates.inputs.values import claimed_ranges, filling
-from enginesmith.common.gates.inputs.variants import variants
+from enginesmith.common.gates.inputs.variants import are_blends, variants
 from enginesmith.common.gates.results import Results
 from enginesmith.common.gates.trials import trials_of
 from enginesmith.common.graph.contract import Contract
@@ -59,7 +59,8 @@ class Problem:
                 found = self.survey.ranges(inputs)
             return found if source is self._propagation.model else None
 
-        self.trials = trials_of(source, samples, Contract.of(source), known, measuring)
+        held_out = [sample for sample in samples if sample not in self.split.planning]
+        self.trials = trials_of(source, samples, Contract.of(source), known, measuring, held_out)
         self.trials.used = self.split.planning if self.split.is_blind else None
         self._calibration = self._calibrated(to, saved) if isinstance(to, Scaled) else None
 
@@ -80,7 +81,8 @@ class Problem:
         cases = [case for case in trials.cases if case.sample in planning]
         derived = trials.derived(spaced(planning, _DERIVED), seed=0, most=_DERIVED, far=True)
         most = self.affordable(_DERIVED // 4, runs_each=USUAL_TRIALS)
-        return Panel(cases, derived, trials.others, trials.probing(metrics, True), metrics, most)
+        others = [case for case in trials.others if case.sample not in trials.held_out]
+        return Panel(cases, derived, others, trials.probing(metrics, True), metrics, most)
 
     def converted(self, plan: Plan) -> ir.Model:
         model = convert(self._propagation.model, plan.in_floats())
@@ -100,13 +102,18 @@ class Problem:
             raise nothing_to_quantise(to, refused, bool(self._pins))
         samples = spaced(self.split.planning, self.affordable(len(trials.cases), runs_each=1))
         extra = self.affordable(_CALIBRATED, runs_each=4)
-        usual = [*samples, *variants(samples, extra - len(samples), seed=2, far=True)]
+        usual = list(samples)
         rare = [
             *(case.sample for case in trials.others),
             *variants(samples, extra // 2, seed=3, far=True),
         ]
-        wider = filling(samples, claimed_ranges([case.sample for case in trials.cases]))
-        floors = spaced(wider, extra // 2), [case.sample for case in trials.probes]
+        ranges = claimed_ranges([case.sample for case in trials.cases])
+        wider = list(spaced(filling(samples, ranges), extra // 2))
+        if are_blends(samples):  # They would stand in for the samples that `reach` leaves out.
+            rare, wider = [], [*wider, *rare]
+        else:
+            usual += variants(samples, extra - len(samples), seed=2, far=True)
+        floors = wider, [case.sample for case in trials.probes]
         trials.cover_the_values()
         (seen := Observer(propagation.model, layers)).watch(self.survey.ranges, usual, rare, floors)
         base = saved or propagation.plan(*from_ranges(propagation, self.survey, self._pins))

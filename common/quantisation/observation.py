@@ -47,7 +47,7 @@ class Observer:
     ) -> None:
         """The `rare` inputs only widen the peaks, and are a block of their own.
 
-        So are each of the `floors`: inputs over the whole range, and the probes.
+        So are each of the `floors`: inputs that the scales have to hold, and the probes.
         """
         width = sum(layer.groups * layer.weights[0].as_matrix(1).shape[2] for layer in self.layers)
         rows = min(max(_MOST_VALUES // width, _FEWEST_ROWS), _MOST_ROWS)

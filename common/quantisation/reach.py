@@ -12,7 +12,7 @@ from enginesmith.common.precision.ranges import HEADROOM
 
 Smoothing = Callable[[np.ndarray], np.ndarray]  # From the channels' peaks to their factors
 
-SAMPLED = slice(0, -2)  # Of the blocks. The others are of inputs' whole ranges, and of the probes.
+SAMPLED = slice(0, -2)  # Of the blocks. The others are of made-up inputs, and of the probes.
 _LEAST_ROOM = 1.3  # Samples that agree say little of other inputs. This costs 0.4 of a bit.
 _MORE = 1.1  # Than was seen to be needed, so that the next input need not be the last one's equal
 _LEFT_OUT = 0.4  # Of the blocks at a time. They are neighbours, since those are often alike.
@@ -31,6 +31,8 @@ def reach(peaks: np.ndarray, smoothing: Smoothing = np.ones_like) -> float:
 
 
 def _room_needed(peaks: np.ndarray, smoothing: Smoothing) -> float:
+    if len(peaks) == 1:  # With nothing to leave out, any channel may be the next to reach the peak.
+        return float(peaks.max() / max((peaks * smoothing(peaks[0])).max(), 1e-30))
     count, needed = max(int(_LEFT_OUT * len(peaks)), 1), 0.0
     for start in range(len(peaks) - count + 1):
         rest = np.delete(peaks, slice(start, start + count), axis=0).max(axis=0, initial=0)

@@ -253,7 +253,7 @@ class PrecisionStage(Stage):
             f"That is the best that was found with {self._min_share:.0%} of multiply-adds in "
             f"{self._narrow}. Use a larger budget or limit, or FP32."
         )
-        if self.has_held and found.sample in self._held_out:
+        if self.has_held and any(found.sample == sample.name for sample in self._trials.held_out):
             advice = (
                 f"{found.sample} was held out of the plan, and is harder than the samples that "
                 "made it. Put it first, and add others like it."

@@ -47,7 +47,7 @@ class FormTest(QuantizeCase):
 
     def test_a_residual_sum_reads_the_tensor_that_the_convolution_reads(self):
         self.draw(lambda seed: testing.noise(seed, *IMAGE))
-        self.assertEqual(self.passing(residual())["shares"], {"int8": 1})
+        self.assertEqual(self.passing(residual(), "--budget", 0.1)["shares"], {"int8": 1})
         for block in range(2):
             own, skipped = self.feeding(f"sum{block}")
             self.assertEqual(
@@ -58,7 +58,7 @@ class FormTest(QuantizeCase):
     def test_the_verdict_sets_the_engine_beside_fp16s_and_says_if_it_runs_more(self):
         self.draw(lambda seed: testing.noise(seed, *IMAGE))
         self.mock_builder.close()
-        stored = self.passing(residual())["engines"]
+        stored = self.passing(residual(), "--budget", 0.1)["engines"]
         self.assertGreater(stored["int8"]["kernels"], stored["fp16"]["kernels"])
         self.assertEqual([{*stored[n]["formats"].values()} for n in stored], [{"int8"}, {"fp16"}])
         counts = {"int8": KernelCount(9, 100), "fp16": KernelCount(9, 200)}
@@ -142,12 +142,20 @@ class SearchTest(QuantizeCase):
         self.assertNotIn("Mul", [node.op_type for node in self.written.graph.node])
         self.assertLess(self.unseen_error(), 0.05)
 
-    def test_the_last_samples_give_the_scales_no_more_than_their_range(self):
-        held_out = self.passing(dense())["held_out"]
+    @parameterized.parameters(2, 3, 4)
+    def test_a_few_samples_do_not_make_a_file_that_clips_other_inputs(self, count):
+        """Among so few rows, some channels are quiet only by chance."""
+        self.use_samples({"x": testing.noise(seed, *ROWS)} for seed in range(count))
+        self.passing(onnx.load(TRAPS / "rms_norm_overflow" / "model.onnx"))
+        self.assertLess(max(map(self.unseen_error, range(900, 940))), 0.05)
+
+    @parameterized.parameters("N=8:8:8", "N=1:8:64")
+    def test_the_last_samples_give_the_scales_no_more_than_their_range(self, axis):
+        held_out = self.passing(dense(), "--axis", axis)["held_out"]
         self.assertEqual([Path(name).name for name in held_out], ["6.npz", "7.npz"])
         first = self.written
         np.savez(self.samples / "7.npz", x=np.load(self.samples / "7.npz")["x"][:, ::-1])
-        self.passing(dense())
+        self.passing(dense(), "--axis", axis)
         self.assertEqual(self.written.graph, first.graph)
 
     def test_a_budget_out_of_reach_names_one_that_is_not_and_writes_no_graph(self):

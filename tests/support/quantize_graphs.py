@@ -87,9 +87,9 @@ class QuantizeCase(GraphCase):
         onnx.checker.check_model(self.written, full_check=True)
         return json.loads(outcome.out)["precision"]
 
-    def unseen_error(self) -> float:
+    def unseen_error(self, seed: int = 999) -> float:
         """Of the written file, in ONNX's own evaluator."""
-        models, inputs = (onnx.load(self.source), self.written), {"x": self._one(999)}
+        models, inputs = (onnx.load(self.source), self.written), {"x": self._one(seed)}
         results: list[Any] = [ReferenceEvaluator(model).run(None, inputs) for model in models]
         return relative_l2(results[0][0], results[1][0])
 

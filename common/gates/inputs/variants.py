@@ -45,6 +45,12 @@ def variants(
         yield Sample(f"variant {index} of {sample.name}", typed)
 
 
+def are_blends(samples: Sequence[Sample]) -> bool:
+    """Whether their variants hold nothing new, as they have no picture or text to change."""
+    roles = Roles.of(samples)
+    return not (roles.images or roles.tokens)
+
+
 def noise_like(sample: Sample) -> Sample:
     """Stands in where the samples are all zeros, which no weight has any effect on."""
     chance = np.random.default_rng(0)
