@@ -9,10 +9,10 @@ from absl.testing import absltest
 ECHO = '#!/bin/sh\nprintf "%s|" "${0##*/}" "$@"\n'
 INSTALLER = f"""#!/bin/sh
 echo "$@" >> "$HOME/installs"
-mkdir -p "$5/bin"
-cat > "$5/bin/bazel-real" <<'END'
+mkdir -p "$4/bin"
+cat > "$4/bin/bazel-real" <<'END'
 {ECHO}END
-chmod +x "$5/bin/bazel-real"
+chmod +x "$4/bin/bazel-real"
 """
 
 
@@ -59,6 +59,14 @@ class LauncherTest(absltest.TestCase):
                 self.launch().stdout, r"^bazel-real\|--output_user_root=.*\|run\|two words\|$"
             )
         self.assertEqual((self.home / "installs").read_text().count("bazel=7.7.1"), 1)
+
+    def test_a_failed_installation_shows_its_reason(self):
+        self.add(
+            "micromamba", '#!/bin/sh\ncase "$*" in *--quiet*) ;; *) echo no ijar ;; esac\nexit 1'
+        )
+        done = self.launch()
+        self.assertEqual((done.returncode, done.stdout), (1, ""))
+        self.assertIn("no ijar", done.stderr)
 
     def test_the_users_own_comes_first(self):
         for name, text in (("micromamba", INSTALLER), ("bazel", ECHO), ("chosen", ECHO)):
