@@ -58,7 +58,7 @@ class Trials:
         self.cases, self.contract = list(cases), contract
         self._reference, self._nudged = reference
         self._samples = [case.sample for case in cases]
-        self.held_out: list[Sample] = []  # Of a plan. Those made from them are held out too.
+        self.held_out: set[Sample] = set()  # Of a plan. Those made from them are held out too.
         self._own = contract.sizes_in(self._samples[0].inputs)
         self._growth = None
         if self._own:
@@ -171,7 +171,7 @@ class Trials:
         held_out = [wider for wider, own in filled.items() if own in self.held_out][-_FILLING:]
         for sample in (*planning[-_FILLING:], *held_out):
             self._add(sample, self._reference)
-        self.held_out += held_out
+        self.held_out.update(held_out)
         ends = {name: (float(low.min()), float(high.max())) for name, (low, high) in ranges.items()}
         self.contract = replace(self.contract, values=ends)
 
@@ -310,7 +310,7 @@ def trials_of(
 
     cases = record(measured, samples, "Running the FP32 graph")
     trials = Trials(cases, (reference, disturbed), contract, model)
-    trials.held_out += held_out
+    trials.held_out.update(held_out)
     trials.cover_the_ranges(measured)
     return trials
 

@@ -59,7 +59,7 @@ class Problem:
                 found = self.survey.ranges(inputs)
             return found if source is self._propagation.model else None
 
-        held_out = [sample for sample in samples if sample not in self.split.planning]
+        held_out = set(samples) - set(self.split.planning)
         self.trials = trials_of(source, samples, Contract.of(source), known, measuring, held_out)
         self.trials.used = self.split.planning if self.split.is_blind else None
         self._calibration = self._calibrated(to, saved) if isinstance(to, Scaled) else None
